@@ -1,0 +1,51 @@
+"""Reverse-mode autodiff on NumPy: train networks, see their graphs, check their gradients."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from autonn import nn, optim
+from autonn.core.context import no_grad
+from autonn.core.op import Op
+from autonn.core.tensor import Parameter, Tensor
+from autonn.ops.elementwise import (
+    absolute,
+    add,
+    divide,
+    exp,
+    hadamard,
+    log,
+    negative,
+    power,
+    relu,
+    scale,
+    sigmoid,
+    sqrt,
+    square,
+    sub,
+    tanh,
+)
+from autonn.ops.linalg import matmul
+from autonn.ops.random import rand, randn, seed
+from autonn.ops.shape import transpose
+
+if TYPE_CHECKING:
+    from autonn import testing
+    from autonn.viz import draw
+
+multiply, subtract = hadamard, sub  # NumPy's names for them
+
+__all__ = [
+    "Op", "Parameter", "Tensor", "absolute", "add", "divide", "draw", "exp",
+    "hadamard", "log", "matmul", "multiply", "negative", "nn", "no_grad", "optim", "power",
+    "rand", "randn", "relu", "scale", "seed", "sigmoid", "sqrt", "square", "sub", "subtract",
+    "tanh", "testing", "transpose",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Load pictures and checks on first use, which keeps `import autonn` quick."""
+    if name == "draw":
+        return importlib.import_module("autonn.viz").draw
+    if name == "testing":
+        return importlib.import_module("autonn.testing")
+    raise AttributeError(f"module 'autonn' has no attribute {name!r}")

@@ -1,0 +1,128 @@
+"""How operators, methods and NumPy's own functions find the ops. `autonn.ops` fills the tables."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Keys are functions of NumPy and of the `operator` module.
+IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+
+# Functions whose result has no gradient to lose, such as comparisons and argmax.
+GRADIENT_FREE: set[Any] = set()
+
+
+def implements(*functions: Any) -> Callable[[Function], Function]:
+    """Make the decorated function what `functions` do when they are given a tensor."""
+
+    def register(implementation: Function) -> Function:
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return function(self, *args, **kwargs)
+
+    method.__doc__ = f"The same as `np.{function.__name__}`."
+    return method
+
+
+def unpack_shape(sizes: tuple[Any, ...]) -> Any:
+    """Accept both f(2, 3) and f((2, 3))."""
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+class ArrayMethods:
+    """ndarray's methods, each as a call of the NumPy function that does the same."""
+
+    __slots__ = ()
+
+    all = _method(np.all)
+    any = _method(np.any)
+    argmax = _method(np.argmax)
+    argmin = _method(np.argmin)
+    argsort = _method(np.argsort)
+    clip = _method(np.clip)
+    copy = _method(np.copy)
+    cumsum = _method(np.cumsum)
+    dot = _method(np.dot)
+    max = _method(np.max)
+    mean = _method(np.mean)
+    min = _method(np.min)
+    prod = _method(np.prod)
+    ravel = _method(np.ravel)
+    round = _method(np.round)
+    squeeze = _method(np.squeeze)
+    std = _method(np.std)
+    sum = _method(np.sum)
+    swapaxes = _method(np.swapaxes)
+    var = _method(np.var)
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+
+    def flatten(self: Any) -> Any:
+        """A copy with one axis."""
+        return self.ravel().copy()
+
+    def reshape(self: Any, *shape: Any, **kwargs: Any) -> Any:
+        """The same as `np.reshape`."""
+        return np.reshape(self, unpack_shape(shape), **kwargs)
+
+    def transpose(self: Any, *axes: Any) -> Any:
+        """The same as `np.transpose`."""
+        return np.transpose(self, unpack_shape(axes) if axes else None)
+
+
+def _operator(function: Any) -> Callable[..., Any]:
+    # Straight to the table: going through NumPy's protocol would double the cost of a small op.
+    return lambda *operands: IMPLEMENTATIONS[function](*operands)
+
+
+def _reflected(function: Any) -> Callable[..., Any]:
+    return lambda self, other: IMPLEMENTATIONS[function](other, self)
+
+
+def _in_place(function: Any) -> Callable[..., Any]:
+    return lambda self, other: self._update(IMPLEMENTATIONS[function], other)
+
+
+def _all_forms(function: Any) -> tuple[Callable[..., Any], ...]:
+    return _operator(function), _reflected(function), _in_place(function)
+
+
+class Operators:
+    """Python's operators, for `Tensor`."""
+
+    __slots__ = ()
+
+    __add__, __radd__, __iadd__ = _all_forms(np.add)
+    __sub__, __rsub__, __isub__ = _all_forms(np.subtract)
+    __mul__, __rmul__, __imul__ = _all_forms(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _all_forms(np.divide)
+    __pow__, __rpow__, __ipow__ = _all_forms(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _all_forms(np.matmul)
+    __neg__ = _operator(np.negative)
+    __pos__ = _operator(np.copy)
+    __abs__ = _operator(np.absolute)
+
+    __floordiv__ = _method(np.floor_divide)
+    __mod__ = _method(np.remainder)
+    __and__ = __rand__ = _method(np.bitwise_and)
+    __or__ = __ror__ = _method(np.bitwise_or)
+    __xor__ = __rxor__ = _method(np.bitwise_xor)
+    __invert__ = _method(np.invert)
+    __lt__ = _method(np.less)
+    __le__ = _method(np.less_equal)
+    __gt__ = _method(np.greater)
+    __ge__ = _method(np.greater_equal)
+    __eq__ = _method(np.equal)
+    __ne__ = _method(np.not_equal)
+    __hash__ = object.__hash__
+
+    # Without this, `dataframe * tensor` would have pandas take the tensor apart.
+    __pandas_priority__ = 5000

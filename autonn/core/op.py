@@ -1,0 +1,108 @@
+"""An op: how to compute a value, and how to send a gradient back through it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autonn.core.context import context
+from autonn.core.node import Node
+from autonn.core.tensor import Tensor, wrap
+from autonn.core.values import PYTHON_NUMBERS, Array, StandIn, as_array, map_leaves, snapshot
+
+
+class Op:
+    """A differentiable function, declared by `forward` and one rule per operand.
+
+    `forward(*operands, **params)` computes on plain arrays. Each rule is a vector-Jacobian
+    product, `vjp(g, out, *operands, **params)`: from `g`, the gradient of the result `out`, it
+    returns the gradient of its operand. The engine undoes broadcasting. None in place of a rule
+    says that no gradient flows to that operand.
+
+    `hint` tells the user what to do when shapes do not fit. `view` marks an op for which NumPy
+    would return a view, so that assigning into its result is refused and not lost.
+
+    >>> cube = an.Op("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
+    >>> x = an.Parameter(2.0)
+    >>> cube(x).backward()
+    >>> x.grad.item()
+    12.0
+    """
+
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., Array],
+        *vjps: Callable[..., Array] | None,
+        hint: str | None = None,
+        view: bool = False,
+    ) -> None:
+        rules_are_valid = vjps and all(rule is None or callable(rule) for rule in vjps)
+        if not (isinstance(name, str) and callable(forward) and rules_are_valid):
+            raise TypeError("Op takes a name, a function, and one function or None per operand.")
+        self.name = name
+        self.forward = forward
+        self.vjps = vjps
+        self.hint = hint
+        self.view = view
+
+    def __repr__(self) -> str:
+        return f"Op({self.name!r})"
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        """Apply the op. With a tensor among the operands the result is a tensor, else an array."""
+        if len(operands) != len(self.vjps):
+            raise TypeError(
+                f"{self.name} takes {len(self.vjps)} operand(s), one per rule, but got "
+                f"{len(operands)}. Pass anything that is not an operand by keyword."
+            )
+        if params:
+            params = map_leaves(self._fix_param, params)
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                return self._record(operands, params)
+        return self._compute(_plain_inputs(operands), params)
+
+    def _record(self, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
+        inputs: list[Array] = []
+        sources: list[Node | None] = []
+        tracks = False
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                inputs.append(operand._value)
+                sources.append(operand._node or operand._leaf())
+                tracks = tracks or operand._tracks
+            else:
+                inputs.append(operand if type(operand) in PYTHON_NUMBERS else snapshot(operand))
+                sources.append(None)
+        value = self._compute(inputs, params)
+        if type(value) is not np.float64:
+            value.setflags(False)
+        node = None
+        if tracks and context.recording and value.dtype.kind == "f":
+            node = Node(value, True, self, sources, inputs, params, context.scope)
+        return wrap(value, node, self.view)
+
+    def _compute(self, inputs: Sequence[Array], params: dict[str, Any]) -> Array:
+        tracer = context.tracer
+        forward = tracer.through(self.forward, self.name) if tracer else self.forward
+        try:
+            value = forward(*inputs, **params)
+        except ValueError as error:
+            if type(error) is not ValueError:  # a more specific error, which callers may catch
+                raise
+            shapes = " and ".join(str(np.shape(value)) for value in inputs)
+            raise ValueError(f"{self.name} failed on {shapes}: {self.hint or error}") from error
+        return value if isinstance(value, np.floating) else as_array(value)
+
+    def _fix_param(self, param: Any) -> Any:
+        """Rules must see the params that `forward` saw, so arrays among them are copied."""
+        if isinstance(param, Tensor):
+            return param._escape(f"Passing a tensor to {self.name} by keyword")
+        return param.copy() if isinstance(param, np.ndarray | StandIn) else param
+
+
+def _plain_inputs(operands: Sequence[Any]) -> list[Array]:
+    # With no array beside them, numbers would follow Python's arithmetic and not NumPy's.
+    keep = () if all(type(operand) in PYTHON_NUMBERS for operand in operands) else PYTHON_NUMBERS
+    return [operand if type(operand) in keep else as_array(operand) for operand in operands]

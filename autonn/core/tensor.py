@@ -1,0 +1,363 @@
+"""A tensor: a handle on a value that never changes, and on the node that recorded it."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from autonn.core.backward import backpropagate
+from autonn.core.context import context
+from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, ArrayMethods, Operators
+from autonn.core.node import Node
+from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves, snapshot
+
+
+class Tensor(Operators, ArrayMethods):
+    """An array that records what is computed from it, so that `backward` can differentiate that.
+
+    `data` is anything that `np.asarray` takes, and is copied. Integers that must track gradients
+    become float64.
+
+    >>> x = an.Tensor([1.0, 2.0], requires_grad=True, name="x")
+    >>> np.sum(x * x).backward()
+    >>> x.grad
+    Tensor([2., 4.], shape=(2,), dtype=float64)
+    """
+
+    __slots__ = ("__weakref__", "_grad", "_is_view", "_name", "_node", "_tracks", "_value")
+
+    _value: Array
+    _node: Node | None  # a leaf gets its node when an op first uses it
+    _grad: Tensor | Array | None  # an array until somebody asks for it as a tensor
+    _tracks: bool
+    _is_view: bool
+    _name: str | None
+
+    def __init__(
+        self, data: Any, requires_grad: bool = False, *, dtype: Any = None, name: str | None = None
+    ) -> None:
+        self._value = snapshot(_unwrap(data, "Copying a tensor into a new one"), dtype)
+        self._node = self._grad = None
+        self._tracks = self._is_view = False
+        self._name = None if name is None else str(name)
+        if not isinstance(requires_grad, bool | np.bool):
+            raise TypeError(
+                f"requires_grad is True or False, not {requires_grad!r}. "
+                "Data goes in one argument, as in Tensor([1.0, 2.0])."
+            )
+        if requires_grad and dtype is not None and self.dtype.kind != "f":
+            raise TypeError(f"{self.dtype} cannot track gradients. Use a floating dtype.")
+        self.requires_grad = bool(requires_grad)
+
+    # Gradients
+
+    def backward(self, seed: Any = None) -> None:
+        """Add this tensor's gradient into `.grad` of the leaves and named tensors behind it.
+
+        `seed` is the gradient of this tensor itself; for a single number it defaults to 1.
+        """
+        if not self._tracks:
+            raise RuntimeError(
+                "This tensor has no graph: nothing that it came from tracks gradients, or it was "
+                "computed under no_grad(). Start from a Parameter or requires_grad=True."
+            )
+        if seed is None and self.size != 1:
+            raise ValueError(
+                f"backward() on shape {self.shape} needs a seed of that shape. "
+                "Pass one, or reduce to a number first with .sum() or .mean()."
+            )
+        seed = np.ones(self.shape, self.dtype) if seed is None else self._like_self(seed, "seed")
+        # Finish the whole pass first, so that a rule that raises leaves every .grad as it was.
+        passed = backpropagate(self._node or self._leaf(), seed)
+        for tensor, gradient in [(node.owner(), g) for node, g in passed if node.owner]:
+            if tensor is not None and tensor._tracks:
+                if tensor._grad is not None:
+                    gradient = snapshot(tensor.grad._value + gradient)
+                tensor._grad = gradient
+
+    @property
+    def grad(self) -> Any:
+        """What `backward` has accumulated: a tensor of this shape and dtype, or None."""
+        if self._grad is not None and not isinstance(self._grad, Tensor):
+            self._grad = wrap(self._grad)
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if gradient is None or gradient is not self._grad:  # `t.grad *= 2` assigns the same one
+            self._grad = None if gradient is None else self._like_self(gradient, "gradient")
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to this tensor. Set it to False to freeze a parameter."""
+        return self._tracks
+
+    @requires_grad.setter
+    def requires_grad(self, tracks: bool) -> None:
+        self._require_leaf("Setting requires_grad")
+        if tracks and self.dtype.kind != "f":
+            self._value = snapshot(self._value, np.float64)
+        self._tracks, self._node = bool(tracks), None
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    def named(self, name: str) -> Self:
+        """Name this tensor for pictures, have `backward` keep its gradient, and return it."""
+        self._name = str(name)
+        if self._node:
+            self._node.name, self._node.owner = self._name, weakref.ref(self)
+        return self
+
+    def _leaf(self) -> Node:
+        node = self._node = Node(self._value, self._tracks)
+        node.name, node.owner = self._name, weakref.ref(self)
+        return node
+
+    def _require_leaf(self, action: str) -> None:
+        if self._node and self._node.op:
+            raise RuntimeError(
+                f"{action} needs a leaf, but this tensor is the result of {self._node.op.name}. "
+                "Make a leaf of it with .detach()."
+            )
+
+    # Changing the handle. Graphs recorded earlier keep the old value.
+
+    def assign(self, values: Any) -> Self:
+        """Give this leaf a new value, of the same shape or one number, and return it."""
+        self._require_leaf("assign()")
+        values = values._value if isinstance(values, Tensor) else as_array(values)
+        self._require_castable(values)
+        if values.ndim == 0:
+            values = np.broadcast_to(values, self.shape)
+        self._set_value(self._like_self(values, "new value"))
+        return self
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        if self._is_view:
+            raise TypeError(
+                "This tensor is a slice or reshape, which is a value and not a view: assigning "
+                "into it would not change the original. Write t[i, j] = v, or take a .copy()."
+            )
+        self._update(IMPLEMENTATIONS[operator.setitem], index, values)
+
+    def _update(self, function: Callable[..., Tensor], *args: Any) -> Self:
+        """Point this handle at `function(self, *args)`."""
+        is_leaf = not (self._node and self._node.op)
+        if is_leaf and self._tracks and context.recording:
+            raise RuntimeError(
+                "A leaf that tracks gradients cannot change while recording. Do it inside "
+                "`with no_grad():`, or compute a new tensor: t = t + v."
+            )
+        result = function(self, *args)
+        self._require_castable(result)
+        if result.shape != self.shape:
+            raise ValueError(
+                f"In place, shape {self.shape} cannot become {result.shape}. "
+                "Compute a new tensor: t = t + v."
+            )
+        if result.dtype != self.dtype:
+            result = result.astype(self.dtype)
+        if self._node and not is_leaf:
+            self._node.owner = None  # .grad belongs to the handle's present value
+        self._value, self._node = result._value, result._node
+        self._tracks = result._tracks or (is_leaf and self._tracks)
+        return self if self._name is None else self.named(self._name)
+
+    def _set_value(self, value: Array) -> None:
+        """Make `value`, which nobody else may hold, the value of this leaf."""
+        value.setflags(False)
+        self._value, self._node = value, None
+
+    def _require_castable(self, values: Array) -> None:
+        if values.dtype.kind == "f" and self.dtype.kind != "f":
+            raise TypeError(
+                f"A tensor of {self.dtype} cannot hold {values.dtype}. Create it with dtype=float."
+            )
+
+    def _like_self(self, data: Any, role: str) -> Array:
+        array = snapshot(data._value if isinstance(data, Tensor) else data, self.dtype)
+        if array.shape != self.shape:
+            raise ValueError(f"The {role} has shape {array.shape}, but must have {self.shape}.")
+        return array
+
+    # The explicit ways out of the graph
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """The value as a read-only array, which never changes."""
+        view = (self._value if isinstance(self._value, StandIn) else np.asarray(self._value))[...]
+        view.setflags(False)  # type: ignore[attr-defined]
+        return view
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ValueError(f"Shape {self.shape} is not one number. Use .numpy() or .tolist().")
+        return self._value.item()
+
+    def tolist(self) -> Any:
+        """The value as nested Python lists."""
+        return self._value.tolist()
+
+    def detach(self) -> Tensor:
+        """The same value, with no graph."""
+        return wrap(self._value)
+
+    # The implicit ways out, which must never lose a gradient silently
+
+    def _escape(self, action: str) -> Array:
+        if self._tracks and context.recording:
+            raise TypeError(
+                f"{action} would cut the graph and lose the gradient. Keep to operations that "
+                "autonn differentiates, define one with Op, or leave the graph on purpose with "
+                ".item(), .numpy() or .detach()."
+            )
+        return self.numpy()
+
+    def __float__(self) -> float:
+        self._escape("Converting a tensor to a float")
+        return float(self.item())
+
+    def __int__(self) -> int:
+        self._escape("Converting a tensor to an int")
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self._value)
+
+    def __bool__(self) -> bool:
+        return bool(self._value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._escape("Converting a tensor to an array"), dtype, copy=copy)
+
+    # NumPy's two dispatch protocols
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
+            return IMPLEMENTATIONS[ufunc](*args)
+        written = args[:1] if method == "at" else kwargs.get("out", ())
+        if any(isinstance(target, Tensor) for target in written):
+            raise TypeError("NumPy cannot write into a tensor. Use the result, or t.assign().")
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        if written:
+            action = f"Writing {name} into an array (for `array += t`, use `array = array + t`)"
+        else:
+            action = f"np.{name}({', '.join(f'{key}=' for key in kwargs)}), which has no rule,"
+        return _outside_graph(getattr(ufunc, method), args, kwargs, ufunc in GRADIENT_FREE, action)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in IMPLEMENTATIONS:
+            return IMPLEMENTATIONS[function](*args, **kwargs)
+        action = f"np.{function.__name__}(), which has no rule,"
+        return _outside_graph(function, args, kwargs, function in GRADIENT_FREE, action)
+
+    # Behaving as an array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._value.ndim
+
+    @property
+    def size(self) -> int:
+        return self._value.size
+
+    def astype(self, dtype: Any) -> Tensor:
+        """The same values in another dtype. Gradients flow through a floating one."""
+        return IMPLEMENTATIONS[np.astype](self, dtype)
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return IMPLEMENTATIONS[operator.getitem](self, index)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return repr(self)
+        if self.size == 1:
+            return format(self.item(), spec)
+        return np.array2string(self.numpy(), formatter={"all": lambda x: format(x, spec)})
+
+    def __repr__(self) -> str:
+        start = f"{type(self).__name__}("
+        if isinstance(self._value, StandIn):
+            parts = ["<traced>"]
+        else:
+            parts = [np.array2string(self.numpy(), precision=4, separator=", ", prefix=start)]
+        if self._name is not None:
+            parts.append(f"name={self._name!r}")
+        parts.append(f"shape={self.shape}, dtype={self.dtype}")
+        if self._node and self._node.op:
+            parts.append(f"op={self._node.op.name}")
+        elif self._tracks != isinstance(self, Parameter):
+            parts.append(f"requires_grad={self._tracks}")
+        return f"{start}{', '.join(parts)})"
+
+    # Copies and pickles keep values, not graphs
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        gradient = None if self.grad is None else self.grad._value
+        return self._value, self._tracks, self._name, gradient, getattr(self, "__dict__", {})
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        value, tracks, name, gradient, attributes = state
+        Tensor.__init__(self, value, tracks, name=name)
+        self.grad = gradient
+        for attribute, setting in attributes.items():
+            setattr(self, attribute, setting)
+
+
+class Parameter(Tensor):
+    """A leaf that tracks gradients, and that modules and optimisers find.
+
+    >>> an.Parameter([1, 2], name="w")
+    Parameter([1., 2.], name='w', shape=(2,), dtype=float64)
+    """
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, *, dtype: Any = None, name: str | None = None) -> None:
+        super().__init__(data, True, dtype=dtype, name=name)
+
+
+def wrap(value: Array, node: Node | None = None, is_view: bool = False) -> Tensor:
+    """A tensor for a value that is already read-only, without the constructor's copy."""
+    tensor = object.__new__(Tensor)
+    tensor._value = value
+    tensor._node = node
+    tensor._tracks = node is not None
+    tensor._is_view = is_view
+    tensor._grad = tensor._name = None
+    return tensor
+
+
+def _unwrap(data: Any, action: str) -> Any:
+    return data._escape(action) if isinstance(data, Tensor) else data
+
+
+def _outside_graph(function: Any, args: Any, kwargs: Any, is_harmless: bool, action: str) -> Any:
+    """Call a NumPy function that has no rule on the tensors' values, unless a gradient is lost."""
+    if not any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs))):
+        raise TypeError("NumPy functions take tensors alone or in lists and tuples. Use list().")
+
+    def value_of(leaf: Any) -> Any:
+        return leaf.numpy() if is_harmless and isinstance(leaf, Tensor) else _unwrap(leaf, action)
+
+    return function(*map_leaves(value_of, args), **map_leaves(value_of, kwargs))

@@ -1,0 +1,61 @@
+"""Turning what callers hand us into arrays that never change."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+# An ndarray, a NumPy scalar (several times faster than a 0-d array) or a `StandIn`.
+Array: TypeAlias = Any
+
+# These stay as they are, because NumPy lets them adapt: float32 * 0.1 is float32.
+PYTHON_NUMBERS = (float, int, bool)
+
+
+class StandIn:
+    """Acts as an array and notes what is done to it. `jit` runs the engine on these."""
+
+    __slots__ = ()
+
+
+def as_array(data: Any) -> Array:
+    """`data` as an array of real numbers, without a copy where none is needed."""
+    if type(data) is not np.ndarray:
+        if isinstance(data, StandIn):
+            return data
+        if isinstance(data, np.ndarray) and np.ma.is_masked(data):
+            raise TypeError("Masked entries have no value. Give them one with data.filled(value).")
+        data = np.asarray(data)
+    if data.dtype.kind not in "fiub":
+        raise TypeError(
+            f"autonn computes with real numbers, but this data has dtype {data.dtype}. Drop or "
+            "encode the entries that are not real numbers, then use np.asarray(data, dtype=float)."
+        )
+    return data if data.dtype.isnative else data.astype(data.dtype.newbyteorder())
+
+
+def snapshot(data: Any, dtype: Any = None) -> Array:
+    """A read-only copy, which nothing that the caller does later can change."""
+    array = as_array(data)
+    copy = array.copy() if dtype is None else as_array(array.astype(dtype, order="C"))
+    copy.setflags(False)
+    return copy
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Rebuild nested tuples, lists and dicts, with `function` applied to everything else."""
+    kind = type(tree)
+    if kind is tuple or kind is list:
+        return kind([map_leaves(function, branch) for branch in tree])
+    if kind is dict:
+        return {key: map_leaves(function, branch) for key, branch in tree.items()}
+    if isinstance(tree, tuple) and hasattr(tree, "_make"):  # a named tuple
+        return tree._make(map_leaves(function, branch) for branch in tree)
+    return function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    """Everything that `map_leaves` would visit, in order."""
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found

@@ -1,0 +1,29 @@
+"""Layers as plain functions of their weights."""
+
+from typing import Any
+
+import numpy as np
+
+from autonn.core.tensor import Tensor
+from autonn.core.values import as_array
+from autonn.ops.elementwise import add, cast
+from autonn.ops.linalg import matmul
+from autonn.ops.shape import transpose
+
+
+def linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    """`input @ weight.T + bias`, in the dtype of `weight`, which is out × in.
+
+    >>> nn.linear([[1, 2]], an.Tensor([[10.0, 1.0]]), 0.5).tolist()
+    [[12.5]]
+    """
+    if not isinstance(weight, Tensor):
+        weight = as_array(weight)
+    input = cast(input, weight.dtype if weight.dtype.kind == "f" else np.dtype(float))
+    if input.shape[-1:] != weight.shape[-1:]:
+        raise ValueError(
+            f"linear got an input of shape {input.shape} and a weight of shape {weight.shape}. "
+            "Their last axes must match: give one sample per row, one feature per column."
+        )
+    product = matmul(input, transpose(weight))
+    return product if bias is None else add(product, bias)

@@ -1,0 +1,90 @@
+"""Reading and writing elements by index."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from autonn.core.dispatch import implements
+from autonn.core.op import Op
+from autonn.core.tensor import Tensor
+from autonn.core.values import Array, StandIn, map_leaves
+from autonn.ops.elementwise import cast, zero_where
+
+
+def is_basic(index: Any) -> bool:
+    """Whether `index` is made of slices and integers alone, and so picks no element twice."""
+    return all(
+        part is None or part is ... or type(part) in (slice, int) or isinstance(part, np.integer)
+        for part in (index if isinstance(index, tuple) else (index,))
+    )
+
+
+def _add_into_zeros(x: Array, index: Any, shape: tuple[int, ...]) -> Array:
+    total = np.zeros(shape, x.dtype)
+    if is_basic(index):
+        total[index] = x
+    else:
+        np.add.at(total, index, x)  # `total[index] += x` would count a repeated index once
+    return total
+
+
+def _scatter_rule(g: Array, out: Array, x: Array, index: Any) -> Array:
+    return _scatter_add(g, index=index, shape=x.shape)
+
+
+_slice = Op("slice", lambda x, index: x[index], _scatter_rule, view=True)
+_gather = Op("gather", _slice.forward, _scatter_rule)
+_scatter_add = Op("scatter_add", _add_into_zeros, lambda g, out, x, index, shape: g[index])
+
+
+def _overwrite(x: Array, values: Array, index: Any) -> Array:
+    result = x[...].copy()  # the ellipsis turns a scalar into an array
+    result[index] = values
+    return result
+
+
+def _put_target_rule(g: Array, out: Array, x: Array, values: Array, index: Any) -> Array:
+    return _put(g, 0, index=index)
+
+
+def _put_values_rule(g: Array, out: Array, x: Array, values: Array, index: Any) -> Array:
+    picked = g[index]
+    if not is_basic(index):
+        # Where an index repeats only the last write survives, so only that one has a gradient.
+        writes = np.arange(math.prod(picked.shape)).reshape(picked.shape)
+        survivors = _put(np.full(x.shape, -1), writes, index=index)
+        picked = zero_where(picked, _gather(survivors, index=index) != writes)
+    # NumPy lets the values have extra leading axes of size 1.
+    return picked.reshape((1,) * (np.ndim(values) - picked.ndim) + picked.shape)
+
+
+_put = Op("put", _overwrite, _put_target_rule, _put_values_rule)
+
+
+def _plain(index: Any) -> Any:
+    """`index` with nothing in it that its owner could change before the backward pass."""
+
+    def fix(part: Any) -> Any:
+        if isinstance(part, slice):
+            bounds = (part.start, part.stop, part.step)
+            return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+        if isinstance(part, Tensor):
+            return part.numpy()
+        return part if is_basic(part) or isinstance(part, StandIn) else np.array(part)
+
+    return map_leaves(fix, index)
+
+
+@implements(operator.getitem)
+def getitem(x: Tensor, index: Any) -> Tensor:
+    index = _plain(index)
+    return (_slice if is_basic(index) else _gather)(x, index=index)
+
+
+@implements(operator.setitem)
+def setitem(x: Tensor, index: Any, values: Any) -> Tensor:
+    if isinstance(values, Tensor) and values.requires_grad:
+        x._require_castable(values)
+    return _put(x, cast(values, x.dtype), index=_plain(index))

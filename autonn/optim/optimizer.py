@@ -1,0 +1,81 @@
+"""Optimisers. An update rule is plain array arithmetic, so `jit` compiles it as it stands."""
+
+import math
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from autonn.core.context import host_input
+from autonn.core.tensor import Tensor
+from autonn.core.values import Array
+
+Rate = float | Callable[[int], float]
+
+
+class Optimizer:
+    """What all optimisers share. `lr` is a number or a function of the step, counted from 0."""
+
+    def __init__(self, params: Iterable[Tensor], lr: Rate) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("An optimiser takes a list of tensors. Write [tensor].")
+        given = list(params)
+        if not given:
+            raise ValueError(
+                "The optimiser got no parameters. Pass model.parameters(); if you passed a "
+                "generator, it has been used up."
+            )
+        for parameter in given:
+            if not isinstance(parameter, Tensor):
+                kind = type(parameter).__name__
+                raise TypeError(f"Cannot optimise a {kind}. Pass model.parameters().")
+            parameter._require_leaf("An optimiser")
+        self.params = list(dict.fromkeys(given))  # one that is listed twice still steps once
+        self.lr = lr if callable(lr) else _checked_rate(lr)
+        self._steps_taken = 0
+
+    def zero_grad(self) -> None:
+        """Forget the parameters' gradients, which would otherwise add up from step to step."""
+        for parameter in self.params:
+            parameter._grad = None
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient and is not frozen."""
+        rate = self._next_rate()
+        for parameter in self.params:
+            if parameter._tracks and parameter._grad is not None:
+                parameter._set_value(self._updated(parameter._value, parameter.grad._value, rate))
+
+    def _updated(self, value: Array, gradient: Array, rate: float) -> Array:
+        raise NotImplementedError
+
+    @host_input
+    def _next_rate(self) -> float:
+        rate: Any = self.lr
+        if type(rate) is not float or not 0.0 <= rate < math.inf:
+            rate = _checked_rate(rate(self._steps_taken) if callable(rate) else rate)
+        self._steps_taken += 1
+        return rate
+
+
+def _checked_rate(rate: Any) -> float:
+    if not (isinstance(rate, numbers.Real) and 0 <= float(rate) < math.inf):
+        raise ValueError(f"The learning rate must be a finite number, 0 or more, not {rate!r}.")
+    return float(rate)  # a NumPy float64 would turn float32 parameters into float64
+
+
+class SGD(Optimizer):
+    """Gradient descent: each step subtracts `lr` times the gradient.
+
+    >>> w = an.Parameter(1.0)
+    >>> opt = optim.SGD([w], lr=0.1)
+    >>> (w * w).backward()
+    >>> opt.step()
+    >>> w.item()
+    0.8
+    """
+
+    def __init__(self, params: Iterable[Tensor], lr: Rate = 0.001) -> None:
+        super().__init__(params, lr)
+
+    def _updated(self, value: Array, gradient: Array, rate: float) -> Array:
+        return value - rate * gradient

@@ -1,0 +1,17 @@
+"""Settings shared by the tests and by the examples in docstrings."""
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import autonn as an
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("thorough", max_examples=3000, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seeded_with_imports(doctest_namespace):
+    an.seed(0)
+    doctest_namespace.update(an=an, nn=an.nn, np=np, optim=an.optim)
