@@ -7,6 +7,7 @@ from autonn import nn, optim
 from autonn.core.context import no_grad
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor
+from autonn.compiler import TraceError, jit
 from autonn.ops.elementwise import (
     absolute,
     add,
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
 multiply, subtract = hadamard, sub  # NumPy's names for them
 
 __all__ = [
-    "Op", "Parameter", "Tensor", "absolute", "add", "divide", "draw", "exp",
-    "hadamard", "log", "matmul", "multiply", "negative", "nn", "no_grad", "optim", "power",
+    "Op", "Parameter", "Tensor", "TraceError", "absolute", "add", "divide", "draw", "exp",
+    "hadamard", "jit", "log", "matmul", "multiply", "negative", "nn", "no_grad", "optim", "power",
     "rand", "randn", "relu", "scale", "seed", "sigmoid", "sqrt", "square", "sub", "subtract",
     "tanh", "testing", "transpose",
 ]  # fmt: skip

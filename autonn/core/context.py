@@ -4,9 +4,8 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
@@ -36,16 +35,14 @@ def no_grad() -> Iterator[None]:
         context.recording = before
 
 
-def host_input(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def host_input(function: Callable[..., Result]) -> Callable[..., Result]:
     """Mark a source of ever-changing values, which a compiled program must call on every run.
 
     For the same arguments, `function` must always return the same shape and dtype.
     """
 
     @functools.wraps(function)
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if context.tracer is None:
-            return function(*args, **kwargs)
-        return context.tracer.host_input(function, args, kwargs)
+    def call(*args: Any) -> Result:
+        return context.tracer.host_input(function, args) if context.tracer else function(*args)
 
     return call

@@ -1,0 +1,15 @@
+"""The compiler. docs/compiler.md follows one call through these files:
+
+compiled     keeps the programs of a function, and records a new one when none fits
+trace        runs the function on stand-ins, with `arguments`, `shadows` and `primitives`
+watch        turns the Python state that it read into checks
+fuse         groups the instructions of `program` into kernels
+emit         writes them as LLVM IR, with `loops`, `products` and `scalar_math`
+native       makes machine code of that, callable from Python
+replay       writes the Python that checks, runs and commits one call, with `results`
+"""
+
+from autonn.compiler.compiled import jit
+from autonn.compiler.errors import TraceError
+
+__all__ = ["TraceError", "jit"]

@@ -1,0 +1,79 @@
+"""A call's arguments: arrays and tensors become inputs, and everything else is checked."""
+
+from typing import Any
+
+import numpy as np
+
+from autonn.core.tensor import Tensor
+from autonn.compiler.shadows import Shadows
+from autonn.compiler.watch import Watcher, fingerprint, is_immutable, same
+
+
+def bind(argument: Any, expression: str, path: str, shadows: Shadows, watcher: Watcher) -> Any:
+    """What the trace gets for `argument`, which each run finds at `expression`."""
+    source, kind = shadows.source, type(argument)
+    refer, changed = source.refer, f"{path} changed"
+    if _is_numeric(argument):
+        if kind is not np.ndarray:
+            source.require(f"type({expression}) is {refer(kind)}", changed)
+        return shadows.trace.input(expression, argument)
+    if isinstance(argument, Tensor):
+        source.require(f"type({expression}) is {refer(kind)}", changed)
+        shadows.bind(argument, expression)
+        if not hasattr(argument, "__dict__"):
+            return argument
+    elif is_immutable(argument):
+        known = refer(argument)
+        source.require(f"{expression} is {known} or {refer(same)}({expression}, {known})", changed)
+        return argument
+    elif kind in (tuple, list, dict) or (isinstance(argument, tuple) and hasattr(kind, "_make")):
+        source.require(f"type({expression}) is {refer(kind)}", changed)
+        return bind_items(argument, expression, path, shadows, watcher)
+    source.require(f"{expression} is {refer(argument)}", changed)
+    watcher.watch(argument, path)
+    return argument
+
+
+def bind_items(items: Any, expression: str, path: str, shadows: Shadows, watcher: Watcher) -> Any:
+    """The same for a tuple, list or dict of arguments."""
+    source, kind = shadows.source, type(items)
+    refer, changed = source.refer, f"{path} changed"
+    if not items:
+        source.require(f"not {expression}", changed)
+        return kind(items) if kind in (tuple, list, dict) else items
+    if kind is list and _is_plain_data(items):  # perhaps long, so compared in one go
+        source.require(f"{refer(_holds)}({expression}, {refer(fingerprint(items))})", changed)
+        return items
+    keys = list(items) if kind is dict else range(len(items))
+    if kind is dict:
+        source.require(f"list({expression}) == {refer(keys)}", changed)
+    else:
+        source.require(f"len({expression}) == {len(items)}", changed)
+    bound = [
+        bind(
+            items[key],
+            source.assign(f"{expression}[{refer(key)}]"),
+            f"{path}[{key!r}]",
+            shadows,
+            watcher,
+        )
+        for key in keys
+    ]
+    if kind is dict:
+        return dict(zip(keys, bound, strict=True))
+    return kind(bound) if kind in (tuple, list) else kind._make(bound)
+
+
+def _is_numeric(argument: Any) -> bool:
+    is_array = type(argument) in (np.ndarray, np.memmap) or isinstance(argument, np.generic)
+    return is_array and argument.dtype.kind in "fiubc"
+
+
+def _is_plain_data(items: Any) -> bool:
+    if type(items) in (list, tuple):
+        return all(map(_is_plain_data, items))
+    return is_immutable(items) and not isinstance(items, np.generic)
+
+
+def _holds(items: Any, known: Any) -> bool:
+    return _is_plain_data(items) and fingerprint(items) == known

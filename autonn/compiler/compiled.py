@@ -1,0 +1,160 @@
+"""`jit` itself: it keeps a function's programs, and records a new one when none fits."""
+
+import functools
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from autonn.core.context import context
+from autonn.compiler.errors import side_effect
+from autonn.compiler.source import Miss
+
+if TYPE_CHECKING:
+    from autonn.compiler.replay import Replay
+
+MOST_PROGRAMS = 16  # for one function; the one that has gone unused longest makes room
+
+_tracing = threading.RLock()  # one trace at a time, since it changes the class Tensor
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Compile a function, a method or a module to machine code, on its first call.
+
+    The results and the effects on tensors are those of `function`, to rounding. Where that cannot
+    be promised, the call raises `TraceError`. `.report()` says what was compiled.
+
+    >>> @an.jit
+    ... def norm(x):
+    ...     return np.sqrt(np.sum(x * x))
+    >>> norm(an.Tensor([3.0, 4.0])).item()
+    5.0
+    >>> print(norm.report())
+    norm: traced once
+      1× first call
+    The latest program has 2 kernels, in 1 native call:
+      float64[2]: multiply, sum
+      float64[]: sqrt
+    Steps through NumPy: none
+    """
+    if not callable(function):
+        raise TypeError(f"jit takes a function, a method or a module, not {function!r}.")
+    programs = Programs(function)
+
+    # A plain function is the cheapest thing to call, and it binds as a method by itself.
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        result = programs.latest(args, kwargs)
+        return programs.find(args, kwargs, result) if type(result) is Miss else result
+
+    if not isinstance(function, FunctionType):
+        return CompiledObject(function, compiled, programs.report)
+    functools.update_wrapper(compiled, function)
+    compiled.report = programs.report  # type: ignore[attr-defined]
+    return compiled
+
+
+class CompiledObject:
+    """A compiled module or bound method. In everything but calls, it acts as the original."""
+
+    __slots__ = ("__call__", "__wrapped__", "report")
+
+    def __init__(self, original: Any, call: Any, report: Any) -> None:
+        for name, content in zip(self.__slots__, (call, original, report), strict=True):
+            object.__setattr__(self, name, content)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, content: Any) -> None:
+        setattr(self.__wrapped__, name, content)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__wrapped__[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return jit, (self.__wrapped__,)
+
+    def __repr__(self) -> str:
+        return f"jit({self.__wrapped__!r})"
+
+
+class Programs:
+    """The programs of one function, most recently used first."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.replays: list[Replay] = []
+        self.latest: Callable[[Any, Any], Any] = lambda args, kwargs: Miss("first call")
+        self.reasons: Counter[str] = Counter()
+
+    def find(self, args: Any, kwargs: Any, miss: Miss) -> Any:
+        """Make a call that the latest program does not fit."""
+        if context.tracer:
+            return self.function(*args, **kwargs)  # it becomes part of the outer program
+        while True:
+            replays = self.replays
+            for replay in replays[1:]:
+                result = replay.run(args, kwargs)
+                if type(result) is not Miss:
+                    self._promote(replay)
+                    return result
+            with _tracing:
+                # Another thread may have compiled the very program while we waited.
+                result = self.latest(args, kwargs)
+                if type(result) is Miss and self.replays is replays:
+                    result = self._compile_and_run(args, kwargs, miss.reason)
+            if type(result) is not Miss:
+                return result
+
+    def _compile_and_run(self, args: Any, kwargs: Any, reason: str) -> Any:
+        from autonn.compiler.record import record  # here, since LLVM is slow to import
+
+        replay = record(self.function, args, kwargs)
+        self.reasons[reason if reason in self.reasons or len(self.reasons) < 20 else "other"] += 1
+        if self.reasons.total() == MOST_PROGRAMS + 1:
+            warnings.warn(
+                f"{self.name} keeps being compiled again, this time because {reason}. Pass what "
+                "changes as an array or a tensor of a fixed shape, or call it without jit.",
+                stacklevel=4,
+            )
+        result = replay.run_first(args, kwargs)
+        if type(result) is Miss:  # its checks describe the state before the trace
+            raise side_effect(self.function, result.reason)
+        self._promote(replay)
+        return result
+
+    def _promote(self, replay: "Replay") -> None:
+        others = [other for other in self.replays if other is not replay]
+        self.replays, self.latest = [replay, *others][:MOST_PROGRAMS], replay.run
+
+    def report(self) -> str:
+        """How often the function was traced and why, its kernels, and what runs through NumPy."""
+        if not self.replays:
+            return f"{self.name}: not compiled yet"
+        replay, traces = self.replays[0], self.reasons.total()
+        kernels, calls, hosts = (
+            [text for place, text in replay.steps if place == wanted]
+            for wanted in ("kernel", "numpy", "host")
+        )
+        lines = [f"{self.name}: traced {'once' if traces == 1 else f'{traces} times'}"]
+        lines += [f"  {count}× {reason}" for reason, count in self.reasons.items()]
+        lines.append(
+            f"The latest program has {_counted(len(kernels), 'kernel')}, "
+            f"in {_counted(replay.native_calls, 'native call')}:"
+        )
+        lines += [f"  {text}" for text in _tallied(kernels)]
+        lines.append(f"Steps through NumPy: {', '.join(_tallied(calls)) or 'none'}")
+        if hosts:
+            lines.append(f"Inputs from Python: {', '.join(_tallied(hosts))}")
+        return "\n".join(lines)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _tallied(texts: list[str]) -> list[str]:
+    return [text + f" (×{count})" * (count > 1) for text, count in Counter(texts).items()]

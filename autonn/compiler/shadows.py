@@ -1,0 +1,167 @@
+"""Tensors that existed before the trace: reading one makes an input, writing one an effect.
+
+For the length of a trace, the fields of `Tensor` are properties. In the tracing thread they lead
+to a shadow of the tensor, so the trace misses no tensor, however it is reached, and changes none.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autonn.core.node import Node
+from autonn.core.op import Op
+from autonn.core.tensor import Tensor, wrap
+from autonn.compiler.errors import TraceError, user_line
+from autonn.compiler.source import Source
+from autonn.compiler.trace import Trace
+
+_SLOTS = {name: vars(Tensor)[name] for name in ("_value", "_node", "_tracks", "_grad", "_name")}
+_ELSEWHERE = Op("jit", lambda x: x, None)
+
+
+class Unreachable(list[Node | None]):
+    """The sources of a node whose graph is not at hand. Following them says why."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __iter__(self) -> NoReturn:
+        raise TraceError(self.reason + user_line())
+
+
+def dead_end(value: Any, reason: str) -> Node:
+    like = np.broadcast_to(value.dtype.type(0), value.shape)
+    return Node(like, True, _ELSEWHERE, Unreachable(reason))
+
+
+@dataclass
+class Shadow:
+    tensor: Tensor
+    expression: str  # for the tensor in each run
+    is_fixed: bool  # whether that is always this same tensor, unlike an argument
+    fields: dict[str, Any] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+
+
+class Shadows:
+    def __init__(self, trace: Trace, source: Source) -> None:
+        self.trace, self.source = trace, source
+        self.known: dict[int, Shadow] = {}
+        self.outer_nodes: dict[Node, Shadow] = {}  # each stands for the tensor's node in each run
+        self.took_gradient = False
+        self._created: set[int] = set()
+        self._thread = threading.get_ident()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        try:
+            for name in _SLOTS:
+                setattr(Tensor, name, self._property(name))
+            yield
+        finally:
+            for name, slot in _SLOTS.items():
+                setattr(Tensor, name, slot)
+
+    def bind(self, tensor: Tensor, expression: str) -> None:
+        """In each run, take whichever tensor `expression` gives for the one that `tensor` is now."""
+        if id(tensor) in self.known:
+            same = self.known[id(tensor)].expression
+            self.source.require(f"{expression} is {same}", "a tensor is no longer used twice")
+        else:
+            self.known[id(tensor)] = Shadow(tensor, expression, is_fixed=False)
+
+    def require_same_sharing(self, captured: dict[int, Any]) -> None:
+        """Two names for one tensor have one gradient, so the sharing is part of the program."""
+        source, shadows = self.source, self.known.values()
+        for shadow in shadows:
+            if not shadow.is_fixed and id(shadow.tensor) in captured:
+                shadow.is_fixed = True
+                condition = f"{shadow.expression} is {source.refer(shadow.tensor)}"
+                source.require(condition, "a tensor is no longer used twice")
+        varying = [shadow.expression for shadow in shadows if not shadow.is_fixed]
+        if varying:
+            fixed = source.refer({shadow.tensor for shadow in shadows if shadow.is_fixed})
+            condition = f"len({{{', '.join(varying)}}} - {fixed}) == {len(varying)}"
+            source.require(condition, "one tensor is used twice")
+
+    def _property(self, name: str) -> property:
+        slot = _SLOTS[name]
+
+        def read(tensor: Tensor) -> Any:
+            shadow = self._shadow(tensor)
+            if shadow is None:
+                return slot.__get__(tensor)
+            if name not in shadow.fields:
+                shadow.fields[name] = self._first_read(shadow, name, slot.__get__(tensor))
+            return shadow.fields[name]
+
+        def write(tensor: Tensor, content: Any) -> None:
+            shadow = self._shadow(tensor)
+            if shadow is None:
+                slot.__set__(tensor, content)
+                return
+            shadow.fields[name] = content
+            shadow.written.add(name)
+            self.took_gradient |= name == "_grad" and content is not None
+            if name == "_node" and content and not content.op and not self.has_changed(shadow):
+                self.outer_nodes[content] = shadow
+
+        return property(read, write)
+
+    def is_new(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._created
+
+    @staticmethod
+    def has_changed(shadow: Shadow) -> bool:
+        return bool(shadow.written & {"_value", "_tracks"})
+
+    def _shadow(self, tensor: Tensor) -> Shadow | None:
+        key = id(tensor)
+        if threading.get_ident() != self._thread or key in self._created:
+            return None
+        if key not in self.known:
+            try:
+                _SLOTS["_value"].__get__(tensor)
+            except AttributeError:  # it is being made right now, so it belongs to the trace
+                self._created.add(key)
+                return None
+            self.known[key] = Shadow(tensor, self.source.refer(tensor), is_fixed=True)
+        return self.known[key]
+
+    def _first_read(self, shadow: Shadow, name: str, content: Any) -> Any:
+        tensor, require = shadow.expression, self.source.require
+        if name == "_value":
+            return self.trace.input(f"{tensor}._value", content)
+        if name == "_tracks":
+            require(f"{tensor}._tracks is {content}", "requires_grad of a tensor changed")
+        if name == "_node":
+            is_leaf = f"{tensor}._node is None or {tensor}._node.op is None"
+            if not (content and content.op):
+                require(is_leaf, "a tensor is no longer a leaf")
+                return None
+            require(f"not ({is_leaf})", "a tensor is now a leaf")
+            content = dead_end(
+                content.value,
+                "backward() in a compiled function cannot reach a graph recorded outside it. "
+                "Move that computation inside, or pass tensor.detach().",
+            )
+            self.outer_nodes[content] = shadow
+        if name == "_grad":
+            state = "is" if content is None else "is not"
+            require(f"{tensor}._grad {state} None", "a .grad was set or cleared")
+            if content is not None:
+                content = self._as_older_tensor(shadow.tensor, content)
+                self.bind(content, self.source.assign(f"{tensor}.grad"))
+        return content
+
+    def _as_older_tensor(self, owner: Tensor, gradient: Any) -> Tensor:
+        """What `owner.grad` would have been just before the trace."""
+        if not isinstance(gradient, Tensor):
+            gradient = wrap(gradient)
+            self._created.discard(id(gradient))
+            _SLOTS["_grad"].__set__(owner, gradient)
+        return gradient
