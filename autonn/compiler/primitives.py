@@ -162,22 +162,15 @@ def _matmul(program: Program, result: Any, left: Any, right: Any) -> Value | Non
     work = math.prod(a.shape[-2:]) * max(b.shape[-1], NARROW)
     if work > LARGEST_PRODUCT or a.shape[-1] > LONGEST_DOT:
         return None
+    if b.shape[-1] < min(a.shape[-2], NARROW) and a.strides[-2] == 1:
+        # As (BᵀAᵀ)ᵀ, the rows are longer and so fill a vector better.
+        flip = functools.partial(program.view, rearrange=np.matrix_transpose)
+        return reshape(program, flip(_product(program, flip(b), flip(a))), result.shape)
     return reshape(program, _product(program, a, b), result.shape)
 
 
 def _transpose(program: Program, result: Any, a: Value, axes: Any = None) -> Value:
-    swapped = program.view(a, lambda array: np.transpose(array, axes))
-    if a.kind == "matmul" and len(a.shape) == 2 and swapped.strides == a.strides[::-1]:
-        # (AB)ᵀ = BᵀAᵀ needs no copy, which pays unless its rows are too short to fill a vector.
-        left, right = (program.view(operand, np.transpose) for operand in a.operands)
-        if left.strides[-1] == 1 and left.shape[-1] >= min(a.shape[-1], NARROW):
-            return _product(program, right, left)
-    return swapped
-
-
-def _matrix_transpose(program: Program, result: Any, x: Value) -> Value:
-    rank = len(x.shape)
-    return _transpose(program, result, x, (*range(rank - 2), rank - 1, rank - 2))
+    return program.view(a, lambda array: np.transpose(array, axes))
 
 
 def _getitem(program: Program, result: Any, x: Value, index: Any) -> Value | None:
@@ -209,7 +202,7 @@ PRIMITIVES: dict[Any, Callable[..., Value | None]] = {
     np.mean: _mean,
     np.matmul: _matmul,
     np.transpose: _transpose,
-    np.matrix_transpose: _matrix_transpose,
+    np.matrix_transpose: lambda program, result, x: program.view(x, np.matrix_transpose),
     operator.getitem: _getitem,
     np.reshape: _reshape,
     np.ravel: lambda program, result, a: reshape(program, a, -1),

@@ -35,7 +35,7 @@ def backpropagate(root: Node, seed: Array) -> Iterator[tuple[Node, Array]]:
 
 def _fit(share: Array, operand: Array, op_name: str) -> Array:
     """Give what a rule returned the shape and dtype of its operand."""
-    if not isinstance(share, np.ndarray | np.floating):
+    if not isinstance(share, (np.ndarray, np.floating)):
         if share is None:
             raise TypeError(f"A rule of {op_name} returned None. It must return the gradient.")
         share = as_array(share)

@@ -20,7 +20,15 @@ context = Context()
 
 
 @contextmanager
-def no_grad() -> Iterator[None]:
+def recording(is_on: bool) -> Iterator[None]:
+    before, context.recording = context.recording, is_on
+    try:
+        yield
+    finally:
+        context.recording = before
+
+
+def no_grad() -> Any:
     """Stop recording in this thread, as a `with` block or as the decorator `@no_grad()`.
 
     >>> x = an.Parameter(3.0)
@@ -28,11 +36,7 @@ def no_grad() -> Iterator[None]:
     ...     (x * x).requires_grad
     False
     """
-    before, context.recording = context.recording, False
-    try:
-        yield
-    finally:
-        context.recording = before
+    return recording(False)
 
 
 def host_input(function: Callable[..., Result]) -> Callable[..., Result]:

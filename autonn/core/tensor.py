@@ -70,13 +70,17 @@ class Tensor(Operators, ArrayMethods):
                 f"backward() on shape {self.shape} needs a seed of that shape. "
                 "Pass one, or reduce to a number first with .sum() or .mean()."
             )
-        seed = np.ones(self.shape, self.dtype) if seed is None else self._like_self(seed, "seed")
+        if seed is None:
+            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+        else:
+            seed = self._like_self(seed, "seed")
         # Finish the whole pass first, so that a rule that raises leaves every .grad as it was.
         passed = backpropagate(self._node or self._leaf(), seed)
         for tensor, gradient in [(node.owner(), g) for node, g in passed if node.owner]:
             if tensor is not None and tensor._tracks:
                 if tensor._grad is not None:
-                    gradient = snapshot(tensor.grad._value + gradient)
+                    gradient = tensor._grad_value() + gradient
+                    gradient.setflags(False)
                 tensor._grad = gradient
 
     @property
@@ -90,6 +94,9 @@ class Tensor(Operators, ArrayMethods):
     def grad(self, gradient: Any) -> None:
         if gradient is None or gradient is not self._grad:  # `t.grad *= 2` assigns the same one
             self._grad = None if gradient is None else self._like_self(gradient, "gradient")
+
+    def _grad_value(self) -> Array:
+        return self._grad._value if isinstance(self._grad, Tensor) else self._grad
 
     @property
     def requires_grad(self) -> bool:
@@ -313,8 +320,8 @@ class Tensor(Operators, ArrayMethods):
     # Copies and pickles keep values, not graphs
 
     def __getstate__(self) -> tuple[Any, ...]:
-        gradient = None if self.grad is None else self.grad._value
-        return self._value, self._tracks, self._name, gradient, getattr(self, "__dict__", {})
+        attributes = getattr(self, "__dict__", {})
+        return self._value, self._tracks, self._name, self._grad_value(), attributes
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         value, tracks, name, gradient, attributes = state

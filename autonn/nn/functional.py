@@ -7,8 +7,7 @@ import numpy as np
 from autonn.core.tensor import Tensor
 from autonn.core.values import as_array
 from autonn.ops.elementwise import add, cast
-from autonn.ops.linalg import matmul
-from autonn.ops.shape import transpose
+from autonn.ops.linalg import matmul, matmul_transposed
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
@@ -19,11 +18,12 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """
     if not isinstance(weight, Tensor):
         weight = as_array(weight)
-    input = cast(input, weight.dtype if weight.dtype.kind == "f" else np.dtype(float))
-    if input.shape[-1:] != weight.shape[-1:]:
+    shape, dtype = weight.shape, weight.dtype
+    input = cast(input, dtype if dtype.kind == "f" else np.dtype(float))
+    if input.shape[-1:] != shape[-1:] or len(shape) > 2:
         raise ValueError(
-            f"linear got an input of shape {input.shape} and a weight of shape {weight.shape}. "
-            "Their last axes must match: give one sample per row, one feature per column."
+            f"linear got an input of shape {input.shape} and a weight of shape {shape}. "
+            "The weight is out × in, and the input has one row of `in` features for each sample."
         )
-    product = matmul(input, transpose(weight))
+    product = (matmul_transposed if len(shape) == 2 else matmul)(input, weight)
     return product if bias is None else add(product, bias)

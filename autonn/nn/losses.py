@@ -4,9 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.op import Op
 from autonn.core.tensor import Tensor
 from autonn.core.values import as_array
 from autonn.ops.elementwise import cast, square, sub
+from autonn.ops.reduce import average
+
+# One op and not three, so that a picture shows the cost as the single step that textbooks do.
+_mse = Op(
+    "mse",
+    lambda a, y: average(np.square(a - y), tuple(range(a.ndim))),
+    lambda g, out, a, y: g * (2 / (a.size or 1)) * (a - y),
+    lambda g, out, a, y: g * (2 / (a.size or 1)) * (y - a),
+)
 
 
 def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> Any:
@@ -25,14 +35,10 @@ def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> Any:
             f"mse_loss got a prediction of shape {prediction.shape} and a target of shape "
             f"{target.shape}. They must be equal: reshape the target, or one-hot encode labels."
         )
-    return _reduce(square(sub(prediction, target)), reduction)
-
-
-def _reduce(losses: Any, reduction: str) -> Any:
     if reduction == "mean":
-        return np.mean(losses)
+        return _mse(prediction, target)
     if reduction == "sum":
-        return np.sum(losses)
+        return np.sum(square(sub(prediction, target)))
     if reduction == "none":
-        return losses
+        return square(sub(prediction, target))
     raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}.")

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from autonn.compiler.compiled import CompiledObject
 from autonn.core.context import context
 from autonn.core.tensor import Parameter
 
@@ -91,6 +92,8 @@ def _walk(root: Module, enter_modules: bool = True) -> Iterator[tuple[str, Any]]
     stack: list[tuple[str, Any]] = [("", root)]
     while stack:
         path, part = stack.pop()
+        if isinstance(part, CompiledObject):
+            part = part.__wrapped__
         if id(part) in seen:
             continue
         seen.add(id(part))

@@ -9,6 +9,11 @@ from autonn.core.op import Op
 from autonn.core.values import Array
 
 
+def _rows(x: Array) -> Array:
+    """`x` as one matrix, so that a batch takes one product and not many and then their sum."""
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
 def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return g[..., None] * b
@@ -18,13 +23,11 @@ def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
 
 
 def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
-    if a.ndim == 1:
-        return a * g if b.ndim == 1 else a[:, None] * g[..., None, :]
-    if a.ndim > 2 and b.ndim <= 2:
-        # One product over all the rows, in place of a product per batch and then their sum.
-        rows = math.prod(a.shape[:-1])
-        a, g = a.reshape(rows, a.shape[-1]), g.reshape(rows, *b.shape[1:])
-    return a.mT @ g
+    if b.ndim == 1:
+        return g.reshape(g.size) @ _rows(a)
+    if b.ndim == 2:
+        return _rows(a).T @ _rows(g)
+    return a[:, None] * g[..., None, :] if a.ndim == 1 else a.mT @ g
 
 
 matmul = implements(np.matmul)(
@@ -38,3 +41,11 @@ matmul = implements(np.matmul)(
     )
 )
 matmul.__doc__ = "`matmul(a, b)` is `a @ b`, with NumPy's rules for vectors and batches."
+
+# x Wᵀ, for weights stored out × in. Its rules are two of the four equations of backpropagation.
+matmul_transposed = Op(
+    "matmul",
+    lambda x, weight: x @ weight.T,
+    lambda g, out, x, weight: g @ weight,
+    lambda g, out, x, weight: _rows(g).T @ _rows(x),
+)

@@ -26,7 +26,7 @@ def _count(x: Array, axis: Axes) -> int:
     return math.prod([x.shape[index] for index in axis])
 
 
-def _average(x: Array, axis: Axes, keepdims: bool) -> Array:
+def average(x: Array, axis: Axes, keepdims: bool = False) -> Array:
     if x.dtype.char in "fd":  # np.mean does just this, with five times the overhead
         return np.add.reduce(x, axis, keepdims=keepdims) / _count(x, axis)
     return np.mean(x, axis, keepdims=keepdims)
@@ -35,7 +35,7 @@ def _average(x: Array, axis: Axes, keepdims: bool) -> Array:
 _sum = Op("sum", lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims), _spread)
 _mean = Op(
     "mean",
-    _average,
+    average,
     lambda g, out, x, axis, keepdims: _spread(g * (1 / (_count(x, axis) or 1)), out, x, axis, True),
 )
 

@@ -43,7 +43,7 @@ class Optimizer:
         rate = self._next_rate()
         for parameter in self.params:
             if parameter._tracks and parameter._grad is not None:
-                parameter._set_value(self._updated(parameter._value, parameter.grad._value, rate))
+                parameter._set_value(self._updated(parameter._value, parameter._grad_value(), rate))
 
     def _updated(self, value: Array, gradient: Array, rate: float) -> Array:
         raise NotImplementedError

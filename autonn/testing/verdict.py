@@ -1,0 +1,58 @@
+"""What a check returns or raises."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class GradientMismatch(AssertionError):
+    """Two ways of computing a gradient disagree by more than rounding can explain."""
+
+
+class Comparison(NamedTuple):
+    """The engine against another method. Errors are relative to the size of the gradient."""
+
+    error: float
+    agrees: bool
+    compared: int  # elements
+
+    def __str__(self) -> str:
+        return f"{self.error:.0e}" if self.compared else "kink"
+
+
+class Row(NamedTuple):
+    layer: int
+    quantity: str
+    shape: tuple[int, ...]
+    largest: tuple[float, float, float]  # one element, by the engine and by the two other methods
+    equations: Comparison
+    differences: Comparison
+
+    @property
+    def agrees(self) -> bool:
+        return self.equations.agrees and self.differences.agrees
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """The result of `check_equations`. Print it, or read its `rows`."""
+
+    rows: list[Row]
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        headings = ["layer", "", "shape", "engine", "equations", "differences"]
+        cells = [[*headings, "vs eq.", "vs diff.", ""]] + [
+            [
+                str(row.layer),
+                row.quantity,
+                "×".join(map(str, row.shape)),
+                *(f"{number:.5e}" if number == number else "-" for number in row.largest),
+                str(row.equations),
+                str(row.differences),
+                "ok" if row.agrees else "MISMATCH",
+            ]
+            for row in self.rows
+        ]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.rjust, line, widths)).rstrip() for line in cells]
+        return "\n".join(lines + self.notes)

@@ -1,0 +1,5 @@
+"""Pictures of computation graphs."""
+
+from autonn.viz.graph import draw
+
+__all__ = ["draw"]

@@ -1,0 +1,85 @@
+"""Run a task in an environment of its own, which is set up on first use.
+
+python run.py iris        train on Iris, check the gradients, and draw the graph
+python run.py test        run the tests; further arguments go to pytest
+python run.py lint        ruff, mypy and import-linter
+python run.py package     run the Iris example from a built wheel, and from a git URL
+python run.py benchmark   time autonn beside PyTorch and JAX
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+
+
+def call(*command, cwd=ROOT, env=None):
+    if status := subprocess.call([str(part) for part in command], cwd=cwd, env=env):
+        sys.exit(status)
+
+
+def python_in(directory):
+    python = directory / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if not python.exists():
+        venv.create(directory, with_pip=True, symlinks=os.name != "nt")
+    return python
+
+
+def environment(extra=None, name=".venv"):
+    """A Python with this checkout installed. A stamp saves asking pip again."""
+    python, stamp = python_in(ROOT / name), ROOT / name / f"installed-{extra}"
+    wanted = f"{ROOT}\n{(ROOT / 'pyproject.toml').read_text()}"
+    if not stamp.exists() or stamp.read_text() != wanted:
+        print(f"Installing into {name} ...", flush=True)
+        call(python, "-m", "pip", "install", "--quiet", "-e", f".[{extra}]" if extra else ".")
+        stamp.write_text(wanted)
+    return python
+
+
+def iris():
+    call(environment(), "examples/iris.py")
+
+
+def test(*arguments):
+    call(environment("test"), "-m", "pytest", *arguments)
+
+
+def lint():
+    python = environment("lint")
+    call(python, "-m", "ruff", "check", ".")
+    call(python, "-m", "ruff", "format", "--check", ".")
+    call(python, "-m", "mypy")
+    call(shutil.which("lint-imports", path=python.parent))
+
+
+def package():
+    with tempfile.TemporaryDirectory() as scratch:
+        outside = Path(shutil.copytree(ROOT / "examples", Path(scratch, "outside")))
+        call(environment(), "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", scratch, ".")
+        sources = {"wheel": next(Path(scratch).glob("*.whl")), "git": f"git+{ROOT.as_uri()}"}
+        for name, source in sources.items():
+            print(f"From {name}, with an empty PATH:", flush=True)
+            python = python_in(Path(scratch, name))
+            call(python, "-m", "pip", "install", "--quiet", source, cwd=outside)
+            call(python, "iris.py", cwd=outside, env=os.environ | {"PATH": ""})
+            (outside / "iris.svg").unlink()  # fails if it was not drawn
+
+
+def benchmark(*arguments):
+    # Where these are set, they hold NumPy's matrix product to half its speed.
+    unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    env = {name: setting for name, setting in os.environ.items() if name not in unset}
+    python = environment("benchmark", ".venv-benchmark")
+    call(python, "tests/benchmarks/compare.py", *arguments, env=env)
+
+
+if __name__ == "__main__":
+    tasks = {task.__name__: task for task in (iris, test, lint, package, benchmark)}
+    if len(sys.argv) < 2 or sys.argv[1] not in tasks:
+        sys.exit(__doc__)
+    tasks[sys.argv[1]](*sys.argv[2:])
