@@ -52,7 +52,7 @@ def bind_items(items: Any, expression: str, path: str, shadows: Shadows, watcher
     bound = [
         bind(
             items[key],
-            source.assign(f"{expression}[{refer(key)}]"),
+            source.assign(f"{expression}[{refer(key) if kind is dict else key}]"),
             f"{path}[{key!r}]",
             shadows,
             watcher,

@@ -49,14 +49,17 @@ def _axes(step: Step, arrays: list[Value]) -> list[Axis]:
 
 
 def _tiled(axes: list[Axis], lanes: int) -> list[Axis]:
-    """Choose a tile of two to four vectors: a part of the last axis, or several short rows."""
+    """Choose a tile of several vectors, which the processor can work on side by side.
+
+    It is a part of the last axis or, where that is short, several whole rows.
+    """
     if not axes:
         return axes
     *outer, last = axes
-    if last.size > 4 * lanes:
-        return [*outer, last._replace(tile=2 * lanes)]
+    if last.size > 6 * lanes:
+        return [*outer, last._replace(tile=4 * lanes)]
     if outer:
-        fitting = range(1, 4 * lanes // last.size + 1)
+        fitting = range(1, 6 * lanes // last.size + 1)
         full = [rows for rows in fitting if rows * last.size % lanes == 0]
         outer[-1] = outer[-1]._replace(tile=max(full or fitting))
     return [*outer, last._replace(tile=last.size)]

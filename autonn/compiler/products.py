@@ -6,6 +6,7 @@ from autonn.compiler.builder import Builder, Target, Variable, element_type
 from autonn.compiler.program import Value
 
 LONGEST_UNROLLED = 8  # a shorter sum costs less written out than as a loop
+ADDITIONS_IN_FLIGHT = 8  # two units, each four cycles deep
 
 
 def write_product(code: Builder, result: Value, pointers: dict[Value, str], target: Target) -> None:
@@ -29,25 +30,30 @@ def write_product(code: Builder, result: Value, pointers: dict[Value, str], targ
                     code.address(b, element, [(column, 1)]),
                     code.address(out, element, [(row, columns), (column, 1)]),
                 )
-                _write_tile(code, result, corners, tile_height, tile_width)
+                _write_tile(code, result, corners, tile_height, tile_width, lanes)
 
 
 def _write_tile(
-    code: Builder, result: Value, corners: tuple[str, str, str], height: int, width: int
+    code: Builder, result: Value, corners: tuple[str, str, str], height: int, width: int, lanes: int
 ) -> None:
     """Each row of the tile gains a[row, k] times a piece of row k of b, for every k."""
     (a, b), element = result.operands, element_type(result.dtype)
-    depth = a.shape[-1]
-    totals = [Variable(code, element, width) for _ in range(height)]
-    for start, length in code.tiles(depth, depth if depth <= LONGEST_UNROLLED else 2):
+    depth, vectors = a.shape[-1], -(-width // lanes)
+    is_short = depth <= LONGEST_UNROLLED
+    # An addition must wait for the one before it, so a small tile keeps several totals for a row.
+    turns = 1 if is_short else -(-ADDITIONS_IN_FLIGHT // (height * vectors))
+    totals = [[Variable(code, element, width) for _ in range(turns)] for _ in range(height)]
+    for start, length in code.tiles(depth, depth if is_short else max(turns, 2)):
         a_start = code.address(corners[0], element, [(start, a.strides[-1])])
         b_start = code.address(corners[1], element, [(start, b.strides[-2])])
         for k in range(length):
             piece = code.load(b_start, element, width, k * b.strides[-2])
-            for row, total in enumerate(totals):
+            for row in range(height):
                 offset = row * a.strides[-2] + k * a.strides[-1]
                 factor = code.gather(a_start, element, [offset] * width)
+                total = totals[row][k % turns]
                 total.set(factor.intrinsic("fmuladd", piece, total.get()))
-    for row, total in enumerate(totals):
+    for row in range(height):
+        first, *others = (total.get() for total in totals[row])
         address = code.address(corners[2], element, [(row, result.shape[-1])])
-        code.store(total.get(), address)
+        code.store(sum(others, first), address)

@@ -1,12 +1,11 @@
 """The end of a run: building what the function returns, and its effects on tensors."""
 
 import weakref
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from autonn.core.node import Node
+from autonn.core.node import Node, by_age
 from autonn.core.tensor import Tensor, wrap
 from autonn.core.values import leaves
 from autonn.compiler.errors import TraceError, user_line
@@ -29,7 +28,7 @@ class Results:
         self.outputs: dict[Value, str] = {}
         self.lines: list[str] = []
         self._built: dict[Any, str] = {}
-        result = self._assign(self._rebuild(returned))
+        result = self._rebuild(returned)
         effects = [line for shadow in shadows.known.values() for line in self._effects(shadow)]
         self.lines += [*effects, f"return {result}"]
 
@@ -109,7 +108,7 @@ class Results:
             if node not in self.shadows.outer_nodes and node not in self._built:
                 nodes += [s for s in dict.fromkeys(node.sources) if s and s not in seen]
                 seen.update(node.sources)
-        for node in sorted(nodes, key=attrgetter("serial")):
+        for node in sorted(nodes, key=by_age):
             if node not in self._built:
                 self._built[node] = self._one_node(node)
         return self._built[root]

@@ -1,8 +1,9 @@
 """Elementwise functions in machine code, by NumPy's names and with its NaN, inf and −0.0.
 
-exp, log and tanh are Taylor series after a reduction of range, so that they vectorise.
+exp, log and tanh are polynomials after a reduction of range, so that they vectorise.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -24,8 +25,8 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "float": Format("i32", 23, 127, 7, 4, 105.0, (0.693359375, -2.1219444005469057e-4)),
-    "double": Format("i64", 52, 1023, 13, 10, 750.0, (0.6931471803691238, 1.9082149292705877e-10)),
+    "float": Format("i32", 23, 127, 5, 4, 105.0, (0.693359375, -2.1219444005469057e-4)),
+    "double": Format("i64", 52, 1023, 11, 10, 750.0, (0.6931471803691238, 1.9082149292705877e-10)),
 }
 
 
@@ -44,38 +45,44 @@ def _at_least(x: Vector, limit: Vector | float) -> Vector:
     return x.where(x.compare("uge", limit), limit)
 
 
-def _power_of_two(n: Vector, element: str) -> Vector:
-    form = FORMATS[element]
-    return (n + form.bias).binary("shl", form.fraction_bits).cast("bitcast", element)
+@functools.cache
+def _exp_coefficients(count: int) -> list[float]:
+    """(exp(r) − 1 − r) / r² for |r| ≤ ln 2 / 2. Cutting its Chebyshev series saves a term."""
+    taylor = np.polynomial.Polynomial([1 / math.factorial(k) for k in range(2, 20)])
+    half_range = math.log(2) / 2
+    series = taylor.convert([-half_range, half_range], np.polynomial.Chebyshev)
+    return series.truncate(count).convert(kind=np.polynomial.Polynomial).coef.tolist()
 
 
-def _split_exp(x: Vector) -> tuple[Vector, Vector]:
-    """The integer n and the small p for which exp(x) = 2**n * (1 + p)."""
+def _split_exp(x: Vector, offset: int) -> tuple[Vector, Vector]:
+    """For exp(x) = 2**n * (1 + p): an integer whose low bits are n + offset, and the small p."""
     form = FORMATS[x.element]
     # Adding so large a number rounds to an integer, and leaves that integer in the low bits.
-    large = x.like(1.5 * 2.0**form.fraction_bits)
+    large = 1.5 * 2.0**form.fraction_bits + offset
     shifted = x.intrinsic("fmuladd", 1 / math.log(2), large)
-    n = shifted.cast("bitcast", form.integer) - large.cast("bitcast", form.integer)
-    rounded, rest = shifted - large, x
+    n, rest = shifted - large, x
     for part in form.ln2:
-        rest = rounded.intrinsic("fmuladd", -part, rest)
-    series = _polynomial(rest, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
-    return n, series.intrinsic("fmuladd", rest * rest, rest)
+        rest = n.intrinsic("fmuladd", -part, rest)
+    series = _polynomial(rest, _exp_coefficients(form.exp_terms))
+    return shifted.cast("bitcast", form.integer), series.intrinsic("fmuladd", rest * rest, rest)
 
 
 def exp(x: Vector) -> Vector:
-    limit = FORMATS[x.element].exp_limit
-    n, p = _split_exp(_at_least(_at_most(x, limit), -limit))
-    # In two halves, since 2**n itself may be out of range when the result is not.
-    half = n.binary("ashr", 1)
-    first, second = _power_of_two(half, x.element), _power_of_two(n - half, x.element)
+    form = FORMATS[x.element]
+    bits, p = _split_exp(_at_least(_at_most(x, form.exp_limit), -form.exp_limit), 2 * form.bias)
+    # 2**n may be out of range when the result is not, so it comes in two halves. Shifting a
+    # biased exponent into its field makes a power of two.
+    half = bits.binary("lshr", 1).binary("shl", form.fraction_bits)
+    rest = bits.binary("shl", form.fraction_bits) - half
+    first, second = half.cast("bitcast", x.element), rest.cast("bitcast", x.element)
     return p.intrinsic("fmuladd", first, first) * second
 
 
 def tanh(x: Vector) -> Vector:
     """e / (e + 2), where e = exp(2|x|) − 1 is formed without cancellation."""
-    n, p = _split_exp(2.0 * _at_most(x.intrinsic("fabs"), 20.0))
-    scale = _power_of_two(n, x.element)
+    form = FORMATS[x.element]
+    bits, p = _split_exp(2.0 * _at_most(x.intrinsic("fabs"), 20.0), form.bias)
+    scale = bits.binary("shl", form.fraction_bits).cast("bitcast", x.element)
     e = p.intrinsic("fmuladd", scale, scale - 1.0)
     return (e / (e + 2.0)).intrinsic("copysign", x)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from autonn.core.node import Node
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, wrap
+from autonn.core.tensor import Parameter, Tensor, wrap
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.source import Source
 from autonn.compiler.trace import Trace
@@ -139,6 +139,8 @@ class Shadows:
         if name == "_tracks":
             require(f"{tensor}._tracks is {content}", "requires_grad of a tensor changed")
         if name == "_node":
+            if isinstance(shadow.tensor, Parameter):  # always a leaf
+                return None
             is_leaf = f"{tensor}._node is None or {tensor}._node.op is None"
             if not (content and content.op):
                 require(is_leaf, "a tensor is no longer a leaf")

@@ -339,7 +339,7 @@ def _slots_of(kind: type) -> list[str]:
     return [
         name
         for base in kind.__mro__
-        if _is_users(_module_of(base))
+        if _is_open(base) and base is not Tensor
         for name, member in vars(base).items()
         if isinstance(member, MemberDescriptorType)
     ]

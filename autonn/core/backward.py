@@ -6,7 +6,7 @@ import numpy as np
 
 from autonn.core.context import context
 from autonn.core.node import Node, history
-from autonn.core.values import Array, as_array
+from autonn.core.values import USUAL_TYPES, Array, as_array
 
 
 def backpropagate(root: Node, seed: Array) -> Iterator[tuple[Node, Array]]:
@@ -18,8 +18,7 @@ def backpropagate(root: Node, seed: Array) -> Iterator[tuple[Node, Array]]:
         gradient = pending.pop(node, None)
         if gradient is None:
             continue
-        if type(gradient) is not np.float64:
-            gradient.setflags(False)  # several nodes may hold it, so no rule may edit it
+        gradient.setflags(False)  # several nodes may hold it, so no rule may edit it
         yield node, gradient
         if node.op is None:
             continue
@@ -35,20 +34,20 @@ def backpropagate(root: Node, seed: Array) -> Iterator[tuple[Node, Array]]:
 
 def _fit(share: Array, operand: Array, op_name: str) -> Array:
     """Give what a rule returned the shape and dtype of its operand."""
-    if not isinstance(share, (np.ndarray, np.floating)):
+    if type(share) not in USUAL_TYPES:
         if share is None:
             raise TypeError(f"A rule of {op_name} returned None. It must return the gradient.")
         share = as_array(share)
     if share.shape != operand.shape:
         share = _unbroadcast(share, operand.shape, op_name)
-    return share if share.dtype == operand.dtype else share.astype(operand.dtype)
+    return share if share.dtype is operand.dtype else share.astype(operand.dtype, copy=False)
 
 
 def _unbroadcast(share: Array, shape: tuple[int, ...], op_name: str) -> Array:
     """Broadcasting uses an element many times, so its gradient is the sum over those uses."""
     added = share.ndim - len(shape)
-    if added > 0 and share.shape[added:] == shape:
-        return np.add.reduce(share, tuple(range(added)))
+    if share.shape[1:] == shape:  # the commonest case: a bias, added to every row
+        return np.add.reduce(share, 0)
     if added >= 0 and all(n in (1, m) for n, m in zip(shape, share.shape[added:], strict=True)):
         stretched = (added + axis for axis, size in enumerate(shape) if size == 1)
         return np.add.reduce(share, (*range(added), *stretched)).reshape(shape)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from autonn.core.op import Op
 
 _serials = itertools.count()
+by_age = attrgetter("serial")
 
 
 class Node:
@@ -59,5 +60,5 @@ def history(root: Node) -> list[Node]:
             if source not in seen:
                 seen.add(source)
                 nodes.append(source)  # type: ignore[arg-type]
-    nodes.sort(key=attrgetter("serial"))
+    nodes.sort(key=by_age)
     return nodes

@@ -8,7 +8,15 @@ import numpy as np
 from autonn.core.context import context
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor, wrap
-from autonn.core.values import PYTHON_NUMBERS, Array, StandIn, as_array, map_leaves, snapshot
+from autonn.core.values import (
+    PYTHON_NUMBERS,
+    USUAL_TYPES,
+    Array,
+    StandIn,
+    as_array,
+    map_leaves,
+    snapshot,
+)
 
 
 class Op:
@@ -76,8 +84,7 @@ class Op:
                 inputs.append(operand if type(operand) in PYTHON_NUMBERS else snapshot(operand))
                 sources.append(None)
         value = self._compute(inputs, params)
-        if type(value) is not np.float64:
-            value.setflags(False)
+        value.setflags(False)
         node = None
         if tracks and context.recording and value.dtype.kind == "f":
             node = Node(value, True, self, sources, inputs, params, context.scope)
@@ -93,7 +100,7 @@ class Op:
                 raise
             shapes = " and ".join(str(np.shape(value)) for value in inputs)
             raise ValueError(f"{self.name} failed on {shapes}: {self.hint or error}") from error
-        return value if isinstance(value, np.floating) else as_array(value)
+        return value if type(value) in USUAL_TYPES and value.dtype.char in "fd" else as_array(value)
 
     def _fix_param(self, param: Any) -> Any:
         """Rules must see the params that `forward` saw, so arrays among them are copied."""

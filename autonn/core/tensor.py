@@ -15,6 +15,8 @@ from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, ArrayMethods, O
 from autonn.core.node import Node
 from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves, snapshot
 
+_allocate = object.__new__
+
 
 class Tensor(Operators, ArrayMethods):
     """An array that records what is computed from it, so that `backward` can differentiate that.
@@ -155,13 +157,12 @@ class Tensor(Operators, ArrayMethods):
 
     def _update(self, function: Callable[..., Tensor], *args: Any) -> Self:
         """Point this handle at `function(self, *args)`."""
-        is_leaf = not (self._node and self._node.op)
-        if is_leaf and self._tracks and context.recording:
+        is_leaf, result = not (self._node and self._node.op), function(self, *args)
+        if result._tracks and is_leaf and (self._tracks or isinstance(self, Parameter)):
             raise RuntimeError(
-                "A leaf that tracks gradients cannot change while recording. Do it inside "
-                "`with no_grad():`, or compute a new tensor: t = t + v."
+                "A parameter, or a leaf that tracks gradients, cannot change while recording. "
+                "Do it inside `with no_grad():`, or compute a new tensor: t = t + v."
             )
-        result = function(self, *args)
         self._require_castable(result)
         if result.shape != self.shape:
             raise ValueError(
@@ -346,7 +347,7 @@ class Parameter(Tensor):
 
 def wrap(value: Array, node: Node | None = None, is_view: bool = False) -> Tensor:
     """A tensor for a value that is already read-only, without the constructor's copy."""
-    tensor = object.__new__(Tensor)
+    tensor = _allocate(Tensor)
     tensor._value = value
     tensor._node = node
     tensor._tracks = node is not None

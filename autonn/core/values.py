@@ -11,6 +11,9 @@ Array: TypeAlias = Any
 # These stay as they are, because NumPy lets them adapt: float32 * 0.1 is float32.
 PYTHON_NUMBERS = (float, int, bool)
 
+# Nearly every value is one of these, and needs no conversion.
+USUAL_TYPES = (np.ndarray, np.float64, np.float32)
+
 
 class StandIn:
     """Acts as an array and notes what is done to it. `jit` runs the engine on these."""

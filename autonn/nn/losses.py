@@ -13,7 +13,7 @@ from autonn.ops.reduce import average
 # One op and not three, so that a picture shows the cost as the single step that textbooks do.
 _mse = Op(
     "mse",
-    lambda a, y: average(np.square(a - y), tuple(range(a.ndim))),
+    lambda a, y: average(np.square(a - y)),
     lambda g, out, a, y: g * (2 / (a.size or 1)) * (a - y),
     lambda g, out, a, y: g * (2 / (a.size or 1)) * (y - a),
 )

@@ -26,9 +26,10 @@ def _count(x: Array, axis: Axes) -> int:
     return math.prod([x.shape[index] for index in axis])
 
 
-def average(x: Array, axis: Axes, keepdims: bool = False) -> Array:
+def average(x: Array, axis: Axes | None = None, keepdims: bool = False) -> Array:
     if x.dtype.char in "fd":  # np.mean does just this, with five times the overhead
-        return np.add.reduce(x, axis, keepdims=keepdims) / _count(x, axis)
+        count = x.size if axis is None else _count(x, axis)
+        return np.add.reduce(x, axis, keepdims=keepdims) / count
     return np.mean(x, axis, keepdims=keepdims)
 
 

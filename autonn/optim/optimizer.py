@@ -15,6 +15,9 @@ Rate = float | Callable[[int], float]
 class Optimizer:
     """What all optimisers share. `lr` is a number or a function of the step, counted from 0."""
 
+    # A compiled step uses these on every call, and slots are the quickest attributes.
+    __slots__ = ("__dict__", "__weakref__", "_lr", "_steps_taken")
+
     def __init__(self, params: Iterable[Tensor], lr: Rate) -> None:
         if isinstance(params, Tensor):
             raise TypeError("An optimiser takes a list of tensors. Write [tensor].")
@@ -30,8 +33,17 @@ class Optimizer:
                 raise TypeError(f"Cannot optimise a {kind}. Pass model.parameters().")
             parameter._require_leaf("An optimiser")
         self.params = list(dict.fromkeys(given))  # one that is listed twice still steps once
-        self.lr = lr if callable(lr) else _checked_rate(lr)
+        self.lr = lr
         self._steps_taken = 0
+
+    @property
+    def lr(self) -> Rate:
+        """The learning rate. Setting it takes effect at the next step, compiled or not."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, rate: Rate) -> None:
+        self._lr = rate if callable(rate) else _checked_rate(rate)
 
     def zero_grad(self) -> None:
         """Forget the parameters' gradients, which would otherwise add up from step to step."""
@@ -50,9 +62,9 @@ class Optimizer:
 
     @host_input
     def _next_rate(self) -> float:
-        rate: Any = self.lr
-        if type(rate) is not float or not 0.0 <= rate < math.inf:
-            rate = _checked_rate(rate(self._steps_taken) if callable(rate) else rate)
+        rate: Any = self._lr
+        if type(rate) is not float:
+            rate = _checked_rate(rate(self._steps_taken))
         self._steps_taken += 1
         return rate
 
