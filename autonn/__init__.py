@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from autonn import nn, optim
+from autonn.compiler import TraceError, jit
 from autonn.core.context import no_grad
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor
-from autonn.compiler import TraceError, jit
 from autonn.ops.elementwise import (
     absolute,
     add,

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from autonn.core.tensor import Tensor
 from autonn.compiler.shadows import Shadows
 from autonn.compiler.watch import Watcher, fingerprint, is_immutable, same
+from autonn.core.tensor import Tensor
 
 
 def bind(argument: Any, expression: str, path: str, shadows: Shadows, watcher: Watcher) -> Any:

@@ -153,7 +153,7 @@ class Builder:
 
     @contextmanager
     def loop(self, count: int, step: int = 1) -> Iterator[str]:
-        """Repeat the enclosed code `count` times, at least once, for 0, step, 2 * step and so on."""
+        """Repeat the enclosed code `count` times, at least once, for 0, step, 2 * step, ..."""
         if count == 1:
             yield "0"
             return

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from autonn.core.values import leaves, map_leaves
 from autonn.compiler.errors import TraceError
 from autonn.compiler.program import Spec
+from autonn.core.values import leaves, map_leaves
 
 
 @dataclass(frozen=True)

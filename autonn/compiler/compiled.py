@@ -8,9 +8,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from autonn.core.context import context
 from autonn.compiler.errors import side_effect
 from autonn.compiler.source import Miss
+from autonn.core.context import context
 
 if TYPE_CHECKING:
     from autonn.compiler.replay import Replay

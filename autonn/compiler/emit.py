@@ -120,7 +120,7 @@ class Module:
         return self._entry_point(code, success=0), table
 
     def add_sharing_check(self, count: int) -> str:
-        """An entry point that says whether a tuple holds the only reference to each of its items."""
+        """An entry point that says whether a tuple holds the only references to its items."""
         code = Builder()
         items = code.address(_argument(code, 0), "i8", [(_TUPLE_ITEMS, 1)])
         if count:

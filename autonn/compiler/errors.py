@@ -2,7 +2,10 @@
 
 import inspect
 import linecache
+import sys
 from types import FrameType
+
+LIBRARIES = {"autonn", "numpy", *sys.stdlib_module_names}
 
 
 class TraceError(RuntimeError):
@@ -19,9 +22,9 @@ def package_of(module_name: object) -> str:
 
 
 def user_line(frame: FrameType | None = None) -> str:
-    """The innermost line on the stack that belongs neither to autonn nor to NumPy."""
+    """The innermost line on the stack that belongs to none of those libraries."""
     frame = frame or inspect.currentframe()
-    while frame and package_of(frame.f_globals.get("__name__")) in ("autonn", "numpy"):
+    while frame and package_of(frame.f_globals.get("__name__")) in LIBRARIES:
         if not frame.f_back:
             break
         frame = frame.f_back

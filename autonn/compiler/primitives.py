@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autonn.core.values import leaves
 from autonn.compiler.program import Program, Value
 from autonn.compiler.scalar_math import FLOAT_FUNCTIONS, LOGIC_FUNCTIONS
+from autonn.core.values import leaves
 from autonn.ops.index import is_basic
 
 # Past either, BLAS wins: by speed past so many multiply-adds, by accuracy past so long a sum.

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from autonn.core.context import context
-from autonn.core.values import leaves
 from autonn.compiler.arguments import bind_items
 from autonn.compiler.errors import side_effect
 from autonn.compiler.replay import Replay
@@ -13,6 +11,8 @@ from autonn.compiler.shadows import Shadows
 from autonn.compiler.source import Source
 from autonn.compiler.trace import Trace, Traced
 from autonn.compiler.watch import Watcher
+from autonn.core.context import context
+from autonn.core.values import leaves
 
 
 def record(function: Callable[..., Any], args: Any, kwargs: Any) -> Replay:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from autonn.core.node import Node, by_age
-from autonn.core.tensor import Tensor, wrap
-from autonn.core.values import leaves
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.program import Value
 from autonn.compiler.shadows import Shadow, Shadows, dead_end
 from autonn.compiler.trace import Traced
 from autonn.compiler.watch import is_immutable
+from autonn.core.node import Node, by_age
+from autonn.core.tensor import Tensor, wrap
+from autonn.core.values import leaves
 
 _NOT_KEPT = (
     "This tensor comes from a compiled function that called backward() itself, and such a "

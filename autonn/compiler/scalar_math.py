@@ -46,7 +46,7 @@ def _at_least(x: Vector, limit: Vector | float) -> Vector:
 
 
 @functools.cache
-def _exp_coefficients(count: int) -> list[float]:
+def _exp_coefficients(count: int) -> list[Any]:
     """(exp(r) − 1 − r) / r² for |r| ≤ ln 2 / 2. Cutting its Chebyshev series saves a term."""
     taylor = np.polynomial.Polynomial([1 / math.factorial(k) for k in range(2, 20)])
     half_range = math.log(2) / 2

@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autonn.core.node import Node
-from autonn.core.op import Op
-from autonn.core.tensor import Parameter, Tensor, wrap
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.source import Source
 from autonn.compiler.trace import Trace
+from autonn.core.node import Node
+from autonn.core.op import Op
+from autonn.core.tensor import Parameter, Tensor, wrap
 
 _SLOTS = {name: vars(Tensor)[name] for name in ("_value", "_node", "_tracks", "_grad", "_name")}
 _ELSEWHERE = Op("jit", lambda x: x, None)
@@ -67,7 +67,7 @@ class Shadows:
                 setattr(Tensor, name, slot)
 
     def bind(self, tensor: Tensor, expression: str) -> None:
-        """In each run, take whichever tensor `expression` gives for the one that `tensor` is now."""
+        """In each run, let whichever tensor `expression` gives take the place of `tensor`."""
         if id(tensor) in self.known:
             same = self.known[id(tensor)].expression
             self.source.require(f"{expression} is {same}", "a tensor is no longer used twice")

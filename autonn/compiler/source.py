@@ -32,7 +32,7 @@ class Fact(NamedTuple):
 class Source:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.namespace: dict[str, Any] = {}
+        self.namespace: dict[str, Any] = {"__name__": "autonn.compiler.generated"}
         self._names: dict[int, str] = {}
         self._numbers = itertools.count()
 

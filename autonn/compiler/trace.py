@@ -10,14 +10,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from autonn.core.context import context
-from autonn.core.dispatch import ArrayMethods
-from autonn.core.tensor import Tensor
-from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves
 from autonn.compiler import primitives
 from autonn.compiler.calls import Call, HostInput, Slot
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.program import Program, Spec, Value
+from autonn.core.context import context
+from autonn.core.dispatch import ArrayMethods
+from autonn.core.tensor import Tensor
+from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves
 
 LONGEST_TRACE = 2_000_000  # instructions, of which an op with its gradient makes about ten
 
@@ -199,7 +199,7 @@ _AS_NUMBER = (
 
 
 class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
-    """An array being traced: `concrete` is its data in this call, `value` its place in the program."""
+    """An array being traced: `concrete` is its data now, and `value` its place in the program."""
 
     __slots__ = ("concrete", "is_shared", "trace", "value")
 
@@ -207,7 +207,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         self.trace, self.value, self.concrete, self.is_shared = trace, value, concrete, is_shared
 
     # So that `isinstance(x, np.ndarray)` takes the branch that it takes without jit.
-    __class__ = property(lambda self: type(self.concrete))  # type: ignore[assignment]
+    __class__ = property(lambda self: type(self.concrete))
 
     shape = property(lambda self: self.value.shape)
     dtype = property(lambda self: self.value.dtype)
@@ -231,7 +231,8 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         if not isinstance(target.concrete, np.ndarray):
             return result  # for a scalar, `a += b` is `a = a + b`
         np.copyto(np.empty_like(target.concrete), result.concrete)  # NumPy's own errors
-        return target._become(np.broadcast_to(result.astype(target.dtype), target.shape).copy())
+        fitted: Any = np.broadcast_to(result.astype(target.dtype), target.shape)
+        return target._become(fitted.copy())
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if any(issubclass(kind, Tensor) for kind in types):
@@ -284,10 +285,14 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         "A branch on a value cannot be compiled: later calls would take this call's branch. "
         "Multiply by a mask, as in (x > 0) * x, or branch outside the function."
     )
-    __float__ = __int__ = __index__ = __round__ = item = tolist = _needs_data(_AS_NUMBER)
+    __float__ = __int__ = __round__ = item = tolist = _needs_data(_AS_NUMBER)
+    __index__ = _needs_data(
+        "Traced data cannot index a plain array or a list, or set a count, a slice or a shape. "
+        "For X[index], pass X as an argument too, or make it a Tensor."
+    )
     __array__ = _needs_data(
         "Turning traced data into a plain array cannot be compiled: later calls would reuse this "
-        "one. Drop the np.array or np.asarray; for X[index], pass X as an argument too."
+        "one. Drop the np.array or np.asarray, or use np.stack."
     )
 
     def __copy__(self) -> Traced:

@@ -32,11 +32,11 @@ from typing import Any
 
 import numpy as np
 
+from autonn.compiler.errors import LIBRARIES, TraceError, package_of, user_line
+from autonn.compiler.source import ABSENT, Fact, Source
 from autonn.core.context import context
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor
-from autonn.compiler.errors import TraceError, package_of, user_line
-from autonn.compiler.source import ABSENT, Fact, Source
 
 IMMUTABLE = (type(None), type(...), bool, int, float, complex, str, bytes, range)
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
@@ -179,7 +179,7 @@ class Watcher:
     def _visit_namespace(self, holder: ModuleType | type, path: str) -> None:
         if isinstance(holder, ModuleType):
             package = package_of(holder.__name__)
-            if _is_users(vars(holder)) or package not in {"autonn", "numpy", *_STANDARD}:
+            if _is_users(vars(holder)) or package not in LIBRARIES:
                 self._hold(holder, path)
             return
         self._queue.extend((base, base.__name__) for base in holder.__bases__)
@@ -282,7 +282,6 @@ class Watcher:
         self.checks.append(self.source.check(condition, f"{path} changed"))
 
 
-_STANDARD = sys.stdlib_module_names
 _BOOKKEEPING = {"__dict__", "__weakref__", "__annotations__", "__doc__", "__module__", "report"}
 
 
@@ -303,7 +302,7 @@ def _is_users(namespace: Mapping[str, Any]) -> bool:
         return False
     file = namespace.get("__file__")
     if file is None:
-        return package_of(name) not in _STANDARD
+        return package_of(name) not in LIBRARIES
     if not str(file).startswith(_installed_directories()):
         return True
     return any(_comes_from_autonn(value) for value in list(namespace.values()))

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import _GeneratorContextManager, contextmanager
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -28,7 +28,7 @@ def recording(is_on: bool) -> Iterator[None]:
         context.recording = before
 
 
-def no_grad() -> Any:
+def no_grad() -> _GeneratorContextManager[None]:
     """Stop recording in this thread, as a `with` block or as the decorator `@no_grad()`.
 
     >>> x = an.Parameter(3.0)

@@ -12,7 +12,6 @@ from autonn.core.values import (
     PYTHON_NUMBERS,
     USUAL_TYPES,
     Array,
-    StandIn,
     as_array,
     map_leaves,
     snapshot,
@@ -106,7 +105,7 @@ class Op:
         """Rules must see the params that `forward` saw, so arrays among them are copied."""
         if isinstance(param, Tensor):
             return param._escape(f"Passing a tensor to {self.name} by keyword")
-        return param.copy() if isinstance(param, np.ndarray | StandIn) else param
+        return param.copy() if isinstance(param, np.ndarray) else param
 
 
 def _plain_inputs(operands: Sequence[Any]) -> list[Array]:

@@ -198,8 +198,8 @@ class Tensor(Operators, ArrayMethods):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """The value as a read-only array, which never changes."""
-        view = (self._value if isinstance(self._value, StandIn) else np.asarray(self._value))[...]
-        view.setflags(False)  # type: ignore[attr-defined]
+        view = self._value[...]  # of a NumPy scalar too, this makes an array
+        view.setflags(False)
         return view
 
     def item(self) -> Any:

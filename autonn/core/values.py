@@ -23,9 +23,7 @@ class StandIn:
 
 def as_array(data: Any) -> Array:
     """`data` as an array of real numbers, without a copy where none is needed."""
-    if type(data) is not np.ndarray:
-        if isinstance(data, StandIn):
-            return data
+    if type(data) is not np.ndarray and not isinstance(data, StandIn):
         if isinstance(data, np.ndarray) and np.ma.is_masked(data):
             raise TypeError("Masked entries have no value. Give them one with data.filled(value).")
         data = np.asarray(data)

@@ -151,7 +151,7 @@ relu = _elementwise(
 # What rules and layers need
 
 # Multiplying by a mask would do, but for inf * 0 = NaN.
-zero_where = Op(
+zero_where: Op = Op(
     "zero_where",
     lambda x, mask: np.where(mask, 0, x),
     lambda g, out, x, mask: zero_where(g, mask),

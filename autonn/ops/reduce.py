@@ -26,14 +26,18 @@ def _count(x: Array, axis: Axes) -> int:
     return math.prod([x.shape[index] for index in axis])
 
 
+def _total(x: Array, axis: Any, keepdims: bool) -> Array:
+    return np.add.reduce(x, axis=axis, keepdims=keepdims)
+
+
 def average(x: Array, axis: Axes | None = None, keepdims: bool = False) -> Array:
     if x.dtype.char in "fd":  # np.mean does just this, with five times the overhead
         count = x.size if axis is None else _count(x, axis)
-        return np.add.reduce(x, axis, keepdims=keepdims) / count
+        return _total(x, axis, keepdims) / count
     return np.mean(x, axis, keepdims=keepdims)
 
 
-_sum = Op("sum", lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims), _spread)
+_sum = Op("sum", _total, _spread)
 _mean = Op(
     "mean",
     average,

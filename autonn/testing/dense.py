@@ -1,4 +1,4 @@
-"""A dense network in plain NumPy: its finite differences, and how far rounding moves its results."""
+"""A dense network in plain NumPy: its finite differences, and how far rounding moves it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

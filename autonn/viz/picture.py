@@ -67,7 +67,7 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(self.pipe(format, engine=engine))
         if not cleanup:
-            self.save(filename, directory)
+            self.save(filename, directory=directory)
         if view:
             graphviz.view(path)
         return str(path)

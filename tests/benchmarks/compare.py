@@ -1,6 +1,7 @@
 """Time a training step in autonn, PyTorch and JAX, and print the tables of docs/performance.md.
 
-Each library runs in a process of its own, with its default threads. Name workloads to run only those.
+Each library runs in a process of its own, with its default threads.
+Name workloads to run only those.
 """
 
 import json

@@ -1,0 +1,152 @@
+"""What a compiled function returns, and the steps that it leaves to NumPy."""
+
+import collections
+import math
+
+import numpy as np
+import pytest
+
+import autonn as an
+from autonn import Parameter, Tensor, TraceError, nn
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def test_results_have_the_types_of_the_plain_function():
+    w = Parameter([1.0, 2.0])
+
+    def function(batch, scale=1):
+        x = batch["x"][0]
+        return {
+            "pair": Pair(x * scale, x.sum()),
+            "rest": [w, w * x, Tensor(x), None, np.ones(1), x.shape],
+        }
+
+    compiled = an.jit(function)
+    for values in ([1.0, 2.0], [3.0, 4.0]):
+        found, expected = (f({"x": [np.array(values)]}, scale=2) for f in (compiled, function))
+        assert repr(found) == repr(expected)
+        assert found["rest"][0] is w
+        found["pair"].first[:] = found["rest"][4][:] = 0  # they are the caller's own
+
+
+def test_backward_from_outside_reaches_parameters_and_earlier_graphs():
+    model, start = nn.MLP([2, 3, 2], "tanh", dtype=np.float64), Parameter([1.0, 2.0])
+
+    def gradients(f):
+        model.zero_grad()
+        start.grad = None
+        f(f(f(start * 2))[[1, 1]]).sum().backward()
+        return np.concatenate([p.grad.numpy().ravel() for p in (start, *model.parameters())])
+
+    compiled = an.jit(model)
+    for _ in range(3):
+        np.testing.assert_allclose(gradients(compiled), gradients(model), 1e-12)
+
+
+def test_the_graph_of_a_result_is_a_snapshot_and_can_be_drawn():
+    w, x, index = Parameter([1.0, 2.0], name="w"), np.array([3.0, 4.0]), np.array([1, 1])
+
+    def function(x, index):
+        return (w * x).named("product")[index].sum()
+
+    result, picture = an.jit(function)(x, index), an.draw(function(x, index))
+    x[:], index[:] = 0, 0
+    result.backward()
+    assert w.grad.tolist() == [0, 8]
+    assert an.draw(result).source == picture.source
+
+
+def test_a_graph_that_is_out_of_reach_is_an_error_and_not_a_zero():
+    w = Parameter(1.0)
+
+    @an.jit
+    def step(x):
+        loss = w * x
+        loss.backward()
+        return loss
+
+    loss = step(np.array(2.0))
+    assert loss.requires_grad
+    for use in (Tensor.backward, an.draw):
+        with pytest.raises(TraceError, match="keeps no graph"):
+            use(loss * 2)
+    with pytest.raises(TraceError, match="recorded outside"):
+        step(w * 2)
+    assert w.grad.item() == 2
+
+
+def test_no_grad_outside_is_followed():
+    compiled, w = an.jit(lambda w: w * 2), Parameter(1.0)
+    assert compiled(w).requires_grad
+    with an.no_grad():
+        assert not compiled(w).requires_grad
+
+
+def test_a_custom_op_in_plain_numpy_becomes_machine_code():
+    softplus = an.Op(
+        "softplus", lambda x: np.log(1 + np.exp(x)), lambda g, out, x: g * an.sigmoid(x)
+    )
+    compiled, x = an.jit(lambda x: softplus(x).backward()), Parameter(0.0)
+    compiled(x)
+    assert x.grad.item() == 0.5
+    assert "NumPy: none" in compiled.report()
+
+
+def test_an_op_that_cannot_be_traced_runs_between_kernels():
+    op = an.Op(
+        "branchy",
+        lambda x: math.sin(x) if x > 0 else float(x),
+        lambda g, out, x: g * (math.cos(x) if x > 0 else 1),
+    )
+
+    def function(x):
+        y = op(x * 2) * 3
+        y.backward()
+        return y
+
+    compiled = an.jit(function)
+    for value in (1.0, -1.0, 2.0):
+        ours, theirs = Parameter(value), Parameter(value)
+        assert (compiled(ours).item(), ours.grad.item()) == (
+            function(theirs).item(),
+            theirs.grad.item(),
+        )
+    assert "traced once" in compiled.report()
+    assert "NumPy: branchy, the gradient of branchy" in compiled.report()
+
+
+def test_any_numpy_function_works_on_arrays():
+    def function(x):
+        assert isinstance(x, np.ndarray)
+        values, vectors = np.linalg.eigh(x @ x.T)
+        total = np.zeros_like(x)
+        total[0] = np.sort(np.concatenate([values, x[0]]))[::2]
+        total += np.sum(x, where=x > 0.5) + x.argmax() + x.astype(np.float16).max()
+        return total * abs(vectors), np.flip(x)
+
+    compiled = an.jit(function)
+    inputs = [an.rand(3, 3).numpy() for _ in range(3)]
+    for found, x in zip([compiled(x) for x in inputs], inputs, strict=True):
+        np.testing.assert_allclose(found, function(x), 1e-9)
+    assert "eigh" in compiled.report()
+
+
+def test_names_never_become_code():
+    name = '"); raise SystemExit #\n@x = {0}'
+    op, table = an.Op(name, lambda x: np.asarray(x), None), {name: 2.0}
+    compiled = an.jit(lambda **kw: {name: op(kw[name] * table[name]).named(name)})
+    assert compiled(**{name: Parameter(1.0)})[name].name == name
+
+
+def test_repeated_steps_compile_in_reasonable_size():
+    w = Parameter(np.eye(3) * 0.9)
+
+    def function(x):
+        for _ in range(1000):
+            x = np.tanh(x @ w) + 0.1
+        x.sum().backward()
+        return w.grad.numpy()
+
+    found, w.grad = an.jit(function)(np.ones((2, 3))), None
+    np.testing.assert_allclose(found, function(np.ones((2, 3))), 1e-10)

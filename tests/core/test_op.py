@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+import autonn as an
+from autonn import Op, Parameter, Tensor
+
+
+def test_given_no_tensor_an_op_returns_what_numpy_would():
+    assert type(an.sigmoid([0.0, 1.0])) is np.ndarray
+    assert an.add(np.float32(1), 0.5).dtype == np.float32
+    with pytest.warns(RuntimeWarning):
+        assert an.divide(1, 0) == np.inf
+
+
+def test_params_reach_the_rule_as_forward_saw_them():
+    weigh = Op("weigh", lambda x, by: x * by, lambda g, out, x, by: g * by)
+    x, by = Parameter([1.0, 1.0]), np.array([2.0, 3.0])
+    y = weigh(x, by=by).sum()
+    by[:] = 0
+    y.backward()
+    assert x.grad.tolist() == [2, 3]
+    with pytest.raises(TypeError, match="by keyword would cut the graph"):
+        weigh(x, by=x)
+
+
+def test_none_stops_the_gradient():
+    first = Op("first", lambda a, b: a + b, lambda g, out, a, b: g, None)
+    a, b = Parameter(1.0), Parameter(2.0)
+    first(a, b * 3).backward()
+    assert (a.grad.item(), b.grad) == (1, None)
+
+
+def test_a_rule_cannot_edit_a_gradient_that_others_share():
+    def rule(g, out, x):
+        g *= 2
+        return g
+
+    x, y = Parameter([1.0, 1.0]), Parameter([1.0, 1.0])
+    with pytest.raises(ValueError, match="read-only"):
+        np.sum(Op("double", lambda x: 2 * x, rule)(x) + y).backward()
+    assert (x.grad, y.grad) == (None, None)
+
+
+def test_forward_cannot_edit_its_operand():
+    x = Parameter([1.0])
+    with pytest.raises(ValueError, match="read-only"):
+        Op("double", lambda x: np.multiply(x, 2, out=x), None)(x)
+    assert x.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [(lambda g, out, x: g.T, r"bad returned shape \(3, 2\)"), (lambda g, out, x: None, "None")],
+)
+def test_a_malformed_rule_is_named(rule, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        Op("bad", lambda x: x, rule)(Parameter(np.ones((2, 3)))).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "op", [an.add, an.sub, an.hadamard, an.divide, an.power, an.scale, an.matmul]
+)
+def test_a_shape_error_names_the_op_and_both_shapes(op):
+    with pytest.raises(ValueError, match=rf"{op.name} failed on \(2, 3\) and \(4,\)"):
+        op(Tensor(np.ones((2, 3))), np.ones(4))
+
+
+def test_wrong_declarations_and_calls_are_refused():
+    with pytest.raises(TypeError, match="one function or None per operand"):
+        Op("f", np.exp)
+    with pytest.raises(TypeError, match="add takes 2"):
+        an.add(1)
+    with pytest.raises(TypeError, match="real numbers"):
+        Op("fft", np.fft.fft, None)(Parameter([1.0, 2.0]))

@@ -1,0 +1,181 @@
+import copy
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+import autonn as an
+from autonn import Parameter, Tensor
+
+
+def test_data_is_copied_and_keeps_numpys_dtype():
+    data = np.arange(3)
+    t = Tensor(data)
+    data[0] = 9
+    assert (t.tolist(), t.dtype, Tensor([1.5]).dtype) == ([0, 1, 2], np.int64, np.float64)
+    assert Tensor(np.ones(2, ">f4")).dtype == np.float32
+
+
+def test_integers_that_track_become_float64():
+    x = Tensor(3, requires_grad=True)
+    (x / 2).backward()
+    assert (x.dtype, x.grad.item()) == (np.float64, 0.5)
+    with pytest.raises(TypeError, match="floating dtype"):
+        Parameter(3, dtype=int)
+
+
+@pytest.mark.parametrize("data", [1j, "1", [1, None], {1}, np.ma.masked_array([1, 2], [0, 1])])
+def test_data_that_is_not_real_numbers_is_refused(data):
+    with pytest.raises(TypeError, match=r"real numbers|Masked"):
+        Tensor(data)
+    with pytest.raises(TypeError, match=r"real numbers|Masked"):
+        Parameter([1.0, 2.0]) * data
+
+
+def test_a_second_number_is_not_taken_for_requires_grad():
+    with pytest.raises(TypeError, match="one argument"):
+        Tensor(1.0, 2.0)
+
+
+def test_numpy_is_read_only_and_never_changes():
+    p = Parameter([1.0, 2.0])
+    before = p.numpy()
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        before.flags.writeable = True
+    with an.no_grad():
+        p -= 1
+        p[0] = 7
+    assert (before.tolist(), p.tolist(), p.requires_grad) == ([1, 2], [7, 1], True)
+
+
+CUTS = [
+    float,
+    int,
+    math.exp,
+    np.asarray,
+    Tensor,
+    np.i0,
+    np.spacing,
+    lambda t: np.array([t, t]),
+    lambda t: np.add.outer(t, t),
+    lambda t: np.exp(t, dtype=np.float32),
+    lambda t: np.ones(2).__iadd__(t),
+]
+
+
+@pytest.mark.parametrize("cut", CUTS)
+def test_cutting_the_graph_is_refused_only_while_it_matters(cut):
+    with pytest.raises(TypeError, match=r"cut the graph.*\.detach\(\)"):
+        cut(Parameter(2.0))
+    with an.no_grad():
+        assert np.array_equal(cut(Parameter(2.0)), cut(Tensor(2.0)))
+
+
+def test_reading_a_tracking_tensor_always_works():
+    t = Parameter([0.5, 2.0])
+    assert (t > 1).tolist() == [False, True]
+    assert (bool(t[0]), f"{t[0]:.3f}", f"{t:.1f}") == (True, "0.500", "[0.5 2.0]")
+    assert (t.argmax(), np.shape(t), len(t), [x.item() for x in t]) == (1, (2,), 2, [0.5, 2])
+    assert len({t, t, Parameter([0.5, 2.0])}) == 2
+
+
+@pytest.mark.parametrize("other", [np.float64(2), np.array([[2.0]]), 2, [[2]]])
+def test_arrays_and_numbers_work_on_either_side(other):
+    t = Parameter([[3.0]])
+    (other * t + t * other - other / t + other**t + np.array([[2.0]]) @ t).backward()
+    assert t.grad.item() == pytest.approx(4 + 2 / 9 + 8 * math.log(2) + 2)
+
+
+def test_numpy_cannot_write_into_a_tensor():
+    with pytest.raises(TypeError, match="assign"):
+        np.add(1, 2, out=Tensor(0.0))
+
+
+def test_in_place_changes_the_handle_and_is_differentiable():
+    x = Parameter([1.0, 2.0], dtype=np.float32)
+    t = same = x * 1
+    earlier = t * t
+    t *= np.array([3.0, 4.0])
+    t[0] += x[1]
+    (t + earlier).sum().backward()
+    assert (same.tolist(), t.dtype, x.grad.tolist()) == ([5, 8], np.float32, [5, 9])
+
+
+def test_a_named_tensor_keeps_the_gradient_of_its_present_value():
+    t = (Parameter(1.0) * 1).named("t")
+    t *= 5
+    (t * 2).backward()
+    assert (t.name, t.grad.item()) == ("t", 2)
+
+
+def test_in_place_keeps_shape_and_dtype():
+    with pytest.raises(ValueError, match=r"\(2,\) cannot become \(3, 2\)"):
+        Tensor([1.0, 2.0]).__iadd__(np.ones((3, 2)))
+    with pytest.raises(TypeError, match="cannot hold"):
+        Tensor([1, 2]).__iadd__(0.5)
+    with pytest.raises(TypeError, match="cannot hold"):
+        Tensor([1, 2])[0] = Parameter(0.5)
+
+
+def test_a_tracking_leaf_cannot_change_while_recording():
+    p, frozen = Parameter([1.0]), Parameter([1.0])
+    frozen.requires_grad = False
+    for change in (lambda: p.__isub__(1), lambda: p.__setitem__(0, 1), lambda: frozen.__iadd__(p)):
+        with pytest.raises(RuntimeError, match="no_grad"):
+            change()
+    assert p.tolist() == frozen.tolist() == [1]
+
+
+@pytest.mark.parametrize("view", [lambda t: t[0], lambda t: t.T, lambda t: t.reshape(4), np.ravel])
+def test_slices_and_reshapes_are_values(view):
+    t = Tensor(np.zeros((2, 2)))
+    part = view(t)
+    with pytest.raises(TypeError, match="not a view"):
+        part[1] = 5
+    part += 1
+    own = part.copy()
+    own[1] = 5
+    assert (t.numpy().max(), part.numpy().max(), own.numpy().max()) == (0, 1, 5)
+
+
+def test_assign_checks_before_it_changes_anything():
+    p = Parameter([1.0, 2.0], dtype=np.float32)
+    with pytest.raises(ValueError, match="shape"):
+        p.assign([1, 2, 3])
+    with pytest.raises(RuntimeError, match="leaf"):
+        (p * 2).assign([1, 2])
+    assert (p.tolist(), p.assign(0).tolist(), p.dtype) == ([1, 2], [0, 0], np.float32)
+
+
+def test_grad_can_be_assigned_and_edited():
+    p = Parameter([1.0, 2.0], dtype=np.float32)
+    p.grad = [1, 2]
+    gradient = p.grad
+    gradient *= 2
+    p.grad[0] = 7
+    assert (p.grad.tolist(), p.grad.dtype) == ([7, 4], np.float32)
+    with pytest.raises(ValueError, match="shape"):
+        p.grad = [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))]
+)
+def test_copies_keep_values_and_not_graphs(clone):
+    p = Parameter([1.0, 2.0], name="p")
+    result = (p * p).sum()
+    result.backward()
+    twin = clone(p)
+    twin.sum().backward()
+    clone(result).backward()
+    assert (type(twin), twin.name) == (Parameter, "p")
+    assert (twin.grad.tolist(), p.grad.tolist()) == ([3, 5], [2, 4])
+
+
+def test_printing():
+    p = Parameter([[1, 2], [3, 4.5]], name="w")
+    assert repr(p) == (
+        "Parameter([[1. , 2. ],\n           [3. , 4.5]], name='w', shape=(2, 2), dtype=float64)"
+    )
+    assert str(p.sum()) == "Tensor(10.5, shape=(), dtype=float64, op=sum)"

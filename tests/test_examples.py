@@ -1,0 +1,59 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import autonn as an
+from examples import iris, xor, xor_differences
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_xor():
+    assert np.abs(xor.main() - [0, 1, 1, 0]).max() < 0.1
+
+
+def test_xor_by_differences_and_by_backward():
+    assert max(xor_differences.main()) < 0.001
+
+
+def test_iris(tmp_path, capsys):
+    assert (iris.FEATURES.shape, np.bincount(iris.SPECIES).tolist()) == ((150, 4), [50] * 3)
+    assert iris.main(tmp_path / "iris.svg") >= 0.95
+    assert capsys.readouterr().out.count(" ok\n") == 6
+    assert "matmul" in (tmp_path / "iris.svg").read_text(encoding="utf-8")
+
+
+def shape_of(output):
+    """Printed text without its rounding errors, which differ from processor to processor."""
+    return re.sub(r"\b\de[-+]\d+|(?<=\.\d\d)\d+", "", output).split()
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_the_code_in_the_docs_prints_what_they_show(page, tmp_path, monkeypatch, capsys):
+    (tmp_path / "examples").mkdir()
+    (tmp_path / "examples/iris.csv").write_bytes((ROOT / "examples/iris.csv").read_bytes())
+    monkeypatch.chdir(tmp_path)
+    text, namespace = page.read_text(encoding="utf-8"), {}
+    for code, shown in re.findall(r"(?s)```python\n(.*?)```(?:\s*```text\n(.*?)```)?", text):
+        exec(code, namespace)
+        assert shape_of(capsys.readouterr().out) == shape_of(shown)
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    names = [name for module in (an, an.nn, an.optim, an.testing) for name in module.__all__]
+    assert [name for name in names if not re.search(rf"`[\w. ]*\b{name}\b", reference)] == []
+
+
+def test_importing_loads_nothing_heavy():
+    code = "import sys, autonn; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"llvmlite", "graphviz", "pygraphviz", "hypothesis"} & set(loaded)
