@@ -7,7 +7,7 @@ from hypothesis import settings
 import autonn as an
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.register_profile("thorough", max_examples=3000, deadline=None)
+settings.register_profile("thorough", max_examples=3000, deadline=None, derandomize=False)
 settings.load_profile("seeded")
 
 

@@ -26,7 +26,7 @@ def _count(x: Array, axis: Axes) -> int:
     return math.prod([x.shape[index] for index in axis])
 
 
-def _total(x: Array, axis: Any, keepdims: bool) -> Array:
+def _total(x: Array, axis: Any, keepdims: Any) -> Array:
     return np.add.reduce(x, axis=axis, keepdims=keepdims)
 
 
