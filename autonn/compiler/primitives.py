@@ -121,17 +121,30 @@ def _astype(program: Program, result: Any, x: Value, dtype: Any) -> Value | None
 
 
 def _sum(
-    program: Program, result: Any, a: Value, axis: Any = None, *, keepdims: bool = False
+    program: Program,
+    result: Any,
+    a: Value,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
 ) -> Value | None:
-    if not is_float(a.dtype):
+    if not is_float(result.dtype):
         return None
+    a = convert(program, a, result.dtype)
     everything = range(len(a.shape))
     axes = normalize_axis_tuple(everything if axis is None or not a.shape else axis, len(a.shape))
     return program.add("sum", result.shape, a.dtype, [a], tuple(sorted(axes)))
 
 
 def _add_reduce(
-    program: Program, result: Any, array: Value, axis: Any = 0, *, keepdims: bool = False
+    program: Program,
+    result: Any,
+    array: Value,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
 ) -> Value | None:
     return _sum(program, result, array, axis)
 
@@ -140,7 +153,9 @@ def _mean(
     program: Program, result: Any, a: Value, axis: Any = None, *, keepdims: bool = False
 ) -> Value | None:
     total = _sum(program, result, a, axis)
-    return total and _map(program, result, "divide", [total, a.size // total.size], [a.dtype] * 2)
+    return total and _map(
+        program, result, "divide", [total, a.size // total.size], [result.dtype] * 2
+    )
 
 
 def _product(program: Program, a: Value, b: Value) -> Value:

@@ -6,7 +6,7 @@ import numpy as np
 
 from autonn.core.context import context
 from autonn.core.node import Node, history
-from autonn.core.values import USUAL_TYPES, Array, as_array
+from autonn.core.values import USUAL_TYPES, Array, as_array, unshared
 
 
 def backpropagate(root: Node, seed: Array) -> Iterator[tuple[Node, Array]]:
@@ -39,18 +39,22 @@ def _fit(share: Array, operand: Array, op_name: str) -> Array:
             raise TypeError(f"A rule of {op_name} returned None. It must return the gradient.")
         share = as_array(share)
     if share.shape != operand.shape:
-        share = _unbroadcast(share, operand.shape, op_name)
+        share = _unbroadcast(share, operand, op_name)
+    elif share.base is not None:
+        share = unshared(share)
     return share if share.dtype is operand.dtype else share.astype(operand.dtype, copy=False)
 
 
-def _unbroadcast(share: Array, shape: tuple[int, ...], op_name: str) -> Array:
+def _unbroadcast(share: Array, operand: Array, op_name: str) -> Array:
     """Broadcasting uses an element many times, so its gradient is the sum over those uses."""
-    added = share.ndim - len(shape)
+    shape, added = operand.shape, share.ndim - operand.ndim
+    # NumPy adds rows one by one, so over many rows a float32 total would drift.
+    dtype = np.float64 if share.size > 1000 * operand.size else None
     if share.shape[1:] == shape:  # the commonest case: a bias, added to every row
-        return np.add.reduce(share, 0)
+        return np.add.reduce(share, 0, dtype)
     if added >= 0 and all(n in (1, m) for n, m in zip(shape, share.shape[added:], strict=True)):
         stretched = (added + axis for axis, size in enumerate(shape) if size == 1)
-        return np.add.reduce(share, (*range(added), *stretched)).reshape(shape)
+        return np.add.reduce(share, (*range(added), *stretched), dtype).reshape(shape)
     if share.ndim == 0:  # the same for every element
         return share * np.ones(shape, share.dtype)
     raise ValueError(

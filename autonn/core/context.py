@@ -2,8 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import _GeneratorContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import ContextDecorator
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -12,6 +12,7 @@ Result = TypeVar("Result")
 class Context(threading.local):
     def __init__(self) -> None:
         self.recording = True
+        self.outer_recording: list[bool] = []  # for each enclosing no_grad() to restore
         self.scope: Any = None  # set by modules and copied into nodes; the engine never reads it
         self.tracer: Any = None  # set while `jit` records a function
 
@@ -19,16 +20,19 @@ class Context(threading.local):
 context = Context()
 
 
-@contextmanager
-def recording(is_on: bool) -> Iterator[None]:
-    before, context.recording = context.recording, is_on
-    try:
-        yield
-    finally:
-        context.recording = before
+class Recording(ContextDecorator):
+    def __init__(self, is_on: bool) -> None:
+        self.is_on = is_on
+
+    def __enter__(self) -> None:
+        context.outer_recording.append(context.recording)
+        context.recording = self.is_on
+
+    def __exit__(self, *exception: object) -> None:
+        context.recording = context.outer_recording.pop()
 
 
-def no_grad() -> _GeneratorContextManager[None]:
+def no_grad() -> Recording:
     """Stop recording in this thread, as a `with` block or as the decorator `@no_grad()`.
 
     >>> x = an.Parameter(3.0)
@@ -36,7 +40,7 @@ def no_grad() -> _GeneratorContextManager[None]:
     ...     (x * x).requires_grad
     False
     """
-    return recording(False)
+    return Recording(False)
 
 
 def host_input(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -7,7 +7,7 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Keys are functions of NumPy and of the `operator` module.
+# Keys are functions of NumPy, and `operator.getitem` and `setitem`.
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 
 # Functions whose result has no gradient to lose, such as comparisons and argmax.
@@ -80,15 +80,15 @@ class ArrayMethods:
 
 def _operator(function: Any) -> Callable[..., Any]:
     # Straight to the table: going through NumPy's protocol would double the cost of a small op.
-    return lambda *operands: IMPLEMENTATIONS[function](*operands)
+    return lambda *operands: IMPLEMENTATIONS.get(function, function)(*operands)
 
 
 def _reflected(function: Any) -> Callable[..., Any]:
-    return lambda self, other: IMPLEMENTATIONS[function](other, self)
+    return lambda self, other: IMPLEMENTATIONS.get(function, function)(other, self)
 
 
 def _in_place(function: Any) -> Callable[..., Any]:
-    return lambda self, other: self._update(IMPLEMENTATIONS[function], other)
+    return lambda self, other: self._update(IMPLEMENTATIONS.get(function, function), other)
 
 
 def _all_forms(function: Any) -> tuple[Callable[..., Any], ...]:
@@ -110,11 +110,11 @@ class Operators:
     __pos__ = _operator(np.copy)
     __abs__ = _operator(np.absolute)
 
-    __floordiv__ = _method(np.floor_divide)
-    __mod__ = _method(np.remainder)
-    __and__ = __rand__ = _method(np.bitwise_and)
-    __or__ = __ror__ = _method(np.bitwise_or)
-    __xor__ = __rxor__ = _method(np.bitwise_xor)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _all_forms(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _all_forms(np.remainder)
+    __and__, __rand__, __iand__ = _all_forms(np.bitwise_and)
+    __or__, __ror__, __ior__ = _all_forms(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _all_forms(np.bitwise_xor)
     __invert__ = _method(np.invert)
     __lt__ = _method(np.less)
     __le__ = _method(np.less_equal)

@@ -1,5 +1,7 @@
 """An op: how to compute a value, and how to send a gradient back through it."""
 
+import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from autonn.core.values import (
     as_array,
     map_leaves,
     snapshot,
+    unshared,
 )
 
 
@@ -56,6 +59,12 @@ class Op:
     def __repr__(self) -> str:
         return f"Op({self.name!r})"
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Rules are often lambdas, which cannot be pickled, so a built-in op goes by its name.
+        if getattr(sys.modules["autonn"], self.name, None) is self:
+            return pkgutil.resolve_name, (f"autonn:{self.name}",)
+        return super().__reduce_ex__(protocol)
+
     def __call__(self, *operands: Any, **params: Any) -> Any:
         """Apply the op. With a tensor among the operands the result is a tensor, else an array."""
         if len(operands) != len(self.vjps):
@@ -83,6 +92,8 @@ class Op:
                 inputs.append(operand if type(operand) in PYTHON_NUMBERS else snapshot(operand))
                 sources.append(None)
         value = self._compute(inputs, params)
+        if value.base is not None:
+            value = unshared(value)
         value.setflags(False)
         node = None
         if tracks and context.recording and value.dtype.kind == "f":

@@ -139,6 +139,7 @@ class Tensor(Operators, ArrayMethods):
 
     def assign(self, values: Any) -> Self:
         """Give this leaf a new value, of the same shape or one number, and return it."""
+        self._require_not_view()
         self._require_leaf("assign()")
         values = values._value if isinstance(values, Tensor) else as_array(values)
         self._require_castable(values)
@@ -148,16 +149,26 @@ class Tensor(Operators, ArrayMethods):
         return self
 
     def __setitem__(self, index: Any, values: Any) -> None:
+        self._require_not_view()
+        self._update(IMPLEMENTATIONS[operator.setitem], index, values)
+
+    def _require_not_view(self) -> None:
         if self._is_view:
             raise TypeError(
                 "This tensor is a slice or reshape, which is a value and not a view: assigning "
                 "into it would not change the original. Write t[i, j] = v, or take a .copy()."
             )
-        self._update(IMPLEMENTATIONS[operator.setitem], index, values)
 
-    def _update(self, function: Callable[..., Tensor], *args: Any) -> Self:
+    def _update(self, function: Callable[..., Any], *args: Any) -> Self:
         """Point this handle at `function(self, *args)`."""
         is_leaf, result = not (self._node and self._node.op), function(self, *args)
+        if not isinstance(result, Tensor):  # from a NumPy function that has no rule
+            result = Tensor(result)
+        if not (is_leaf or result._tracks):
+            raise RuntimeError(
+                "Changing this tensor in place under no_grad() would cut the graph behind it. "
+                "Change it while recording, or change a .detach() of it."
+            )
         if result._tracks and is_leaf and (self._tracks or isinstance(self, Parameter)):
             raise RuntimeError(
                 "A parameter, or a leaf that tracks gradients, cannot change while recording. "
@@ -235,6 +246,9 @@ class Tensor(Operators, ArrayMethods):
         self._escape("Converting a tensor to an int")
         return int(self.item())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(float(self), digits)
+
     def __index__(self) -> int:
         return operator.index(self._value)
 
@@ -283,9 +297,9 @@ class Tensor(Operators, ArrayMethods):
     def size(self) -> int:
         return self._value.size
 
-    def astype(self, dtype: Any) -> Tensor:
+    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The same values in another dtype. Gradients flow through a floating one."""
-        return IMPLEMENTATIONS[np.astype](self, dtype)
+        return IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)
 
     def __len__(self) -> int:
         return len(self._value)

@@ -1,6 +1,7 @@
 """Turning what callers hand us into arrays that never change."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ class StandIn:
     """Acts as an array and notes what is done to it. `jit` runs the engine on these."""
 
     __slots__ = ()
+    base = None
 
 
 def as_array(data: Any) -> Array:
@@ -26,7 +28,11 @@ def as_array(data: Any) -> Array:
     if type(data) is not np.ndarray and not isinstance(data, StandIn):
         if isinstance(data, np.ndarray) and np.ma.is_masked(data):
             raise TypeError("Masked entries have no value. Give them one with data.filled(value).")
-        data = np.asarray(data)
+        given, data = data, np.asarray(data)
+        # A DataFrame with columns of several types comes out as objects.
+        is_mixed = data.dtype == object and not isinstance(given, np.ndarray)
+        if is_mixed and all(isinstance(entry, (Real, np.bool)) for entry in data.flat):
+            data = data.astype(float)
     if data.dtype.kind not in "fiub":
         raise TypeError(
             f"autonn computes with real numbers, but this data has dtype {data.dtype}. Drop or "
@@ -41,6 +47,12 @@ def snapshot(data: Any, dtype: Any = None) -> Array:
     copy = array.copy() if dtype is None else as_array(array.astype(dtype, order="C"))
     copy.setflags(False)
     return copy
+
+
+def unshared(view: Array) -> Array:
+    """`view`, or a copy if its memory could still be written to, as a custom op's buffer can."""
+    is_safe = isinstance(view.base, np.ndarray) and not view.base.flags.writeable
+    return view if is_safe else view.copy()
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -27,6 +27,8 @@ class Linear(Module):
         sizes = (in_features, out_features)
         if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
             raise ValueError(f"The sizes of a Linear are positive integers, not {sizes}.")
+        if not isinstance(bias, bool | np.bool):
+            raise TypeError(f"bias is True or False, not {bias!r}. Pass a dtype as dtype=.")
         self.in_features, self.out_features = sizes
 
         def uniform(*shape: int) -> Parameter:
@@ -108,6 +110,9 @@ class Sequential(Module):
 
     def __setitem__(self, index: int, layer: Any) -> None:
         self.layers[index] = layer
+
+    def _children(self) -> Iterable[tuple[Any, Any]]:
+        return enumerate(self.layers)  # with functions, and with layers that are used twice
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
         # Listed first, so that paths are PyTorch's "0.weight" and not "layers.0.weight".

@@ -1,5 +1,6 @@
 """The base class of layers and models."""
 
+import reprlib
 import textwrap
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -79,9 +80,13 @@ class Module:
     def _members(self) -> Iterable[tuple[Any, Any]]:
         return vars(self).items()
 
-    def __repr__(self) -> str:
+    def _children(self) -> Iterable[tuple[Any, Any]]:
         inner = _walk(self, enter_modules=False)
-        lines = "".join(f"{path}: {part!r}\n" for path, part in inner if isinstance(part, Module))
+        return [(path, part) for path, part in inner if isinstance(part, Module)]
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        lines = "".join(f"{path}: {part!r}\n" for path, part in self._children())
         body = f"\n{textwrap.indent(lines, '  ')}" if lines else ""
         return f"{type(self).__name__}({body})"
 

@@ -165,7 +165,7 @@ _copy = Op("copy", lambda x: x.copy(), lambda g, out, x: g)
 
 @implements(np.astype)
 def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
-    return _astype(x, dtype=np.dtype(dtype))
+    return _astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
 
 
 @implements(np.copy)

@@ -71,7 +71,7 @@ def _plain(index: Any) -> Any:
             bounds = (part.start, part.stop, part.step)
             return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
         if isinstance(part, Tensor):
-            return part.numpy()
+            return part.numpy()[()]  # a single integer indexes as an int does
         return part if is_basic(part) or isinstance(part, StandIn) else np.array(part)
 
     return map_leaves(fix, index)

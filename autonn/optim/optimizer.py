@@ -19,8 +19,8 @@ class Optimizer:
     __slots__ = ("__dict__", "__weakref__", "_lr", "_steps_taken")
 
     def __init__(self, params: Iterable[Tensor], lr: Rate) -> None:
-        if isinstance(params, Tensor):
-            raise TypeError("An optimiser takes a list of tensors. Write [tensor].")
+        if isinstance(params, Tensor) or not isinstance(params, Iterable):
+            raise TypeError("An optimiser takes a list, such as model.parameters() or [tensor].")
         given = list(params)
         if not given:
             raise ValueError(

@@ -1,15 +1,23 @@
-"""A dense network in plain NumPy: its finite differences, and how far rounding moves it."""
+"""A dense network in plain NumPy, and what two more methods say of its gradients."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from autonn.testing.equations import ACTIVATIONS, Activation, Floats, Gradients, four_equations
 
 EPSILON = float(np.finfo(float).eps)
-STEPS = (1e-3, 1e-5, 1e-7, 1e-9)  # as changes of z; no one step suits every network
+STEPS = (1e-5, 1e-3, 1e-7, 1e-9)  # as changes of z, the likeliest first; none suits every network
+MOST_PROBED = 32  # units, and weights, of one layer; each costs several forward passes
+
+
+class Estimate(NamedTuple):
+    """Values, and how wrong each may be. That is inf where the method cannot tell."""
+
+    values: Floats
+    errors: Floats
 
 
 @dataclass
@@ -20,86 +28,134 @@ class Dense:
     x: Floats
     y: Floats
 
-    def gradients(self) -> Gradients:
-        return four_equations(self.weights, self.biases, self.activations, self.x, self.y)
+    def layers(self) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """For each layer: its input, its z, and the size of the terms that add up to z."""
+        a = self.x
+        for weight, bias, name in zip(self.weights, self.biases, self.activations, strict=True):
+            z = a @ weight.T + bias
+            yield a, z, np.abs(a) @ np.abs(weight.T) + np.abs(bias)
+            a = ACTIVATIONS[name].function(z)
 
-    def rounded_differently(self) -> Iterator[Gradients]:
-        """The gradients again, with an error of rounding's size in every intermediate result.
+    def cost_from(self, layer: int, z: Floats) -> tuple[Floats, Floats]:
+        """Given a layer's z: the errors of the outputs, and which relus are on from there."""
+        is_on = [np.empty((len(z), 0), bool)]
+        for later, name in enumerate(self.activations[layer:], start=layer + 1):
+            if name == "relu":
+                is_on.append(z > 0)
+            a = ACTIVATIONS[name].function(z)
+            if later < len(self.weights):
+                z = a @ self.weights[later].T + self.biases[later]
+        return a - self.y, np.hstack(is_on)
 
-        Their spread is what two correct programs may differ by. It is large where the network is
-        saturated or deep, fits its data almost exactly, or has a z that rounds to either side of 0.
-        """
-        for seed in range(3):
-            for sign in (1, -1):
-                noise = _Noise(np.random.default_rng(seed), sign * 2 * EPSILON)
-                weights, biases = ([noise.on(x) for x in xs] for xs in (self.weights, self.biases))
-                activations = [noise.on_activation(name) for name in self.activations]
-                yield four_equations(weights, biases, activations, self.x, noise.on(self.y))
 
-    def forward(self, a: Floats, first: int = 0) -> Iterator[tuple[Floats, Floats]]:
-        """The input and the z of each layer from `first` on, which gets `a`."""
-        for layer in range(first, len(self.weights)):
-            z = a @ self.weights[layer].T + self.biases[layer]
-            yield a, z
-            a = ACTIVATIONS[self.activations[layer]].function(z)
+def by_equations(network: Dense) -> list[list[Estimate]]:
+    """δ, ∂C/∂W and ∂C/∂b of each layer, with what rounding alone can change in them.
 
-    def costs(self, layer: int, z: Floats) -> tuple[Floats, Floats, Any]:
-        """From a layer's z: each sample's part of C, its rounding error, and which relus are on."""
-        a = ACTIVATIONS[self.activations[layer]].function(z)
-        zs, terms = [z], np.abs(a)
-        for later, (a_in, z_out) in enumerate(self.forward(a, layer + 1), start=layer + 1):
-            zs.append(z_out)
-            terms = np.abs(a_in) @ np.abs(self.weights[later].T) + np.abs(self.biases[later])
-        error = ACTIVATIONS[self.activations[-1]].function(zs[-1]) - self.y
-        rounding = EPSILON * 2 * np.abs(error) * (np.abs(error + self.y) + np.abs(self.y) + terms)
-        relus = [
-            z > 0 for z, name in zip(zs, self.activations[layer:], strict=True) if name == "relu"
-        ]
-        is_on = np.hstack([np.empty((len(z), 0), bool), *relus])
-        return (error**2).sum(axis=1) / self.y.size, rounding.sum(axis=1) / self.y.size, is_on
+    That is measured by running the equations again with noise of rounding's size. It is large
+    where a network is saturated, sits at a minimum, or has a z that rounds to either side of 0.
+    """
+    exact = four_equations(
+        network.weights, network.biases, network.activations, network.x, network.y
+    )
+    layers = list(network.layers())
+    term_sizes = [sizes for _, _, sizes in layers]
+    noisy = [_noisy_run(network, term_sizes, seed, sign) for seed in range(4) for sign in (1, -1)]
+    estimates = []
+    for layer, (a, _, _) in enumerate(layers):
+        delta, weight, bias = (gradients[layer] for gradients in exact)
+        delta_spread, weight_spread, bias_spread = (
+            np.max([np.abs(run[kind][layer] - exact[kind][layer]) for run in noisy], axis=0)
+            for kind in range(3)
+        )
+        summing = EPSILON * np.sqrt(len(a)) * np.abs(delta) / 4  # the sums over samples round too
+        estimates.append([
+            # Sample by sample, so that one at a kink does not excuse the others.
+            Estimate(delta, np.broadcast_to(delta_spread.max(axis=1, keepdims=True), delta.shape)),
+            Estimate(weight, weight_spread.max() + summing.T @ np.abs(a)),
+            Estimate(bias, bias_spread.max() + summing.sum(axis=0)),
+        ])  # fmt: skip
+    return estimates
 
-    def slopes(self, layer: int, z: Floats, unit: int, push: Floats) -> tuple[Floats, Floats]:
-        """Central differences of each sample's cost as z[:, unit] moves along `push`.
 
-        Returns them with their own error, which is inf for a sample that sits on a relu's kink.
-        A bias pushes z by 1, and a weight by its input, so this serves δ, ∂C/∂b and ∂C/∂W alike.
-        """
-        is_on = self.costs(layer, z)[2]
+def _noisy_run(network: Dense, term_sizes: list[Floats], seed: int, sign: int) -> Gradients:
+    generator = np.random.default_rng(seed)
 
-        def central(step: float) -> tuple[Floats, Floats]:
-            moved = [z.copy(), z.copy()]
-            moved[0][:, unit] += step * push
-            moved[1][:, unit] -= step * push
-            (high, rounding, on_high), (low, _, on_low) = (self.costs(layer, m) for m in moved)
-            is_smooth = np.all((on_high == is_on) & (on_low == is_on), axis=1)
-            slope = (high - low) / (2 * step)
-            rounding += np.abs(slope * z[:, unit]) * EPSILON / np.maximum(np.abs(push), 1e-300)
-            return slope, np.where(is_smooth, rounding / step, np.inf)
+    def noise(size: Floats) -> Floats:
+        signs = generator.choice([sign, -sign], size.shape)
+        return signs * generator.uniform(2, 4, size.shape) * EPSILON * size
 
-        best, best_error = np.zeros(len(z)), np.full(len(z), np.inf)
-        for step in np.divide(STEPS, np.abs(push).max() or 1.0):
-            (coarse, coarse_rounding), (fine, rounding) = central(2 * step), central(step)
+    def noisy(name: str | None, sizes: Floats) -> Activation:
+        (function, slope), shift = ACTIVATIONS[name], noise(sizes)
+        is_bounded = name in ("sigmoid", "tanh")  # a slope such as a(1 − a) inherits a's error
+        return Activation(
+            lambda z: function(z + shift) + noise(function(z)),
+            lambda z: slope(z + shift) + is_bounded * noise(function(z)),
+        )
+
+    activations = list(map(noisy, network.activations, term_sizes))
+    return four_equations(network.weights, network.biases, activations, network.x, network.y)
+
+
+def by_differences(network: Dense, guide: list[list[Estimate]]) -> Iterator[list[Estimate]]:
+    """The same by central differences. Of a wide layer: a sample, and the largest by `guide`."""
+    layers = list(network.layers())
+    errors = network.cost_from(0, layers[0][1])[0]
+    sizes = np.abs(errors + network.y) + np.abs(network.y) + layers[-1][2]
+    rounding = EPSILON * np.sum(2 * np.abs(errors) * sizes, axis=1) / errors.size
+    for layer, (a, z, _) in enumerate(layers):
+        probe = _Probe(network, layer, z, rounding)
+        deltas, weights, biases = (np.abs(estimate.values) for estimate in guide[layer])
+        delta, weight = (
+            Estimate(np.zeros(x.shape), np.full(x.shape, np.inf)) for x in (deltas, weights)
+        )
+        for unit in _sample(len(biases), deltas.max(axis=0).argmax(), biases.argmax()):
+            delta.values[:, unit], delta.errors[:, unit] = probe.slopes(unit, np.ones(len(z)))
+        for index in _sample(weights.size, weights.argmax()):
+            unit, source = divmod(index, weights.shape[1])
+            slopes = probe.slopes(unit, a[:, source])
+            weight.values[unit, source], weight.errors[unit, source] = np.sum(slopes, axis=1)
+        yield [delta, weight, Estimate(*np.sum(delta, axis=1))]
+
+
+def _sample(count: int, *wanted: np.intp) -> set[int]:
+    return {*map(int, wanted), *np.random.default_rng(0).permutation(count)[:MOST_PROBED]}
+
+
+class _Probe:
+    """Moves one unit's z, for all samples at once, and watches each sample's part of the cost.
+
+    A bias pushes z by 1 and a weight by its input, so this serves δ, ∂C/∂b and ∂C/∂W alike.
+    """
+
+    def __init__(self, network: Dense, layer: int, z: Floats, rounding: Floats) -> None:
+        self.network, self.layer, self.z, self.rounding = network, layer, z, rounding
+        self.is_on = network.cost_from(layer, z)[1]
+
+    def slopes(self, unit: int, push: Floats) -> Estimate:
+        scale = np.abs(push).max()
+        best = Estimate(np.zeros(len(push)), np.where(push == 0, 0.0, np.inf))
+        for step in STEPS if scale else ():
+            coarse, fine = (self._central(unit, push / scale, size) for size in (2 * step, step))
             # Halving the step cuts the truncation error fourfold, so the change bounds it.
-            error = np.abs(fine - coarse) + coarse_rounding + rounding
-            best, best_error = np.where(error < best_error, fine, best), np.fmin(error, best_error)
-        return best, np.where(push == 0, 0.0, best_error)
-
-
-@dataclass
-class _Noise:
-    generator: np.random.Generator
-    size: float
-
-    def like(self, array: Floats) -> Floats:
-        return self.size * self.generator.uniform(-1, 1, array.shape)
-
-    def on(self, array: Floats) -> Floats:
-        return array * (1 + self.like(array))
-
-    def on_activation(self, name: str | None) -> Activation:
-        function, slope = ACTIVATIONS[name]
-        if name in ("sigmoid", "tanh"):  # a slope such as a(1 − a) inherits a's absolute error
-            return Activation(
-                lambda z: self.on(function(z)), lambda z: slope(z) + self.like(z) * function(z)
+            errors = np.abs(fine.values - coarse.values) + fine.errors + coarse.errors
+            is_better = errors < best.errors
+            best.values[is_better], best.errors[is_better] = (
+                fine.values[is_better],
+                errors[is_better],
             )
-        return Activation(lambda z: self.on(function(z)), slope)
+            if best.errors.max() <= 1e-7 * np.abs(best.values).max():
+                break
+        return Estimate(best.values * scale, best.errors * scale)
+
+    def _central(self, unit: int, push: Floats, step: float) -> Estimate:
+        costs, is_smooth = [], np.ones(len(push), bool)
+        for change in (step * push, -step * push):
+            z = self.z.copy()
+            z[:, unit] += change
+            errors, is_on = self.network.cost_from(self.layer, z)
+            costs.append(np.sum(errors**2, axis=1) / errors.size)
+            is_smooth &= np.all(is_on == self.is_on, axis=1)
+        slopes = (costs[0] - costs[1]) / (2 * step)
+        # The costs are rounded, and so was the step, on being added to z.
+        rounding = self.rounding + EPSILON * (costs[0] + np.abs(slopes * self.z[:, unit]))
+        return Estimate(slopes, np.where(is_smooth, rounding / step, np.inf))

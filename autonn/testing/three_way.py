@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from autonn import nn
-from autonn.core.context import recording
+from autonn.core.context import Recording
 from autonn.core.tensor import Parameter, Tensor
 from autonn.core.values import as_array
 from autonn.nn.layers import ACTIVATIONS
-from autonn.testing.dense import Dense
-from autonn.testing.equations import Floats, Gradients
+from autonn.ops import elementwise
+from autonn.testing.dense import Dense, Estimate, by_differences, by_equations
+from autonn.testing.equations import Floats
 from autonn.testing.verdict import Comparison, GradientMismatch, Row, Table
 
 EQUATIONS_TOLERANCE = 1e-12  # of the gradient's size
 DIFFERENCES_TOLERANCE = 1e-6
 SAFETY = 8  # times a method's own rounding error, which is an estimate and not a bound
-MOST_PROBED = 64  # units, and weights, of one layer; each costs several forward passes
 
-Layer = tuple[nn.Linear, nn.Module | None]
+Layer = tuple[nn.Linear, Any]  # and its activation, or None
 
 
 def check_equations(model: nn.Module, x: Any, y: Any) -> Table:
@@ -41,8 +41,15 @@ def check_equations(model: nn.Module, x: Any, y: Any) -> Table:
         *(_as_floats(data) for data in (x, y)),
     )
     _require_finite(network)
-    by_hand = network.gradients()  # first, as it explains any shapes that do not fit
-    rows = list(_rows(network, _by_engine(layers, network), by_hand))
+    with np.errstate(all="ignore"):
+        by_hand = by_equations(network)  # first, as it explains any shapes that do not fit
+        if not np.isfinite([np.sum(estimate) for layer in by_hand for estimate in layer]).all():
+            raise ValueError("The gradients overflow float64. Scale the data or the weights down.")
+        methods = zip(
+            _by_engine(layers, network), by_hand, by_differences(network, by_hand), strict=True
+        )
+        backward = reversed(list(enumerate(methods, start=1)))
+        rows = [row for layer, gradients in backward for row in _rows(layer, *gradients)]
     notes = ["Shown: each gradient's largest element, then the worst errors relative to it."]
     total = sum(row.equations.compared for row in rows)
     probed = sum(row.differences.compared for row in rows)
@@ -51,6 +58,8 @@ def check_equations(model: nn.Module, x: Any, y: Any) -> Table:
             f"Differences cover {probed:,} of {total:,} elements: none at a relu's kink, and a "
             "sample of each wide layer."
         )
+    if any(row.verdict == "unclear" for row in rows):
+        notes.append("Unclear: in a saturated or converged network, rounding explains the gap.")
     table = Table(rows, notes)
     for row in rows:
         if not row.agrees:
@@ -86,7 +95,10 @@ def _flattened(module: Any) -> list[Any]:
 
 
 def _name_of(activation: Any) -> str | None:
-    return next((name for name, kind in ACTIVATIONS.items() if isinstance(activation, kind)), None)
+    for name, kind in ACTIVATIONS.items():
+        if isinstance(activation, kind) or activation is getattr(elementwise, name):
+            return name
+    return None
 
 
 def _in_float64(linear: nn.Linear) -> nn.Linear:
@@ -111,8 +123,8 @@ def _require_finite(network: Dense) -> None:
             )
 
 
-@recording(True)
-def _by_engine(layers: list[Layer], network: Dense) -> Gradients:
+@Recording(True)
+def _by_engine(layers: list[Layer], network: Dense) -> list[list[Any]]:
     a, zs = network.x, []
     for linear, activation in layers:
         zs.append(linear(a).named("z"))  # a named tensor keeps its gradient, and ∂C/∂z is δ
@@ -124,62 +136,33 @@ def _by_engine(layers: list[Layer], network: Dense) -> Gradients:
             return None
         return np.zeros(tensor.shape) if tensor.grad is None else tensor.grad.numpy()
 
-    return Gradients(
-        [gradient(z) for z in zs],
-        [gradient(linear.weight) for linear, _ in layers],
-        [gradient(linear.bias) for linear, _ in layers],
-    )
+    return [
+        [gradient(z), gradient(linear.weight), gradient(linear.bias)]
+        for z, (linear, _) in zip(zs, layers, strict=True)
+    ]
 
 
-def _rows(network: Dense, engine: Gradients, by_hand: Gradients) -> Iterator[Row]:
-    variants = list(network.rounded_differently())
-    for layer, (a, z) in reversed(list(enumerate(network.forward(network.x)))):
-        numerical = _by_differences(network, layer, a, z, by_hand)
-        for kind, quantity in enumerate(("δ", "∂C/∂W", "∂C/∂b")):
-            ours, expected = engine[kind][layer], by_hand[kind][layer]
-            if ours is None:
-                continue
-            slopes, slope_errors = numerical[kind]
-            spread = max(np.abs(variant[kind][layer] - expected).max() for variant in variants)
-            size, at = np.abs(expected).max(), np.abs(expected).argmax()
-            probe = slopes.flat[at] if np.isfinite(slope_errors.flat[at]) else np.nan
-            yield Row(
-                layer + 1,
-                quantity,
-                ours.shape,
-                (ours.flat[at], expected.flat[at], probe),
-                _compare(ours, expected, np.full(ours.shape, spread), EQUATIONS_TOLERANCE, size),
-                _compare(ours, slopes, slope_errors + spread, DIFFERENCES_TOLERANCE, size),
-            )
+def _rows(layer: int, *methods: list[Any]) -> Iterator[Row]:
+    for quantity, ours, by_hand, numerical in zip(("δ", "∂C/∂W", "∂C/∂b"), *methods, strict=True):
+        if ours is None:  # a layer without a bias
+            continue
+        at = np.unravel_index(np.abs(by_hand.values).argmax(), ours.shape)
+        size = abs(by_hand.values[at])
+        probed = numerical.values[at] if np.isfinite(numerical.errors[at]) else np.nan
+        numerical = Estimate(numerical.values, numerical.errors + by_hand.errors)
+        yield Row(
+            layer,
+            quantity,
+            ours.shape,
+            (ours[at], by_hand.values[at], probed),
+            _compare(ours, by_hand, EQUATIONS_TOLERANCE, size),
+            _compare(ours, numerical, DIFFERENCES_TOLERANCE, size),
+        )
 
 
-def _by_differences(
-    network: Dense, layer: int, a: Floats, z: Floats, by_hand: Gradients
-) -> list[tuple[Floats, Floats]]:
-    """δ, ∂C/∂W and ∂C/∂b with their own errors, which are inf wherever we cannot or do not tell."""
-    deltas, weights, biases = (gradients[layer] for gradients in by_hand)
-    delta = np.zeros(deltas.shape), np.full(deltas.shape, np.inf)
-    weight = np.zeros(weights.shape), np.full(weights.shape, np.inf)
-    largest = [np.abs(deltas).max(axis=0).argmax(), np.abs(biases).argmax()]
-    for unit in _sample(len(biases), largest):
-        delta[0][:, unit], delta[1][:, unit] = network.slopes(layer, z, unit, np.ones(len(z)))
-    for index in _sample(weights.size, [np.abs(weights).argmax()]):
-        unit, source = divmod(index, weights.shape[1])
-        slopes, errors = network.slopes(layer, z, unit, a[:, source])
-        weight[0][unit, source], weight[1][unit, source] = slopes.sum(), errors.sum()
-    return [delta, weight, (delta[0].sum(axis=0), delta[1].sum(axis=0))]
-
-
-def _sample(count: int, wanted: list[Any]) -> set[int]:
-    return {*wanted, *np.random.default_rng(0).permutation(count)[:MOST_PROBED]}
-
-
-def _compare(
-    ours: Floats, theirs: Floats, own_error: Floats, tolerance: float, size: float
-) -> Comparison:
-    is_known = np.isfinite(own_error)
-    errors = np.abs(ours - theirs)[is_known]
-    allowed = tolerance * size + SAFETY * own_error[is_known] + np.finfo(float).tiny
-    return Comparison(
-        errors.max(initial=0) / (size or 1), bool(np.all(errors <= allowed)), errors.size
-    )
+def _compare(ours: Floats, theirs: Estimate, tolerance: float, size: float) -> Comparison:
+    is_known = np.isfinite(theirs.errors)
+    errors = np.abs(ours - theirs.values)[is_known]
+    allowed = tolerance * size + SAFETY * theirs.errors[is_known] + np.finfo(float).tiny
+    worst = errors.max(initial=0)
+    return Comparison(worst and worst / size, bool(np.all(errors <= allowed)), errors.size)

@@ -16,7 +16,7 @@ class Comparison(NamedTuple):
     compared: int  # elements
 
     def __str__(self) -> str:
-        return f"{self.error:.0e}" if self.compared else "kink"
+        return f"{self.error:.0e}" if self.compared else "-"
 
 
 class Row(NamedTuple):
@@ -30,6 +30,12 @@ class Row(NamedTuple):
     @property
     def agrees(self) -> bool:
         return self.equations.agrees and self.differences.agrees
+
+    @property
+    def verdict(self) -> str:
+        if not self.agrees:
+            return "MISMATCH"
+        return "ok" if self.equations.error <= 1e-6 else "unclear"
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +55,7 @@ class Table:
                 *(f"{number:.5e}" if number == number else "-" for number in row.largest),
                 str(row.equations),
                 str(row.differences),
-                "ok" if row.agrees else "MISMATCH",
+                row.verdict,
             ]
             for row in self.rows
         ]

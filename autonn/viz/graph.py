@@ -112,9 +112,7 @@ class _Drawing:
     def _add_box(self, graph: Picture, node: Node) -> None:
         look = labels.RESULT if node.op else labels.PARAMETER if node.tracks else labels.DATA
         text = labels.label(
-            node.op.name if node.op else None,
-            node.name,
-            node.value.shape,
+            node,
             labels.value_text(node.value) if self.values else "",
             labels.gradient_text(self.gradients[node]) if node in self.gradients else "",
         )

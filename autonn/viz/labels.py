@@ -1,10 +1,11 @@
 """The text and the colours of a node."""
 
 import html
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from autonn.core.node import Node
 from autonn.core.values import Array
 
 MOST_SHOWN = 4  # along each axis of a value that is shown whole
@@ -35,6 +36,10 @@ def escape(text: str) -> str:
     return "<br/>".join(line or " " for line in lines)
 
 
+def _coloured(text: str, colour: str) -> str:
+    return f'<font color="{colour}">{text}</font>'
+
+
 def _number(x: float) -> str:
     return f"{x:.3g}".replace("-", "−")
 
@@ -50,7 +55,7 @@ def _whole(array: Array) -> str:
 def _flawed(array: Array) -> str:
     counts = {"NaN": np.isnan(array).sum(), "inf": np.isinf(array).sum()}
     text = ", ".join(f"{count} {flaw}" for flaw, count in counts.items() if count)
-    return text and f'<font color="{ALARM}"><b>{text}</b></font>'
+    return text and _coloured(f"<b>{text}</b>", ALARM)
 
 
 def value_text(value: Array) -> str:
@@ -70,17 +75,27 @@ def gradient_text(gradient: Array) -> str:
     return f"‖∇‖ {_flawed(gradient) or _number(np.hypot.reduce(gradient, None, float, initial=0))}"
 
 
-def label(
-    op: str | None, name: str | None, shape: tuple[int, ...], value: str, gradient: str
-) -> str:
+def _param_text(param: Any) -> str:
+    if isinstance(param, slice):
+        bounds = ("" if x is None else str(x) for x in (param.start, param.stop, param.step))
+        return ":".join(bounds).removesuffix(":")
+    if isinstance(param, tuple | list):
+        return f"({', '.join(map(_param_text, param[:8]))}{', …' * (len(param) > 8)})"
+    return "array" if isinstance(param, np.ndarray) else "..." if param is ... else str(param)
+
+
+def label(node: Node, value: str, gradient: str) -> str:
     """A box with the op on top, then the name and shape, the value and the gradient."""
-    title = [f'<font point-size="17"><b>{escape(name)}</b></font>'] if name else []
-    if shape:
-        title.append(f'<font color="{MUTED}">{"×".join(map(str, shape))}</font>')
-    texts = ["  ".join(title), value, gradient and f'<font color="{GRADIENT}">{gradient}</font>']
+    shape = node.value.shape
+    title = [f'<font point-size="17"><b>{escape(node.name)}</b></font>'] if node.name else []
+    if shape:  # one size alone would read as a value
+        title.append(_coloured("×".join(map(str, shape)) if len(shape) > 1 else str(shape), MUTED))
+    params = (f"{key}={_param_text(x)}" for key, x in (node.params or {}).items() if x is not False)
+    texts = [_coloured(escape(text), MUTED) for text in params]
+    texts += ["  ".join(title), value, gradient and _coloured(gradient, GRADIENT)]
     cells = [f"<td>{text}</td>" for text in texts if text]
-    if op is not None:
-        heading = f'<font color="white"><b>{escape(op)}</b></font>'
+    if node.op:
+        heading = _coloured(f"<b>{escape(node.op.name)}</b>", "white")
         cells.insert(0, f'<td bgcolor="{RESULT.border}">{heading}</td>')
     rows = "".join(f"<tr>{cell}</tr>" for cell in cells or ["<td> </td>"])
     return f'<<table border="0" cellspacing="0" cellpadding="3">{rows}</table>>'

@@ -38,8 +38,13 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
     ) -> Any:
         """The rendered picture, as bytes, or as text if there is an `encoding`."""
         graph = pygraphviz.AGraph(string=self.source)
+        format = format or self.format
+        if format not in graphviz.FORMATS:
+            raise ValueError(f"Unknown format {format!r}. Use 'svg', 'png' or 'pdf'.")
+        if format == "png" and not graph.graph_attr.get("size"):
+            graph.graph_attr["size"] = "60,60"  # inches at most; more pixels would take minutes
         with _silenced():
-            data = graph.draw(format=format or self.format, prog=engine or self.engine)
+            data = graph.draw(format=format, prog=engine or self.engine)
         return data.decode(encoding) if encoding else data
 
     def render(

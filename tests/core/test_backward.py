@@ -135,7 +135,8 @@ def test_no_grad_nests_and_recovers_from_errors():
         assert not (x * 2).requires_grad
         raise KeyError
 
-    with an.no_grad():
+    block = an.no_grad()
+    with block, block:
         with pytest.raises(KeyError):
             fails()
         assert not (x * 2).requires_grad

@@ -72,3 +72,17 @@ def test_wrong_declarations_and_calls_are_refused():
         an.add(1)
     with pytest.raises(TypeError, match="real numbers"):
         Op("fft", np.fft.fft, None)(Parameter([1.0, 2.0]))
+
+
+def test_an_op_that_reuses_a_buffer_cannot_change_earlier_results():
+    buffer = np.empty(2)
+    double = Op(
+        "double",
+        lambda x: np.multiply(x, 2, buffer[:]),
+        lambda g, out, x: np.multiply(g, 2, buffer[:]),
+    )
+    x = Parameter([1.0, 2.0])
+    result = double(x)
+    result.backward([1, 1])
+    double(Parameter([5.0, 5.0]))
+    assert (result.tolist(), x.grad.tolist()) == ([2, 4], [2, 2])

@@ -179,3 +179,30 @@ def test_printing():
         "Parameter([[1. , 2. ],\n           [3. , 4.5]], name='w', shape=(2, 2), dtype=float64)"
     )
     assert str(p.sum()) == "Tensor(10.5, shape=(), dtype=float64, op=sum)"
+
+
+def test_in_place_under_no_grad_cannot_cut_a_graph():
+    h = Parameter([1.0, 2.0]) * 2
+    with an.no_grad(), pytest.raises(RuntimeError, match="cut the graph"):
+        h += 1
+
+
+def test_no_assignment_into_a_slice_is_lost():
+    t = Tensor(np.zeros((2, 2)))
+    for change in (lambda: t[0].assign(1), lambda: t[Tensor(0)].__setitem__(1, 5)):
+        with pytest.raises(TypeError, match="not a view"):
+            change()
+
+
+def test_operators_without_a_rule_work_on_data():
+    t = same = Tensor([7, 9])
+    t //= 2
+    assert (same.tolist(), (7 % t).tolist(), round(t[0] / 7, 2)) == ([3, 4], [1, 3], 0.43)
+
+
+def test_a_table_with_columns_of_mixed_types_is_data():
+    class Frame:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([[1.5, True, 2]], object)
+
+    assert Tensor(Frame()).tolist() == [[1.5, 1, 2]]

@@ -89,3 +89,9 @@ def test_mse_reductions():
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mistake()
+
+
+def test_a_sequential_prints_and_pickles_every_layer():
+    shared = nn.ReLU()
+    model = pickle.loads(pickle.dumps(nn.Sequential(shared, an.tanh, shared)))
+    assert repr(model) == "Sequential(\n  0: ReLU()\n  1: Op('tanh')\n  2: ReLU()\n)"

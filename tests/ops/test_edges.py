@@ -96,3 +96,11 @@ def test_the_generator_repeats_after_a_seed():
         return an.rand(2).tolist(), an.randn((2,)).tolist(), an.nn.Linear(1, 1).weight.item()
 
     assert draws(1) == draws(1) != draws(2)
+
+
+@pytest.mark.parametrize("shape", [(2,), (1, 2)])
+def test_a_float32_bias_gradient_does_not_drift_over_many_rows(gradients, shape):
+    [found] = gradients(
+        lambda b: np.mean(np.zeros((10**6, 2), "f4") + b), np.zeros(shape), dtype="f4"
+    )
+    assert np.ravel(found) == pytest.approx([0.5, 0.5], rel=1e-6)

@@ -1,6 +1,7 @@
 """The engine against the four equations and against finite differences."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -110,9 +111,32 @@ def test_no_false_alarm_on_a_deep_network(activation):
     assert max(row.equations.error for row in table.rows) < 1e-12
 
 
-def test_no_false_alarm_on_a_perfect_fit():
-    model, x = nn.MLP([3, 5, 2], "sigmoid", dtype=np.float64), an.randn(8, 3)
-    assert all(row.agrees for row in check_equations(model, x, model(x)).rows)
+@pytest.mark.parametrize("rows", [200, 10_000])
+def test_no_false_alarm_at_a_minimum_where_the_gradient_is_only_rounding(rows):
+    for _ in range(40):
+        x, y = an.randn(rows, 1).numpy(), np.sort(an.randn(rows, 1).numpy(), axis=0)
+        weight, bias = np.linalg.lstsq(np.c_[x, np.ones(rows)], y)[0]
+        table = check_equations(model_of([[weight]], [bias], [None]), x, y)
+        assert table.rows[0].verdict == "ok"
+
+
+def test_a_sample_at_the_kink_does_not_excuse_the_others(monkeypatch):
+    monkeypatch.setattr(an.relu, "vjps", (lambda g, out, x: 2 * g * (x > 0),))
+    model = model_of([[[0.1, 0.2, -0.3]]], [[0]], ["relu"])
+    with pytest.raises(GradientMismatch):
+        check_equations(model, [[1, 1, 1], [2, 1, 0], [0, 3, 1]], np.ones((3, 1)))
+
+
+def test_a_wrong_rule_is_never_called_ok_in_a_saturated_network(monkeypatch):
+    monkeypatch.setattr(an.sigmoid, "vjps", (lambda g, out, x: 2 * g * out * (1 - out),))
+    for _ in range(20):
+        try:
+            table = check_equations(
+                nn.MLP([3, 5, 2], "sigmoid"), 1e3 * an.randn(8, 3), an.randn(8, 2)
+            )
+        except GradientMismatch:
+            continue
+        assert table.rows[3].verdict == "unclear"
 
 
 def test_the_kink_is_reported():
@@ -156,7 +180,7 @@ def test_differences_catch_a_mistake_that_the_other_two_share(monkeypatch):
 
 
 def test_the_check_takes_any_dense_model_and_changes_nothing():
-    model = nn.Sequential(nn.Linear(100, 70, bias=False), nn.ReLU(), an.jit(nn.MLP([70, 2])))
+    model = nn.Sequential(nn.Linear(100, 70, bias=False), an.relu, an.jit(nn.MLP([70, 2])))
     model[0].weight.requires_grad = False
     with an.no_grad():
         table = check_equations(model, an.randn(3, 100), an.randn(3, 2).tolist())
@@ -172,6 +196,7 @@ def test_the_check_takes_any_dense_model_and_changes_nothing():
         (nn.Linear(1, 1), [[1]], [1], r"y has shape \(1,\)"),
         (nn.Linear(2, 1), [[1]], [[1]], "Layer 1 gets 1 inputs"),
         (nn.Linear(1, 1), [[np.nan]], [[1]], "x holds NaN"),
+        (nn.Linear(1, 1), [[1e200]], [[1]], "overflow"),
     ],
 )
 def test_what_cannot_be_checked_is_explained(model, x, y, message):
@@ -184,23 +209,45 @@ def test_finite_difference_takes_the_step_that_it_is_given():
     assert finite_difference(lambda x: x**3, 1, eps=0.5) == [3.25]
 
 
+@pytest.mark.parametrize(("method", "tolerance"), [("central", 1e-6), ("forward", 1e-3)])
 @pytest.mark.parametrize(
     ("f", "x", "slope"),
     [
         (np.square, 1e12, 2e12),
         (np.exp, 0, 1),
-        (np.exp, 1e-30, 1),
-        (np.log, 1e-7, 1e7),
+        (np.cos, 0, 0),
+        (lambda x: np.exp(100 * x), 1e-15, 100),
+        (lambda x: np.exp(x) - 1, 1e-30, 1),
+        (lambda x: np.tanh(100 * x + 0.5), 0.1 + 0.2 - 0.3, 100 / np.cosh(0.5) ** 2),
+        (lambda x: np.exp(-((x - 1.7e9) ** 2) / 200), 1.7e9 + 5, -0.05 * np.exp(-0.125)),
+        (lambda x: np.sin(1e6 * x), 1, 1e6 * np.cos(1e6)),
+        (lambda x: 1 + an.relu(x), -1e-3, 0),
+        (math.log, 1e-7, 1e7),
         (np.log, 1e-4, 1e4),
+        (np.log, 1e-200, 1e200),
         (np.sin, 1e6, np.cos(1e6)),
     ],
 )
-def test_the_default_step_suits_the_input(f, x, slope):
-    assert finite_difference(f, x)[0] == pytest.approx(slope, rel=1e-6)
+def test_the_default_step_suits_the_function(f, x, slope, method, tolerance):
+    [found] = finite_difference(f, x, method=method)
+    assert found == pytest.approx(slope, rel=tolerance, abs=tolerance * (slope == 0))
 
 
-def test_finite_difference_refuses_what_it_would_get_wrong():
-    with pytest.raises(ValueError, match="float32"):
-        finite_difference(lambda x, layer=nn.Linear(1, 1): layer(x), [1.0])  # noqa: B008
+@pytest.mark.parametrize("method", ["central", "forward"])
+def test_finite_difference_varies_a_float32_models_own_parameters(method):
+    model, x = nn.MLP([2, 3, 3, 1], "tanh"), an.randn(4, 2)
+    nn.mse_loss(model(x), np.ones((4, 1))).backward()
+    first = model[0].weight
+    before = first.numpy()
+    [found] = finite_difference(
+        lambda _: np.mean((model(x).numpy() - np.ones(1)) ** 2), first, method=method
+    )
+    assert np.abs(found - first.grad.numpy()).max() < 0.02 * np.abs(found).max()
+    np.testing.assert_array_equal(first.numpy(), before, strict=True)
+
+
+def test_finite_difference_needs_one_number():
+    x = an.Parameter([1, 2], dtype=np.float32)
     with pytest.raises(ValueError, match="one number"):
-        finite_difference(np.exp, [1, 2])
+        finite_difference(np.exp, x)
+    assert x.dtype == np.float32

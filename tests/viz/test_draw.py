@@ -26,12 +26,17 @@ def loss():
 def test_it_shows_names_ops_shapes_values_and_gradients():
     w = Parameter([1.0, 2.0, 3.0, 4.0, 5.0], name="w")
     result = (w * 2).sum().named("total")
-    assert {"w", "total", "hadamard", "sum", "5", "1 … 5", "30", "‖∇‖ 4.47"} <= set(
+    assert {"w", "total", "hadamard", "sum", "(5,)", "1 … 5", "30", "‖∇‖ 4.47"} <= set(
         texts(an.draw(result))
     )
     bare = texts(an.draw(result, values=False, grads=False))
     assert "w" in bare
     assert not {"30", "‖∇‖ 4.47"} & set(bare)
+
+
+def test_it_shows_what_an_op_was_asked_for():
+    result = Parameter(np.ones((3, 3)))[1:, ::2].sum(axis=-1)[0]
+    assert {"index=(1:, ::2)", "axis=(1)", "index=0"} <= set(texts(an.draw(result)))
 
 
 def test_a_network_shows_its_layers():
