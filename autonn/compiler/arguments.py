@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler.shadows import Shadows
-from autonn.compiler.watch import Watcher, fingerprint, is_immutable, same
+from autonn.compiler.state import fingerprint, is_immutable, same
+from autonn.compiler.watch import Watcher
 from autonn.core.tensor import Tensor
 
 
@@ -14,7 +15,7 @@ def bind(argument: Any, expression: str, path: str, shadows: Shadows, watcher: W
     source, kind = shadows.source, type(argument)
     refer, changed = source.refer, f"{path} changed"
     if _is_numeric(argument):
-        if kind is not np.ndarray:
+        if kind is not np.ndarray or not argument.shape:  # else the check of inputs sees to it
             source.require(f"type({expression}) is {refer(kind)}", changed)
         return shadows.trace.input(expression, argument)
     if isinstance(argument, Tensor):
@@ -47,6 +48,7 @@ def bind_items(items: Any, expression: str, path: str, shadows: Shadows, watcher
     keys = list(items) if kind is dict else range(len(items))
     if kind is dict:
         source.require(f"list({expression}) == {refer(keys)}", changed)
+        watcher.watch(tuple(key for key in keys if not is_immutable(key)), path)
     else:
         source.require(f"len({expression}) == {len(items)}", changed)
     bound = [

@@ -8,14 +8,13 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from autonn.compiler.errors import side_effect
 from autonn.compiler.source import Miss
 from autonn.core.context import context
 
 if TYPE_CHECKING:
     from autonn.compiler.replay import Replay
 
-MOST_PROGRAMS = 16  # for one function; the one that has gone unused longest makes room
+MOST_PROGRAMS = 32  # for one function; the one that has gone unused longest makes room
 
 _tracing = threading.RLock()  # one trace at a time, since it changes the class Tensor
 
@@ -73,6 +72,12 @@ class CompiledObject:
     def __getitem__(self, index: Any) -> Any:
         return self.__wrapped__[index]
 
+    def __len__(self) -> int:
+        return len(self.__wrapped__)
+
+    def __bool__(self) -> bool:
+        return bool(self.__wrapped__)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return jit, (self.__wrapped__,)
 
@@ -112,7 +117,8 @@ class Programs:
     def _compile_and_run(self, args: Any, kwargs: Any, reason: str) -> Any:
         from autonn.compiler.record import record  # here, since LLVM is slow to import
 
-        replay = record(self.function, args, kwargs)
+        replay, result = record(self.function, self.name, args, kwargs)
+        self._promote(replay)
         self.reasons[reason if reason in self.reasons or len(self.reasons) < 20 else "other"] += 1
         if self.reasons.total() == MOST_PROGRAMS + 1:
             warnings.warn(
@@ -120,10 +126,6 @@ class Programs:
                 "changes as an array or a tensor of a fixed shape, or call it without jit.",
                 stacklevel=4,
             )
-        result = replay.run_first(args, kwargs)
-        if type(result) is Miss:  # its checks describe the state before the trace
-            raise side_effect(self.function, result.reason)
-        self._promote(replay)
         return result
 
     def _promote(self, replay: "Replay") -> None:

@@ -60,7 +60,7 @@ class Module:
         self.entry_points: list[str] = []
         self._definitions: list[str] = []
         self._declarations: set[str] = set()
-        self._kernels: dict[str, str] = {}  # by their text, so that repeated steps share one
+        self._kernels: dict[Any, str] = {}
 
     def text(self) -> str:
         return "\n".join([_PYTHON_API, *sorted(self._declarations), *self._definitions])
@@ -81,6 +81,8 @@ class Module:
                 offset += array.offset * array.dtype.itemsize
                 pointers.append(f"ptr {code.address(data, 'i8', [(offset, 1)])}")
             code.line(f"call void @{self._kernel(step, arrays)}({', '.join(pointers)})")
+            label = code.label()  # LLVM is slow on long blocks
+            code.line(f"br label %{label}\n{label}:")
         if thread:
             code.line(f"call void @PyEval_RestoreThread(ptr {thread})")
         return self._entry_point(code)
@@ -130,19 +132,20 @@ class Module:
         return self._entry_point(code)
 
     def _kernel(self, step: Step, arrays: list[Value]) -> str:
-        code = Builder()
-        pointers = {array: f"%p{position}" for position, array in enumerate(arrays)}
-        if step.kind == "matmul":
-            write_product(code, step.values[0], pointers, self.target)
-        else:
-            Loop(code, step, pointers, self.target).write()
-        code.line("ret void")
-        text = f"({', '.join(f'ptr noalias {name}' for name in pointers.values())}) {code.body()}"
-        if text not in self._kernels:
-            name = self._kernels[text] = f"kernel{len(self._kernels)}"
-            self._definitions.append(f"define internal void @{name}{text}")
+        signature = _signature(step)
+        if signature not in self._kernels:
+            code = Builder()
+            pointers = {array: f"%p{position}" for position, array in enumerate(arrays)}
+            if step.kind == "matmul":
+                write_product(code, step.values[0], pointers, self.target)
+            else:
+                Loop(code, step, pointers, self.target).write()
+            code.line("ret void")
+            name = self._kernels[signature] = f"kernel{len(self._kernels)}"
+            parameters = ", ".join(f"ptr noalias {pointer}" for pointer in pointers.values())
+            self._definitions.append(f"define internal void @{name}({parameters}) {code.body()}")
             self._declarations |= code.declarations
-        return self._kernels[text]
+        return self._kernels[signature]
 
     def _entry_point(self, code: Builder, success: int = 1) -> str:
         for label, answer in (("", success), ("no:", 0)):
@@ -152,6 +155,19 @@ class Module:
         self.entry_points.append(name)
         self._definitions.append(f"define ptr @{name}(ptr %self, ptr %args, i64 %n) {code.body()}")
         return name
+
+
+def _signature(step: Step) -> Any:
+    """All that a kernel's code depends on, so that the repeated steps of a loop share one."""
+    loads = step.loads
+    places = {value: place for place, value in enumerate(loads + step.values)}
+    return (
+        *((x.shape, x.strides, x.dtype, is_literal(x) and x.base.detail.tobytes()) for x in loads),
+        *(
+            (x.kind, x.detail, x.dtype, x in step.stores, *map(places.get, x.operands))
+            for x in step.values
+        ),
+    )
 
 
 def _row(fact: Fact) -> tuple[int, int, int, int]:

@@ -1,11 +1,10 @@
 """The compiler's error, and finding the user's line for it."""
 
-import inspect
 import linecache
 import sys
-from types import FrameType
+import traceback
 
-LIBRARIES = {"autonn", "numpy", *sys.stdlib_module_names}
+from autonn.compiler.origins import LIBRARIES, package_of
 
 
 class TraceError(RuntimeError):
@@ -17,22 +16,15 @@ class TraceError(RuntimeError):
     """
 
 
-def package_of(module_name: object) -> str:
-    return str(module_name).partition(".")[0]
-
-
-def user_line(frame: FrameType | None = None) -> str:
-    """The innermost line on the stack that belongs to none of those libraries."""
-    frame = frame or inspect.currentframe()
-    while frame and package_of(frame.f_globals.get("__name__")) in LIBRARIES:
-        if not frame.f_back:
-            break
-        frame = frame.f_back
-    assert frame
-    filename, number = frame.f_code.co_filename, frame.f_lineno
-    return (
-        f'\n  File "{filename}", line {number}\n    {linecache.getline(filename, number).strip()}'
-    )
+def user_line() -> str:
+    """The innermost line on the stack that is not in autonn, NumPy or the standard library."""
+    for frame, number in traceback.walk_stack(sys._getframe()):
+        if package_of(frame.f_globals.get("__name__")) not in LIBRARIES:
+            file = frame.f_code.co_filename
+            return (
+                f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'
+            )
+    return ""
 
 
 def side_effect(function: object, change: str) -> TraceError:

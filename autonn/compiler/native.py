@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import struct
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -10,19 +12,10 @@ import llvmlite.binding as llvm
 from autonn.compiler.builder import Target
 
 _FASTCALL = 0x80  # CPython's METH_FASTCALL: the arguments arrive as a C array
-
-
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("address", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
+_NAME = ctypes.create_string_buffer(b"kernels")
 
 _new_builtin = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.POINTER(_MethodDefinition), ctypes.py_object, ctypes.c_void_p
+    ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 llvm.initialize_native_target()
@@ -67,9 +60,22 @@ def load(text: str, names: tuple[str, ...], cpu: tuple[str, str]) -> dict[str, C
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    definitions = {
-        name: _MethodDefinition(b"kernels", engine.get_function_address(name), _FASTCALL, None)
-        for name in names
-    }
-    owner = (llvm_context, engine, definitions)
-    return {name: _new_builtin(definitions[name], owner, None) for name in names}
+    # The cycle collector would dispose of these two in any order, and the wrong one crashes.
+    lifetime = _Lifetime()
+    weakref.finalize(lifetime, _dispose, engine, llvm_context).atexit = False
+    return {name: _builtin(engine.get_function_address(name), lifetime) for name in names}
+
+
+class _Lifetime:
+    """Held by every function of one module."""
+
+
+def _dispose(engine: Any, llvm_context: Any) -> None:
+    engine.close()
+    llvm_context.close()
+
+
+def _builtin(address: int, lifetime: _Lifetime) -> Callable[..., Any]:
+    # CPython's PyMethodDef. As bytes in a tuple, it is sure to outlast the function.
+    definition = struct.pack("PPiP", ctypes.addressof(_NAME), address, _FASTCALL, 0)
+    return _new_builtin(definition, (definition, lifetime), None)

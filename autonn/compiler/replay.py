@@ -37,9 +37,9 @@ class Replay:
             miss = source.refer(lambda number: Miss(f"{facts[number - 1].path} changed"))
             checks = [*checks, f"if false := {entry}({source.refer(table)}): return {miss}(false)"]
         source.namespace |= native.load(module.text(), (*module.entry_points,), native.processor())
-        vanished = source.refer(Miss("something that it reads was deleted"))
+        vanished = source.refer(Miss("something that it reads is gone, or of another kind"))
         guarded = ["try:", *(f"    {line}" for line in checks)]
-        guarded.append(f"except (LookupError, ValueError): return {vanished}")
+        guarded.append(f"except Exception: return {vanished}")
         self.run = source.compile("args, kwargs", guarded + writer.lines + results.lines)
         self._hosts = writer.hosts
 

@@ -8,10 +8,10 @@ import numpy as np
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.program import Value
 from autonn.compiler.shadows import Shadow, Shadows, dead_end
+from autonn.compiler.state import is_immutable
 from autonn.compiler.trace import Traced
-from autonn.compiler.watch import is_immutable
 from autonn.core.node import Node, by_age
-from autonn.core.tensor import Tensor, wrap
+from autonn.core.tensor import Parameter, Tensor, wrap
 from autonn.core.values import leaves
 
 _NOT_KEPT = (
@@ -20,11 +20,22 @@ _NOT_KEPT = (
 )
 
 
+def _has_closure(op: Any) -> bool:
+    return bool(getattr(op.forward, "__closure__", None))
+
+
+def _cannot_return(thing: Any) -> TraceError:
+    return TraceError(
+        f"A compiled function cannot return a new {type(thing).__name__}. Return tensors, arrays "
+        f"and numbers, alone or in tuples, lists and dicts.{user_line()}"
+    )
+
+
 class Results:
     """Lines of Python that do so, and the values of the program that they need."""
 
-    def __init__(self, returned: Any, shadows: Shadows, captured: dict[int, Any]) -> None:
-        self.shadows, self.captured, self.source = shadows, captured, shadows.source
+    def __init__(self, returned: Any, shadows: Shadows) -> None:
+        self.shadows, self.captured, self.source = shadows, shadows.trace.captured, shadows.source
         self.outputs: dict[Value, str] = {}
         self.lines: list[str] = []
         self._built: dict[Any, str] = {}
@@ -45,7 +56,7 @@ class Results:
             return self._array(thing) + (".copy()" if is_array else "[()]")
         if isinstance(thing, Tensor):
             return self._tensor(thing)
-        if id(thing) in self.captured or is_immutable(thing) or kind is slice:
+        if id(thing) in self.captured or is_immutable(thing):
             return refer(thing)
         if isinstance(thing, np.ndarray):
             return f"{refer(thing.copy())}.copy()"
@@ -55,10 +66,7 @@ class Results:
         if kind in (tuple, list) or (isinstance(thing, tuple) and hasattr(kind, "_make")):
             items = f"[{', '.join(map(self._rebuild, thing))}]"
             return f"{refer(getattr(kind, '_make', kind))}({items})"
-        raise TraceError(
-            f"A compiled function cannot return a new {kind.__name__}. Return tensors, arrays "
-            f"and numbers, alone or in tuples, lists and dicts.{user_line()}"
-        )
+        raise _cannot_return(thing)
 
     def _array(self, array: Any) -> str:
         """A read-only array, for a tensor or a node to hold."""
@@ -74,6 +82,8 @@ class Results:
             return self.shadows.known[id(tensor)].expression
         if not self.shadows.is_new(tensor):
             return self.source.refer(tensor)
+        if type(tensor) not in (Tensor, Parameter):
+            raise _cannot_return(tensor)
         if id(tensor) not in self._built:
             node = tensor._node or (tensor._leaf() if tensor._tracks else None)
             parts = [self._array(tensor._value), self._node(node if tensor._tracks else None)]
@@ -100,7 +110,8 @@ class Results:
         """The graph behind `root`, just as the plain function would have recorded it."""
         if root is None:
             return "None"
-        if root.op and self.shadows.took_gradient and root not in self.shadows.outer_nodes:
+        is_training = self.shadows.trace.ran_backward and self.shadows.took_gradient
+        if root.op and is_training and root not in self.shadows.outer_nodes:
             # Keeping the graph of a training step would cost more than the step.
             return self.source.refer(dead_end(root.value, _NOT_KEPT))
         nodes, seen = [root], {root, None}
@@ -118,6 +129,12 @@ class Results:
         if node in self.shadows.outer_nodes:
             tensor = self.shadows.outer_nodes[node].expression
             return self._assign(f"{tensor}._node or {tensor}._leaf()")
+        is_local = id(node.op) not in self.captured
+        if is_local and node.op in self.shadows.trace.whole_ops and _has_closure(node.op):
+            raise TraceError(
+                f"{node.op} is made inside the function and may remember its forward pass, but its "
+                f"graph would outlive the call. Define the op outside the function.{user_line()}"
+            )
         sources = ", ".join("None" if s is None else self._built[s] for s in node.sources)
         inputs = ", ".join(map(self._array, node.inputs))
         is_traced = any(type(leaf) is Traced for leaf in leaves(node.params))

@@ -74,11 +74,11 @@ class Shadows:
         else:
             self.known[id(tensor)] = Shadow(tensor, expression, is_fixed=False)
 
-    def require_same_sharing(self, captured: dict[int, Any]) -> None:
+    def require_same_sharing(self) -> None:
         """Two names for one tensor have one gradient, so the sharing is part of the program."""
         source, shadows = self.source, self.known.values()
         for shadow in shadows:
-            if not shadow.is_fixed and id(shadow.tensor) in captured:
+            if not shadow.is_fixed and id(shadow.tensor) in self.trace.captured:
                 shadow.is_fixed = True
                 condition = f"{shadow.expression} is {source.refer(shadow.tensor)}"
                 source.require(condition, "a tensor is no longer used twice")

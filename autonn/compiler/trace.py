@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,9 +13,12 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from autonn.compiler import primitives
 from autonn.compiler.calls import Call, HostInput, Slot
 from autonn.compiler.errors import TraceError, user_line
+from autonn.compiler.origins import is_followed
 from autonn.compiler.program import Program, Spec, Value
+from autonn.compiler.state import slots_of
 from autonn.core.context import context
 from autonn.core.dispatch import ArrayMethods
+from autonn.core.op import Op
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves
 
@@ -29,40 +32,40 @@ _BLANKS = {np.zeros_like, np.ones_like, np.empty_like}
 class Trace:
     """The program so far. `core` reaches it as `context.tracer`."""
 
-    def __init__(self) -> None:
+    def __init__(self, captured: dict[int, Any]) -> None:
         self.program = Program()
-        self.is_over = False
-        # Kept, because NumPy or the function itself may swallow the exception.
+        self.captured = captured  # by id, the objects that are older than the trace
+        self.is_over = self.ran_backward = False
+        self.whole_ops: set[Op] = set()
+        # Both are kept, because NumPy or the function itself may swallow the exception.
         self.refusal: TraceError | None = None
+        self.caught: TraceError | None = None
+        self._host_states: list[tuple[Any, dict[str, Any]]] = []
 
     def refuse(self, message: str) -> NoReturn:
         self.refusal = self.refusal or TraceError(message + user_line())
         raise self.refusal
 
-    def input(self, expression: str, concrete: Array) -> Traced:
+    def input(self, expression: str, data: Array) -> Traced:
         """A stand-in for the array that `expression` will give in each run."""
-        dtype = concrete.dtype.newbyteorder("=")
-        value = self.program.add("input", concrete.shape, dtype, (), expression)
-        return Traced(self, value, concrete.astype(dtype, copy=False), is_shared=True)
+        data, dtype = _if_live(data), data.dtype.newbyteorder("=")
+        value = self.program.add("input", data.shape, dtype, (), expression)
+        return Traced(self, value, data.astype(dtype, copy=False), is_shared=True)
 
     def apply(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Call a NumPy function on the traced data, and record it."""
+        args, kwargs = map_leaves(_if_live, (args, kwargs))
         if self.is_over:
-            raise TraceError(
-                "This value was stored while a compiled function was traced, and has no data. "
-                "Return it from the function in place of storing it."
+            return function(*args, **kwargs)
+        self._require_recordable(function, args, kwargs)
+        try:
+            result = _call_on_data(function, args, kwargs)
+        except Exception as error:
+            self.caught = TraceError(
+                f"The function caught a {type(error).__name__}, and a branch on an error cannot be "
+                f"compiled. Catch it outside the function.{user_line()}"
             )
-        if context.tracer is not self:
-            self.refuse(
-                "A traced value was used in another thread, or in an op that did not get it as "
-                "an operand. Pass it as an operand, in the thread that called the function."
-            )
-        if len(self.program.values) > LONGEST_TRACE:
-            self.refuse(
-                f"The trace has passed {LONGEST_TRACE:,} instructions. Loops are unrolled, so "
-                "compile the body of the loop, not the loop."
-            )
-        result = _call_on_data(function, args, kwargs)
+            raise
         if function in _QUERIES:
             return result
         if function in _BLANKS:
@@ -76,35 +79,66 @@ class Trace:
         _note_views(traced, (args, kwargs))
         return traced
 
-    def through(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def _require_recordable(self, function: Any, args: Any, kwargs: Any) -> None:
+        if context.tracer is not self:
+            self.refuse(
+                "A traced value was used in another thread, or in an op that did not get it as "
+                "an operand. Pass it as an operand, in the thread that called the function."
+            )
+        if len(self.program.values) > LONGEST_TRACE:
+            self.refuse(
+                f"The trace has passed {LONGEST_TRACE:,} instructions. Loops are unrolled, so "
+                "compile the body of the loop, not the loop."
+            )
+        orders = (leaf for leaf in leaves((args, kwargs)) if type(leaf) is str)
+        if function in (np.ravel, np.reshape) and not {"K", "A"}.isdisjoint(orders):
+            self.refuse("A program has an order in memory of its own. Use order 'C' or 'F'.")
+
+    def through(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
         """An op's forward or rule: traced line by line if it can be, or else called as a whole."""
+        is_forward = function is op.forward
+        self.ran_backward |= not is_forward
 
         def whole(*args: Any, **kwargs: Any) -> Array:
             return as_array(function(*args, **kwargs))
 
         def traced(*args: Any, **kwargs: Any) -> Any:
-            earlier = self.refusal
-            try:
-                result = function(*args, **kwargs)
-                if self.refusal is earlier:
-                    return result
-            except Exception:  # an error that real arrays cause too is raised again below
-                pass
-            self.refusal = earlier
-            result = _call_on_data(whole, args, kwargs)
-            return self._record_call(name, whole, args, kwargs, result)
+            # A forward that runs whole may leave something for its rules, so they must run too.
+            if op not in self.whole_ops:
+                before = self.refusal, self.caught
+                with suppress(Exception):  # an error that real arrays cause too returns below
+                    result = function(*args, **kwargs)
+                    if (self.refusal, self.caught) == before:
+                        return result
+                self.refusal, self.caught = before
+            if is_forward:
+                self.whole_ops.add(op)
+            name = op.name if is_forward else f"the gradient of {op.name}"
+            return self._record_call(name, whole, args, kwargs, _call_on_data(whole, args, kwargs))
 
         return traced
 
-    def host_input(self, function: Callable[..., Any], args: Any) -> Traced:
+    def host_input(self, function: Callable[..., Any], args: Any) -> Any:
         if any(type(leaf) is Traced for leaf in leaves(args)):
             self.refuse("A seed or a shape cannot come from traced data. Pass a Python int.")
+        if is_followed(type(args[0])):  # a method, which keeps its state in slots
+            if id(args[0]) not in self.captured:
+                return function(*args)  # its object is made anew in each call, and starts afresh
+            slots = {name: getattr(args[0], name, None) for name in slots_of(type(args[0]))}
+            self._host_states.append((args[0], slots))
         with _paused():
             first = function(*args)
         host = HostInput(function.__name__.strip("_"), function, args, first)
         call = self.program.add("call", (), bool, (), host)
+        if first is None:
+            return None
         value = self.program.add("result", np.shape(first), np.result_type(first), [call], 0)
         return Traced(self, value, first, is_shared=True)
+
+    def undo_host_inputs(self) -> None:
+        for owner, slots in reversed(self._host_states):
+            for name, content in slots.items():
+                setattr(owner, name, content)
 
     def dense(self, value: Value) -> Value:
         """`value` in memory of its own, which no caller holds."""
@@ -146,6 +180,11 @@ def _paused() -> Iterator[None]:
         context.tracer = tracer
 
 
+def _if_live(leaf: Any) -> Any:
+    """A stand-in that a refused function stored somewhere is, from then on, just its data."""
+    return leaf.concrete if type(leaf) is Traced and leaf.trace.is_over else leaf
+
+
 def _call_on_data(function: Any, args: Any, kwargs: Any) -> Any:
     def data(leaf: Any) -> Any:
         if type(leaf) is not Traced:
@@ -183,11 +222,13 @@ def _with_items(array: Array, index: Any, items: Any) -> Array:
     return result
 
 
-def _needs_data(message: str) -> Callable[..., Any]:
+def _needs_data(convert: Callable[..., Any], message: str) -> Callable[..., Any]:
     """A method that would bake this call's data into the program."""
 
-    def method(self: Traced, *args: Any, **kwargs: Any) -> NoReturn:
-        self.trace.refuse(message)
+    def method(self: Traced, *args: Any, **kwargs: Any) -> Any:
+        if not self.trace.is_over:
+            self.trace.refuse(message)
+        return convert(self.concrete, *args, **kwargs)
 
     return method
 
@@ -213,6 +254,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
     dtype = property(lambda self: self.value.dtype)
     size = property(lambda self: self.value.size)
     ndim = property(lambda self: len(self.shape))
+    real = property(lambda self: np.real(self))
     itemsize = property(lambda self: self.dtype.itemsize)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -271,10 +313,14 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         return (self[row] for row in range(len(self)))
 
     def __repr__(self) -> str:
-        return f"<traced {Spec(self.shape, self.dtype)}>"
+        return (
+            repr(self.concrete)
+            if self.trace.is_over
+            else f"<traced {Spec(self.shape, self.dtype)}>"
+        )
 
     def __format__(self, spec: str) -> str:
-        return self.trace.refuse(_AS_NUMBER) if spec else repr(self)
+        return self._formatted(spec) if spec else repr(self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.concrete, name):
@@ -282,24 +328,32 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         self.trace.refuse(f".{name} of a traced array cannot be compiled. Use a NumPy function.")
 
     __bool__ = _needs_data(
+        bool,
         "A branch on a value cannot be compiled: later calls would take this call's branch. "
-        "Multiply by a mask, as in (x > 0) * x, or branch outside the function."
+        "Multiply by a mask, as in (x > 0) * x, or branch outside the function.",
     )
-    __float__ = __int__ = __round__ = item = tolist = _needs_data(_AS_NUMBER)
+    __float__, __int__ = _needs_data(float, _AS_NUMBER), _needs_data(int, _AS_NUMBER)
+    __round__, _formatted = _needs_data(round, _AS_NUMBER), _needs_data(format, _AS_NUMBER)
+    item = _needs_data(operator.methodcaller("item"), _AS_NUMBER)
+    tolist = _needs_data(operator.methodcaller("tolist"), _AS_NUMBER)
     __index__ = _needs_data(
+        operator.index,
         "Traced data cannot index a plain array or a list, or set a count, a slice or a shape. "
-        "For X[index], pass X as an argument too, or make it a Tensor."
+        "For X[index], pass X as an argument too, or make it a Tensor.",
     )
     __array__ = _needs_data(
+        np.array,
         "Turning traced data into a plain array cannot be compiled: later calls would reuse this "
-        "one. Drop the np.array or np.asarray, or use np.stack."
+        "one. Drop the np.array or np.asarray, or use np.stack.",
     )
 
-    def __copy__(self) -> Traced:
-        return self.copy()
+    def copy(self, order: Any = "C") -> Any:
+        return np.copy(self) if isinstance(self.concrete, np.ndarray) else self
 
-    def __deepcopy__(self, memo: Any) -> Traced:
-        return self.copy()
+    __copy__ = __deepcopy__ = copy
+
+    def __reduce__(self) -> Any:
+        return np.asarray(self).__reduce__()
 
 
 def _without_tensors(tree: Any) -> Any:

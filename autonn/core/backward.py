@@ -26,7 +26,7 @@ def backpropagate(root: Node, seed: Array) -> Iterator[tuple[Node, Array]]:
             if rule is None or source is None or not source.tracks:
                 continue
             if tracer:
-                rule = tracer.through(rule, f"the gradient of {node.op.name}")
+                rule = tracer.through(node.op, rule)
             share = rule(gradient, node.value, *node.inputs, **node.params)
             share = _fit(share, source.value, node.op.name)
             pending[source] = pending[source] + share if source in pending else share

@@ -44,9 +44,9 @@ def no_grad() -> Recording:
 
 
 def host_input(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Mark a source of ever-changing values, which a compiled program must call on every run.
+    """Mark a function that a compiled program must call on every run, such as a random draw.
 
-    For the same arguments, `function` must always return the same shape and dtype.
+    For the same arguments, it must always return the same shape and dtype, or always None.
     """
 
     @functools.wraps(function)

@@ -102,7 +102,7 @@ class Op:
 
     def _compute(self, inputs: Sequence[Array], params: dict[str, Any]) -> Array:
         tracer = context.tracer
-        forward = tracer.through(self.forward, self.name) if tracer else self.forward
+        forward = tracer.through(self, self.forward) if tracer else self.forward
         try:
             value = forward(*inputs, **params)
         except ValueError as error:

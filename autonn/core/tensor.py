@@ -319,7 +319,7 @@ class Tensor(Operators, ArrayMethods):
 
     def __repr__(self) -> str:
         start = f"{type(self).__name__}("
-        if isinstance(self._value, StandIn):
+        if context.tracer and isinstance(self._value, StandIn):
             parts = ["<traced>"]
         else:
             parts = [np.array2string(self.numpy(), precision=4, separator=", ", prefix=start)]

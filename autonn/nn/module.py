@@ -27,7 +27,15 @@ class Module:
     ['slope']
     """
 
-    training = True
+    training: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)  # here, so that a subclass need not call our __init__
+        vars(module)["training"] = True
+        return module
+
+    def __init__(self) -> None:
+        pass
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")

@@ -19,9 +19,8 @@ def _generator() -> np.random.Generator:
 
 
 @host_input
-def _reseed(n: int) -> int:
+def _reseed(n: int) -> None:
     _generator().bit_generator.state = np.random.PCG64(n).state
-    return 0
 
 
 @host_input

@@ -33,8 +33,8 @@ class Optimizer:
                 raise TypeError(f"Cannot optimise a {kind}. Pass model.parameters().")
             parameter._require_leaf("An optimiser")
         self.params = list(dict.fromkeys(given))  # one that is listed twice still steps once
-        self.lr = lr
         self._steps_taken = 0
+        self.lr = lr
 
     @property
     def lr(self) -> Rate:
@@ -43,7 +43,11 @@ class Optimizer:
 
     @lr.setter
     def lr(self, rate: Rate) -> None:
-        self._lr = rate if callable(rate) else _checked_rate(rate)
+        self._set_rate(rate if callable(rate) else _checked_rate(rate))
+
+    @host_input
+    def _set_rate(self, rate: Rate) -> None:
+        self._lr = rate
 
     def zero_grad(self) -> None:
         """Forget the parameters' gradients, which would otherwise add up from step to step."""

@@ -1,8 +1,11 @@
 """Whatever a function reads, a compiled call sees its present state, or refuses."""
 
 import collections
+import concurrent.futures
 import dataclasses
+import datetime
 import functools
+import pathlib
 import random
 import time
 import types
@@ -40,6 +43,14 @@ class Settings:
         return x * self.shared
 
 
+class Config(collections.UserDict):
+    pass
+
+
+class Marked(np.ndarray):
+    pass
+
+
 def test_globals_and_rebound_functions(monkeypatch):
     compiled = an.jit(lambda x: helper(x))
     assert compiled(X).tolist() == [2, 4]
@@ -65,7 +76,7 @@ STATES = {
     "getattr": (Settings, lambda s: getattr(s, "neddih"[::-1]), lambda s: setattr(s, "hidden", 3)),
     "shadowed class attribute": (Settings, lambda s: s(1), lambda s: setattr(s, "shared", 3)),
     "class attribute": (
-        type("Local", (Settings,), {}),
+        lambda: type("Local", (Settings,), {})(),
         lambda s: s(1),
         lambda s: setattr(type(s), "shared", 3),
     ),
@@ -83,6 +94,36 @@ STATES = {
     "tensor": (lambda: Tensor(2.0), lambda s: s.numpy(), lambda s: s.assign(3)),
     "partial": (lambda: functools.partial(sum, [2]), lambda s: s(), lambda s: s.args[0].append(1)),
     "bound method": (lambda: {0: 2}.get, lambda s: s(0), lambda s: s.__self__.update({0: 3})),
+    "callable foreign object": (
+        lambda: np.poly1d([2]),
+        lambda s: s(0),
+        lambda s: s.__setitem__(0, 3),
+    ),
+    "subclass of a library's class": (
+        lambda: Config(a=2),
+        lambda s: s["a"],
+        lambda s: s.update(a=3),
+    ),
+    "subclass of an array": (
+        lambda: np.full(1, 2).view(Marked),
+        lambda s: int(s[0]),
+        lambda s: s.fill(3),
+    ),
+    "object as a key": (
+        lambda: {Settings(): 0},
+        lambda s: next(iter(s)).factor,
+        lambda s: setattr(next(iter(s)), "hidden", 3),
+    ),
+    "new attribute of a module": (
+        lambda: types.ModuleType("mine"),
+        lambda s: getattr(s, "a", 2),
+        lambda s: setattr(s, "a", 3),
+    ),
+    "attribute swapped for another": (
+        Settings,
+        lambda s: s(1),
+        lambda s: vars(s).update(shared=vars(s).pop("hidden") + 1),
+    ),
     "foreign object": (lambda: bytearray([2]), lambda s: s[0], lambda s: s.__setitem__(0, 3)),
 }
 
@@ -92,7 +133,6 @@ STATES = {
 def test_state_that_changes_between_calls(name, is_argument):
     make, read, change = STATES[name]
     state = make()
-    vars(type(state)).get("shared") and setattr(type(state), "shared", 2.0)
     compiled = an.jit((lambda x, s: x * read(s)) if is_argument else lambda x, _: x * read(state))
     argument = state if is_argument else None
     assert compiled(X, argument).tolist() == compiled(X, argument).tolist() == [2, 4]
@@ -145,6 +185,14 @@ def test_a_compiled_function_inside_another(monkeypatch):
     assert outer(X).tolist() == [6, 12]
 
 
+def test_the_closure_of_an_inner_compiled_function():
+    factor = 2
+    inner = an.jit(lambda x: x * factor)
+    outer = an.jit(lambda x: inner(x))
+    for factor in (2, 3):
+        assert outer(X)[0] == factor
+
+
 def test_one_tensor_under_two_names():
     a, b, captured = Parameter(2.0), Parameter(3.0), Parameter(5.0)
 
@@ -172,6 +220,18 @@ def swallowing(x):
         return x * float(x[0])
     except Exception:
         return x
+
+
+def catching(x):
+    try:
+        return np.linalg.solve(np.outer(x, x), x)
+    except np.linalg.LinAlgError:
+        return x * 0
+
+
+def threaded(x):
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        return x * pool.submit(int).result()
 
 
 def in_place(x):
@@ -202,6 +262,11 @@ LOG, BATCHES, GENERATOR = [], (x for x in [X] * 9), np.random.default_rng(0)
         (lambda x: f"{Tensor(x)[0]:.2f}", "Python number"),
         (swallowing, "Python number"),
         (lambda x: np.eye(3)[x.astype(int)], "plain array"),
+        (catching, "caught a LinAlgError"),
+        (threaded, "another thread"),
+        (lambda x: x * len(pathlib.Path(__file__).read_bytes()), "opens a file"),
+        (lambda x: x * datetime.datetime.now().second, r"now\(\)"),
+        (lambda x: x.ravel("K"), "order"),
         (in_place, "in place"),
         (through_a_view, "in place"),
         (into_array, "existing array"),
@@ -239,6 +304,22 @@ def test_a_refused_function_has_changed_no_tensor():
     assert (w.item(), w.grad, (w * 2).item()) == (1, None, 2)
 
 
+def test_after_a_refusal_the_plain_function_works_as_if_it_came_first():
+    w, model = Parameter(0.0), types.SimpleNamespace(last=None)
+    opt = an.optim.SGD([w], lambda step: step + 1)
+
+    def step():
+        w.backward()
+        opt.step()
+        model.last = w.detach()
+
+    with pytest.raises(TraceError, match=r"model\.last changed"):
+        an.jit(step)()
+    assert (model.last * 2).item() == an.jit(lambda t: t * 2)(model.last).item() == -2
+    step()
+    assert w.item() == -1
+
+
 def test_a_shape_that_depends_on_the_data_is_checked():
     compiled = an.jit(lambda x: x[x > 0].mean())
     assert (compiled(np.array([1.0, -2.0])), compiled(np.array([-1.0, 3.0]))) == (1, 3)
@@ -249,7 +330,7 @@ def test_a_shape_that_depends_on_the_data_is_checked():
 def test_the_cache_is_bounded_and_says_when_it_churns():
     compiled = an.jit(lambda x: x + 1)
     with pytest.warns(UserWarning, match="keeps being compiled") as caught:
-        for size in [*range(1, 20), 1]:
+        for size in [*range(1, 35), 1]:
             assert compiled(np.zeros(size)).sum() == size
     assert len(caught) == 1
-    assert "traced 20 times" in compiled.report()
+    assert "traced 35 times" in compiled.report()

@@ -1,6 +1,7 @@
 """What a compiled function returns, and the steps that it leaves to NumPy."""
 
 import collections
+import gc
 import math
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import autonn as an
 from autonn import Parameter, Tensor, TraceError, nn
+from autonn.compiler import native
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -150,3 +152,31 @@ def test_repeated_steps_compile_in_reasonable_size():
 
     found, w.grad = an.jit(function)(np.ones((2, 3))), None
     np.testing.assert_allclose(found, function(np.ones((2, 3))), 1e-10)
+
+
+def test_an_op_may_leave_something_for_its_rule():
+    def exponential(x):
+        saved = {}
+
+        def forward(x):
+            saved["out"] = np.exp(np.asarray(x))
+            return saved["out"]
+
+        return an.Op("exponential", forward, lambda g, out, x: g * saved["out"])(x)
+
+    compiled = an.jit(lambda x: exponential(x).backward())
+    for x in (Parameter(0.0), Parameter(1.0)):
+        compiled(x)
+        assert x.grad.item() == np.exp(x.item())
+    with pytest.raises(TraceError, match="Define the op outside"):
+        an.jit(exponential)(x)
+
+
+def test_code_is_freed_safely_by_the_cycle_collector():
+    for size in range(1, 6):
+        cycle = [an.jit(lambda x: x + 1)]
+        cycle.append(cycle)
+        assert cycle[0](np.zeros(size)).sum() == size
+        native.load.cache_clear()
+        del cycle
+        gc.collect()

@@ -233,3 +233,45 @@ def test_a_large_product_runs_in_numpy_between_kernels():
         theirs.eager(*batch)
     assert_same_state(ours, theirs)
     assert "NumPy: matmul" in step.report()
+
+
+@pytest.mark.parametrize("is_made_inside", [False, True])
+def test_rates_set_inside_the_function(is_made_inside):
+    def train(wrap):
+        w = an.Parameter(0.0)
+        outer = optim.SGD([w], 1)
+
+        @wrap
+        def steps():
+            opt = optim.SGD([w], 1) if is_made_inside else outer
+            for opt.lr in (0.5, lambda step: 10.0**step, 1):
+                opt.zero_grad()
+                w.backward()
+                opt.step()
+
+        for _ in range(3):
+            steps()
+        return w.item()
+
+    assert train(an.jit) == train(lambda f: f)
+
+
+def test_ordinary_habits_in_a_model_compile_once():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer0, self.layer1 = nn.Linear(3, 4), nn.Linear(4, 2)
+
+        def forward(self, x):
+            self.train()
+            for index in range(2):
+                x = getattr(self, f"layer{index}")(x)
+            return x
+
+    ours = Trainer(Model())
+    theirs, step, batch = copy.deepcopy(ours), an.jit(ours.eager), data()
+    for _ in range(3):
+        step(*batch)
+        theirs.eager(*batch)
+    assert_same_state(ours, theirs, 1e-6)
+    assert "traced once" in step.report()
