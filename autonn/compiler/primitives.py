@@ -6,7 +6,6 @@ arguments with a `Value` for each traced array. It returns None for a case that 
 
 import functools
 import inspect
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -20,9 +19,10 @@ from autonn.core.values import leaves
 from autonn.ops.index import is_basic
 
 # Past either, BLAS wins: by speed past so many multiply-adds, by accuracy past so long a sum.
-LARGEST_PRODUCT = 2**19
+LARGEST_PRODUCT = 2**20
 LONGEST_DOT = 4096
 NARROW = 8  # a product with fewer columns takes as long as one with this many
+COPY_COST = 16  # multiply-adds that take as long as transposing one element
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -158,9 +158,18 @@ def _mean(
     )
 
 
+def _needs_copy(b: Value) -> bool:
+    return b.shape[-1] > 1 and b.strides[-1] != 1  # the kernel loads rows of b as vectors
+
+
+def _cost(a: Value, b: Value) -> int:
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    return rows * depth * max(columns, NARROW) + _needs_copy(b) * COPY_COST * depth * columns
+
+
 def _product(program: Program, a: Value, b: Value) -> Value:
-    if b.shape[-1] > 1 and b.strides[-1] != 1:
-        b = copy(program, b)  # the kernel loads rows of b as vectors
+    if _needs_copy(b):
+        b = copy(program, b)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (broadcast(program, value, batch + value.shape[-2:]) for value in (a, b))
     return program.add("matmul", (*a.shape[:-1], b.shape[-1]), a.dtype, [a, b])
@@ -174,14 +183,15 @@ def _matmul(program: Program, result: Any, left: Any, right: Any) -> Value | Non
         a = program.view(a, lambda vector: vector[None, :])
     if len(b.shape) == 1:
         b = program.view(b, lambda vector: vector[:, None])
-    work = math.prod(a.shape[-2:]) * max(b.shape[-1], NARROW)
-    if work > LARGEST_PRODUCT or a.shape[-1] > LONGEST_DOT:
+    # AB is also (BᵀAᵀ)ᵀ, which may have longer rows, or need less copying.
+    flip = functools.partial(program.view, rearrange=np.matrix_transpose)
+    direct = _cost(a, b)
+    flipped = _cost(flip(b), flip(a)) + COPY_COST * a.shape[-2] * b.shape[-1]
+    if min(direct, flipped) > LARGEST_PRODUCT or a.shape[-1] > LONGEST_DOT:
         return None
-    if b.shape[-1] < min(a.shape[-2], NARROW) and a.strides[-2] == 1:
-        # As (BᵀAᵀ)ᵀ, the rows are longer and so fill a vector better.
-        flip = functools.partial(program.view, rearrange=np.matrix_transpose)
-        return reshape(program, flip(_product(program, flip(b), flip(a))), result.shape)
-    return reshape(program, _product(program, a, b), result.shape)
+    is_direct = direct <= flipped
+    product = _product(program, a, b) if is_direct else flip(_product(program, flip(b), flip(a)))
+    return reshape(program, product, result.shape)
 
 
 def _transpose(program: Program, result: Any, a: Value, axes: Any = None) -> Value:
