@@ -283,6 +283,13 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
             self.trace.refuse(f"np.{function.__name__} in place cannot be compiled. Use a result.")
         return self.trace.apply(function, args, kwargs)
 
+    def __pow__(self, exponent: Any) -> Any:
+        # ndarray takes this shortcut too, and for booleans it gives another dtype.
+        is_square = (
+            isinstance(self.concrete, np.ndarray) and type(exponent) is int and exponent == 2
+        )
+        return np.square(self) if is_square else np.power(self, exponent)
+
     def __getitem__(self, index: Any) -> Traced:
         return self.trace.apply(operator.getitem, (self, _without_tensors(index)), {})
 
