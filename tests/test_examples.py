@@ -27,9 +27,10 @@ def test_iris(tmp_path, capsys):
     assert "matmul" in (tmp_path / "iris.svg").read_text(encoding="utf-8")
 
 
-def shape_of(output):
-    """Printed text without its rounding errors, which differ from processor to processor."""
-    return re.sub(r"\b\de[-+]\d+|(?<=\.\d\d)\d+", "", output).split()
+def words(output):
+    """Printed text, with numbers as numbers. Rounding errors, such as 4e-16, vary by processor."""
+    text = re.sub(r"(?<![\d.])\de[-+]\d+", "", output)
+    return [float(word) if re.fullmatch(r"-?\d\.\d+e.\d+", word) else word for word in text.split()]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,8 @@ def test_the_code_in_the_docs_prints_what_they_show(page, tmp_path, monkeypatch,
     text, namespace = page.read_text(encoding="utf-8"), {}
     for code, shown in re.findall(r"(?s)```python\n(.*?)```(?:\s*```text\n(.*?)```)?", text):
         exec(code, namespace)
-        assert shape_of(capsys.readouterr().out) == shape_of(shown)
+        expected = [x if type(x) is str else pytest.approx(x, rel=0.01) for x in words(shown)]
+        assert words(capsys.readouterr().out) == expected
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists()
 

@@ -71,9 +71,13 @@ class _Writer:
         spares = self._take_memory(workspace_size)
         freed = last_uses(self.steps)
         for is_call, group in itertools.groupby(self.steps, lambda step: step.kind == "call"):
-            for steps in [[step] for step in group] if is_call else [list(group)]:
-                self._call_python(steps[0]) if is_call else self._call_kernels(steps)
-                self._release(value for step in steps for value in freed[step])
+            steps = list(group)
+            if not is_call:
+                self._call_kernels(steps)
+            for step in steps:
+                if is_call:
+                    self._call_python(step)
+                self._release(freed[step])
         for value in self.outputs:
             if value.kind == "constant":
                 self.lines.append(f"{self.outputs[value]} = {self.source.refer(value.detail)}")
@@ -118,9 +122,8 @@ class _Writer:
         arguments: dict[str, int] = {}
 
         def locate(value: Value) -> tuple[int, int]:
-            return arguments.setdefault(self._name(value), len(arguments)), self.offsets.get(
-                value, 0
-            )
+            position = arguments.setdefault(self._name(value), len(arguments))
+            return position, self.offsets.get(value, 0)
 
         self.lines.append(f"{self.module.add_run(steps, locate)}({', '.join(arguments)})")
         self.native_calls += 1
@@ -195,9 +198,7 @@ def _conform(inputs: list[Any], expected: list[tuple[str, Spec]]) -> list[Any] |
     for array, (label, spec) in zip(inputs, expected, strict=True):
         if type(array) not in (np.ndarray, np.memmap) and not isinstance(array, np.generic):
             return Miss(f"{label} changed from an array to a {type(array).__name__}")
-        found = Spec(
-            array.shape, array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-        )
+        found = Spec(array.shape, array.dtype.newbyteorder("="))
         if found != spec:
             return Miss(f"{label} changed from {spec} to {found}")
         dense = np.asarray(array, spec.dtype, order="C")

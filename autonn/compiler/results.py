@@ -32,7 +32,7 @@ def _cannot_return(thing: Any) -> TraceError:
 
 
 class Results:
-    """Lines of Python that do so, and the values of the program that they need."""
+    """The last `lines` of a run, and the `outputs` of the program that they use."""
 
     def __init__(self, returned: Any, shadows: Shadows) -> None:
         self.shadows, self.captured, self.source = shadows, shadows.trace.captured, shadows.source
