@@ -22,7 +22,7 @@ from autonn.core.op import Op
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves
 
-LONGEST_TRACE = 2_000_000  # instructions, of which an op with its gradient makes about ten
+LONGEST_TRACE = 100_000  # instructions, of which an op with its gradient makes several
 
 # These look at shapes and dtypes alone, which are the same in every run of a program.
 _QUERIES = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}

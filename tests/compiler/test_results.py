@@ -180,3 +180,13 @@ def test_code_is_freed_safely_by_the_cycle_collector():
         native.load.cache_clear()
         del cycle
         gc.collect()
+
+
+def test_an_endless_loop_is_refused(monkeypatch):
+    def endless(x):
+        while True:
+            x = x + 1
+
+    monkeypatch.setattr("autonn.compiler.trace.LONGEST_TRACE", 500)
+    with pytest.raises(TraceError, match="passed 500 instructions"):
+        an.jit(endless)(np.ones(2))
