@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler.shadows import Shadows
-from autonn.compiler.state import fingerprint, is_immutable, same
+from autonn.compiler.state import fingerprint, is_immutable, still_gives
 from autonn.compiler.watch import Watcher
 from autonn.core.tensor import Tensor
+from autonn.core.values import builder_of
 
 
 def bind(argument: Any, expression: str, path: str, shadows: Shadows, watcher: Watcher) -> Any:
@@ -24,13 +25,12 @@ def bind(argument: Any, expression: str, path: str, shadows: Shadows, watcher: W
         if not hasattr(argument, "__dict__"):
             return argument
     elif is_immutable(argument):
-        known = refer(argument)
-        source.require(f"{expression} is {known} or {refer(same)}({expression}, {known})", changed)
+        source.require(still_gives(source, expression, argument), changed)
         return argument
-    elif kind in (tuple, list, dict) or (isinstance(argument, tuple) and hasattr(kind, "_make")):
+    elif builder_of(argument):
         source.require(f"type({expression}) is {refer(kind)}", changed)
         return bind_items(argument, expression, path, shadows, watcher)
-    source.require(f"{expression} is {refer(argument)}", changed)
+    source.require(still_gives(source, expression, argument), changed)
     watcher.watch(argument, path)
     return argument
 
@@ -41,7 +41,7 @@ def bind_items(items: Any, expression: str, path: str, shadows: Shadows, watcher
     refer, changed = source.refer, f"{path} changed"
     if not items:
         source.require(f"not {expression}", changed)
-        return kind(items) if kind in (tuple, list, dict) else items
+        return builder_of(items)([])
     if kind is list and _is_plain_data(items):  # perhaps long, so compared in one go
         source.require(f"{refer(_holds)}({expression}, {refer(fingerprint(items))})", changed)
         return items
@@ -63,7 +63,7 @@ def bind_items(items: Any, expression: str, path: str, shadows: Shadows, watcher
     ]
     if kind is dict:
         return dict(zip(keys, bound, strict=True))
-    return kind(bound) if kind in (tuple, list) else kind._make(bound)
+    return builder_of(items)(bound)
 
 
 def _is_numeric(argument: Any) -> bool:

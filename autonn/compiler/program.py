@@ -38,6 +38,11 @@ class Value:
         return math.prod(self.shape)
 
     @property
+    def is_argument(self) -> bool:
+        """Whether this is an array that the caller holds, unlike the value of a tensor."""
+        return self.kind == "input" and not self.detail.endswith("._value")
+
+    @property
     def base(self) -> Value:
         """The value whose memory holds this one."""
         return self.operands[0] if self.kind == "view" else self

@@ -9,7 +9,7 @@ from autonn.compiler.replay import Replay
 from autonn.compiler.results import Results
 from autonn.compiler.shadows import Shadows
 from autonn.compiler.source import Miss, Source
-from autonn.compiler.trace import Trace, Traced
+from autonn.compiler.trace import Trace
 from autonn.compiler.watch import Watcher
 from autonn.core.context import context
 from autonn.core.values import leaves
@@ -32,9 +32,8 @@ def record(function: Callable[..., Any], name: str, args: Any, kwargs: Any) -> t
     try:
         returned = _run_traced(function, bound, shadows, watcher)
         shadows.require_same_sharing()
-        labels = {x.value.detail: "an argument" for x in leaves(bound) if type(x) is Traced}
         checks = source.lines + watcher.state.checks
-        replay = Replay(Results(returned, shadows), checks, watcher.state.facts, labels)
+        replay = Replay(Results(returned, shadows), checks, watcher.state.facts)
         result = replay.run_first(args, kwargs)
         if type(result) is Miss:  # its checks describe the state before the trace
             raise side_effect(function, result.reason)

@@ -25,10 +25,8 @@ from autonn.compiler.source import Fact, Miss
 class Replay:
     """A compiled program. `run(args, kwargs)` gives the function's result, or a `Miss`."""
 
-    def __init__(
-        self, results: Results, checks: list[str], facts: list[Fact], labels: dict[str, str]
-    ) -> None:
-        writer = _Writer(results, labels)
+    def __init__(self, results: Results, checks: list[str], facts: list[Fact]) -> None:
+        writer = _Writer(results)
         self.steps = [_describe(step) for step in writer.steps]
         self.native_calls = writer.native_calls
         source, module = results.source, writer.module
@@ -40,7 +38,7 @@ class Replay:
         vanished = source.refer(Miss("something that it reads is gone, or of another kind"))
         guarded = ["try:", *(f"    {line}" for line in checks)]
         guarded.append(f"except Exception: return {vanished}")
-        self.run = source.compile("args, kwargs", guarded + writer.lines + results.lines)
+        self.run = source.compile(guarded + writer.lines + results.lines)
         self._hosts = writer.hosts
 
     def run_first(self, args: Any, kwargs: Any) -> Any:
@@ -57,7 +55,7 @@ class Replay:
 class _Writer:
     """The lines between the checks and the results, and the machine code that they call."""
 
-    def __init__(self, results: Results, labels: dict[str, str]) -> None:
+    def __init__(self, results: Results) -> None:
         self.source, self.outputs = results.source, results.outputs
         program = results.shadows.trace.program
         self.steps = fuse(program.needed_for(self.outputs), self.outputs)
@@ -67,7 +65,7 @@ class _Writer:
         self.lines: list[str] = []
         self.hosts: list[tuple[str, HostInput]] = []
         self.native_calls = 0
-        self._check_inputs([value for value in program.values if value.kind == "input"], labels)
+        self._check_inputs([value for value in program.values if value.kind == "input"])
         spares = self._take_memory(workspace_size)
         freed = last_uses(self.steps)
         for is_call, group in itertools.groupby(self.steps, lambda step: step.kind == "call"):
@@ -93,11 +91,13 @@ class _Writer:
             self.names[value] = self.source.variable()
         return self.names[value]
 
-    def _check_inputs(self, inputs: list[Value], labels: dict[str, str]) -> None:
+    def _check_inputs(self, inputs: list[Value]) -> None:
         refer = self.source.refer
         self.lines += [f"{self._name(value)} = {value.detail}" for value in inputs]
         names = "".join(f"{self._name(value)}, " for value in inputs)
-        expected = [(labels.get(v.detail, "a tensor"), Spec(v.shape, v.dtype)) for v in inputs]
+        expected = [
+            ("an argument" if v.is_argument else "a tensor", Spec(v.shape, v.dtype)) for v in inputs
+        ]
         self.lines += [
             f"if not {self.module.add_input_check(inputs)}({names}):",
             f"    inputs = {refer(_conform)}([{names}], {refer(expected)})",

@@ -12,7 +12,7 @@ from autonn.compiler.state import is_immutable
 from autonn.compiler.trace import Traced
 from autonn.core.node import Node, by_age
 from autonn.core.tensor import Parameter, Tensor, wrap
-from autonn.core.values import leaves
+from autonn.core.values import builder_of, leaves
 
 _NOT_KEPT = (
     "This tensor comes from a compiled function that called backward() itself, and such a "
@@ -35,7 +35,11 @@ class Results:
     """The last `lines` of a run, and the `outputs` of the program that they use."""
 
     def __init__(self, returned: Any, shadows: Shadows) -> None:
-        self.shadows, self.captured, self.source = shadows, shadows.trace.captured, shadows.source
+        self.shadows, self.captured, self.source = (
+            shadows,
+            dict(shadows.trace.captured),
+            shadows.source,
+        )
         self.outputs: dict[Value, str] = {}
         self.lines: list[str] = []
         self._built: dict[Any, str] = {}
@@ -63,9 +67,8 @@ class Results:
         if kind is dict:
             pairs = (f"{self._rebuild(key)}: {self._rebuild(item)}" for key, item in thing.items())
             return f"{{{', '.join(pairs)}}}"
-        if kind in (tuple, list) or (isinstance(thing, tuple) and hasattr(kind, "_make")):
-            items = f"[{', '.join(map(self._rebuild, thing))}]"
-            return f"{refer(getattr(kind, '_make', kind))}({items})"
+        if build := builder_of(thing):
+            return f"{refer(build)}([{', '.join(map(self._rebuild, thing))}])"
         raise _cannot_return(thing)
 
     def _array(self, array: Any) -> str:
@@ -151,7 +154,7 @@ class Results:
         return name
 
     def _rebuild_params(self, params: Any) -> str:
-        self.captured = self.captured | {id(x): x for x in leaves(params) if type(x) is not Traced}
+        self.captured |= {id(x): x for x in leaves(params) if type(x) is not Traced}
         return self._rebuild(params)
 
     def _effects(self, shadow: Shadow) -> list[str]:

@@ -20,7 +20,7 @@ ABSENT = object()
 
 
 class Fact(NamedTuple):
-    """A check that is common and simple enough to make in machine code, at a tenth of the cost."""
+    """A check that is common and simple enough to make in machine code, which is quicker."""
 
     kind: Literal["length", "item", "entry"]  # of a list or dict; of a list; of a dict
     container: Any
@@ -57,7 +57,7 @@ class Source:
     def check(self, condition: str, reason: str) -> str:
         return f"if not ({condition}): return {self.refer(Miss(reason))}"
 
-    def compile(self, parameters: str, lines: list[str]) -> Callable[..., Any]:
-        text = "\n    ".join([f"def generated({parameters}):", *lines, "pass"])
+    def compile(self, lines: list[str]) -> Callable[[Any, Any], Any]:
+        text = "\n    ".join(["def generated(args, kwargs):", *lines])
         exec(compile(text, "<autonn.compiler>", "exec"), self.namespace)
         return self.namespace.pop("generated")  # left there, it would form a reference cycle

@@ -41,7 +41,7 @@ def fingerprint(thing: Any) -> Any:
     return pickle.dumps(thing)
 
 
-def same(value: Any, known: Any) -> bool:
+def _same(value: Any, known: Any) -> bool:
     """Equality that tells 1 from 1.0 and 0.0 from -0.0, and takes NaN for NaN."""
     return type(value) is type(known) and repr(value) == repr(known)
 
@@ -50,6 +50,13 @@ def is_immutable(thing: Any) -> bool:
     if type(thing) is slice:
         return all(map(is_immutable, (thing.start, thing.stop, thing.step)))
     return type(thing) in _IMMUTABLE or issubclass(type(thing), (np.number, np.bool, np.dtype))
+
+
+def still_gives(source: Source, expression: str, value: Any) -> str:
+    """The condition that `expression` gives `value` itself or, if that cannot change, its equal."""
+    known = source.refer(value)
+    is_equal = f" or {source.refer(_same)}({expression}, {known})" if is_immutable(value) else ""
+    return f"{expression} is {known}{is_equal}"
 
 
 class State:
@@ -208,11 +215,7 @@ class State:
             self._check(f"len({self.source.refer(collection)}) == {len(collection)}", path)
 
     def _add_value(self, expression: str, value: Any, path: str) -> None:
-        known = self.source.refer(value)
-        condition = f"{expression} is {known}"
-        if is_immutable(value):
-            condition += f" or {self.source.refer(same)}({expression}, {known})"
-        self._check(condition, path)
+        self._check(still_gives(self.source, expression, value), path)
         self.add(value, path)
 
     def _add_content(self, thing: Any, path: str) -> None:

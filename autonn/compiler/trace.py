@@ -90,8 +90,9 @@ class Trace:
                 f"The trace has passed {LONGEST_TRACE:,} instructions. Loops are unrolled, so "
                 "compile the body of the loop, not the loop."
             )
-        orders = (leaf for leaf in leaves((args, kwargs)) if type(leaf) is str)
-        if function in (np.ravel, np.reshape) and not {"K", "A"}.isdisjoint(orders):
+        if function in (np.ravel, np.reshape) and any(
+            type(leaf) is str and leaf in ("K", "A") for leaf in leaves((args, kwargs))
+        ):
             self.refuse("A program has an order in memory of its own. Use order 'C' or 'F'.")
 
     def through(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -142,7 +143,7 @@ class Trace:
 
     def dense(self, value: Value) -> Value:
         """`value` in memory of its own, which no caller holds."""
-        if value.kind != "view" and (value.kind != "input" or value.detail.endswith("._value")):
+        if value.kind != "view" and not value.is_argument:
             return value
         if value.size and primitives.is_storable(value.dtype):
             return primitives.copy(self.program, value)

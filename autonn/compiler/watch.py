@@ -62,7 +62,7 @@ class Watcher:
             self._refuse("ran inside a debugger's hook, unobserved", "Call it once outside")
         if self._may_draw and _global_generators() != generators:
             self._refuse("draws from a global random generator", _RANDOM_REMEDY)
-        self._follow_imports()
+        self._catch_up()
 
     def _refuse(self, cause: str, remedy: str) -> None:
         # Raising inside a profile hook would only switch the hook off.
@@ -89,7 +89,8 @@ class Watcher:
                 return
             if function is open:
                 self._refuse("opens a file", remedy)
-            self._refuse("seeds a random generator", _RANDOM_REMEDY)
+            else:
+                self._refuse("seeds a random generator", _RANDOM_REMEDY)
         elif (
             function.__qualname__ in _UNREPEATABLE
             or (function.__module__ == "time" and function.__name__ != "sleep")
@@ -112,8 +113,7 @@ class Watcher:
             state.has_computed_names |= not _COMPUTES_NAMES.isdisjoint(code.co_names)
             for instruction in dis.get_instructions(code):
                 self._scan_instruction(instruction, namespace)
-            self._follow_imports()
-        state.catch_up()
+        self._catch_up()
 
     def _scan_instruction(self, instruction: dis.Instruction, namespace: dict[str, Any]) -> None:
         name = instruction.argval
@@ -124,9 +124,10 @@ class Watcher:
         elif instruction.opname == "MATCH_CLASS":
             self.state.has_computed_names = True
 
-    def _follow_imports(self) -> None:
-        for name in self._imported:
-            self.watch(sys.modules.get(name), name)
+    def _catch_up(self) -> None:
+        for name in self._imported:  # each time, since a module exists only once its import has run
+            self.state.add(sys.modules.get(name), name)
+        self.state.catch_up()
 
 
 def _frames_in_trace(frame: FrameType) -> Iterator[FrameType]:

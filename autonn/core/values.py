@@ -55,16 +55,22 @@ def unshared(view: Array) -> Array:
     return view if is_safe else view.copy()
 
 
+def builder_of(tree: Any) -> Any:
+    """What makes a tuple, named tuple, list or dict like `tree` from its items, or else None."""
+    kind = type(tree)
+    if kind is tuple or kind is list or kind is dict:
+        return kind
+    return getattr(kind, "_make", None) if issubclass(kind, tuple) else None
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Rebuild nested tuples, lists and dicts, with `function` applied to everything else."""
-    kind = type(tree)
-    if kind is tuple or kind is list:
-        return kind([map_leaves(function, branch) for branch in tree])
-    if kind is dict:
+    build = builder_of(tree)
+    if build is None:
+        return function(tree)
+    if build is dict:
         return {key: map_leaves(function, branch) for key, branch in tree.items()}
-    if isinstance(tree, tuple) and hasattr(tree, "_make"):  # a named tuple
-        return tree._make(map_leaves(function, branch) for branch in tree)
-    return function(tree)
+    return build([map_leaves(function, branch) for branch in tree])
 
 
 def leaves(tree: Any) -> list[Any]:

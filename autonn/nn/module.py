@@ -35,7 +35,7 @@ class Module:
         return module
 
     def __init__(self) -> None:
-        pass
+        pass  # beside a __new__, object's own __init__ would ignore stray arguments
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
