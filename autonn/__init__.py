@@ -43,10 +43,18 @@ __all__ = [
 ]  # fmt: skip
 
 
+# These load on first use, which keeps `import autonn` quick.
+_LAZY = {
+    "viz": ("draw", "draw_network", "explain", "diagnose"),
+    "train": ("fit", "History"),
+    "checkpoint": ("save", "load"),
+}
+
+
 def __getattr__(name: str) -> Any:
-    """Load pictures and checks on first use, which keeps `import autonn` quick."""
-    if name == "draw":
-        return importlib.import_module("autonn.viz").draw
     if name == "testing":
         return importlib.import_module("autonn.testing")
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(f"autonn.{module}"), name)
     raise AttributeError(f"module 'autonn' has no attribute {name!r}")

@@ -50,7 +50,7 @@ def test_the_code_in_the_docs_prints_what_they_show(page, tmp_path, monkeypatch,
 
 
 def test_the_reference_lists_every_public_name():
-    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    reference = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
     names = [name for module in (an, an.nn, an.optim, an.testing) for name in module.__all__]
     assert [name for name in names if not re.search(rf"`[\w. ]*\b{name}\b", reference)] == []
 

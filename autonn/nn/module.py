@@ -2,6 +2,7 @@
 
 import reprlib
 import textwrap
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -43,7 +44,7 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Nodes recorded meanwhile carry this label, which is how a picture groups them.
         outer = context.scope
-        context.scope = (outer, type(self).__name__)
+        context.scope = (outer, type(self).__name__, weakref.ref(self))
         try:
             return self.forward(*args, **kwargs)
         finally:
