@@ -11,6 +11,15 @@ from autonn.compiler.program import Spec
 from autonn.core.values import leaves, map_leaves
 
 
+def is_array(thing: Any) -> bool:
+    return isinstance(thing, np.ndarray | np.generic)
+
+
+def describe(results: list[Any]) -> list[Any]:
+    """What must be the same in every run. A slice in an index, say, stands for itself."""
+    return [Spec(leaf.shape, leaf.dtype) if is_array(leaf) else leaf for leaf in results]
+
+
 @dataclass(frozen=True)
 class Slot:
     """Where an operand goes among the arguments of a call."""
@@ -25,7 +34,7 @@ class Call:
     name: str
     function: Callable[..., Any]
     arguments: Any  # (args, kwargs), with a Slot for each operand
-    specs: list[Spec]  # of its results, which later kernels rely on
+    specs: list[Any]  # of its results, which later kernels rely on
     line: str
 
     @property
@@ -42,12 +51,13 @@ class Call:
             return operand[()] if leaf.is_scalar and type(operand) is np.ndarray else operand
 
         args, kwargs = map_leaves(fill, self.arguments)
+        returned = leaves(self.function(*args, **kwargs))
         # Any function but a ufunc might return a view of memory that the program will reuse.
         results = [
             np.array(result, order="C", copy=None if self.is_pure else True)
-            for result in leaves(self.function(*args, **kwargs))
+            for result in filter(is_array, returned)
         ]
-        specs = [Spec(result.shape, result.dtype) for result in results]
+        specs = describe(returned)
         if specs != self.specs:
             raise TraceError(
                 f"The result of {self.name} depends on the data for its shape or dtype: it was "

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from autonn.compiler import primitives
-from autonn.compiler.calls import Call, HostInput, Slot
+from autonn.compiler.calls import Call, HostInput, Slot, describe, is_array
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.origins import is_followed
 from autonn.compiler.program import Program, Spec, Value
@@ -73,6 +74,11 @@ class Trace:
         operands = map_leaves(lambda x: x.value if type(x) is Traced else x, (args, kwargs))
         value = primitives.lower(self.program, function, result, *operands)
         if value is None:
+            if not all(map(is_array, leaves(result))):
+                self.refuse(
+                    f"{_name_of(function)} does not return arrays, so it cannot be compiled. "
+                    "Call it outside."
+                )
             traced = self._record_call(_name_of(function), function, args, kwargs, result)
         else:
             traced = Traced(self, value, result)
@@ -101,9 +107,13 @@ class Trace:
         self.ran_backward |= not is_forward
 
         def whole(*args: Any, **kwargs: Any) -> Array:
-            return as_array(function(*args, **kwargs))
+            result = function(*args, **kwargs)
+            return result if hasattr(result, "_fields") else as_array(result)  # a rule's `Sparse`
 
         def traced(*args: Any, **kwargs: Any) -> Any:
+            is_primitive = isinstance(function, Hashable) and function in primitives.PRIMITIVES
+            if is_primitive and any(type(leaf) is Traced for leaf in leaves((args, kwargs))):
+                return self.apply(function, args, kwargs)
             # A forward that runs whole may leave something for its rules, so they must run too.
             if op not in self.whole_ops:
                 before = self.refusal, self.caught
@@ -151,10 +161,6 @@ class Trace:
         return self._record_call("copy", np.copy, (example,), {}, example.concrete).value
 
     def _record_call(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
-        if not all(isinstance(leaf, np.ndarray | np.generic) for leaf in leaves(result)):
-            self.refuse(
-                f"{name} does not return arrays, so it cannot be compiled. Call it outside."
-            )
         operands = []
 
         def placeholder(leaf: Any) -> Any:
@@ -164,11 +170,18 @@ class Trace:
             return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
         arguments = map_leaves(placeholder, (args, kwargs))
-        specs = [Spec(leaf.shape, leaf.dtype) for leaf in leaves(result)]
+        specs = describe(leaves(result))
         detail = Call(name, function, arguments, specs, user_line())
         call = self.program.add("call", (), bool, operands, detail)
-        values = (self.program.add("result", *spec, [call], i) for i, spec in enumerate(specs))
-        return map_leaves(lambda leaf: Traced(self, next(values), leaf), result)
+        positions = itertools.count()
+
+        def stand_in(leaf: Any) -> Any:
+            if not is_array(leaf):
+                return leaf
+            value = self.program.add("result", leaf.shape, leaf.dtype, [call], next(positions))
+            return Traced(self, value, leaf)
+
+        return map_leaves(stand_in, result)
 
 
 @contextmanager
