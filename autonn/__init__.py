@@ -28,6 +28,7 @@ from autonn.ops.elementwise import (
 from autonn.ops.linalg import matmul
 from autonn.ops.random import rand, randn, seed
 from autonn.ops.shape import transpose
+from autonn.transforms import grad, gradients, hessian, jacobian, jvp, value_and_grad, vjp
 
 if TYPE_CHECKING:
     from autonn import testing
@@ -39,7 +40,8 @@ __all__ = [
     "Op", "Parameter", "Tensor", "TraceError", "absolute", "add", "divide", "draw", "exp",
     "hadamard", "jit", "log", "matmul", "multiply", "negative", "nn", "no_grad", "optim", "power",
     "rand", "randn", "relu", "scale", "seed", "sigmoid", "sqrt", "square", "sub", "subtract",
-    "tanh", "testing", "transpose",
+    "tanh", "testing", "transpose", "grad", "gradients", "hessian", "jacobian", "jvp",
+    "value_and_grad", "vjp",
 ]  # fmt: skip
 
 

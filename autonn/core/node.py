@@ -49,14 +49,14 @@ class Node:
         self.owner: Callable[[], Any] | None = None  # weakly, the tensor whose .grad this feeds
 
 
-def history(root: Node) -> list[Node]:
-    """`root` and every node that it came from, oldest first.
+def history(root: Node, since: int = 0) -> list[Node]:
+    """`root` and every node that it came from, oldest first, stopping at serials before `since`.
 
     A node is always younger than its sources, so this is a topological order.
     """
     nodes, seen = [root], {root, None}
     for node in nodes:  # grows as we go, so a graph of any depth needs no recursion
-        for source in node.sources:
+        for source in node.sources if node.serial >= since else ():
             if source not in seen:
                 seen.add(source)
                 nodes.append(source)  # type: ignore[arg-type]

@@ -3,7 +3,7 @@
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Op:
     `hint` tells the user what to do when shapes do not fit. `view` marks an op for which NumPy
     would return a view, so that assigning into its result is refused and not lost.
 
+    `kind` lets the engine keep NaN out of the elements that were never used:
+    "elementwise" if each element of the result comes from the operands' elements at its index,
+    "moves" if the rules only copy and add elements of `g`, and "selects" if they may drop some.
+
     >>> cube = an.Op("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
     >>> x = an.Parameter(2.0)
     >>> cube(x).backward()
@@ -46,6 +50,7 @@ class Op:
         *vjps: Callable[..., Array] | None,
         hint: str | None = None,
         view: bool = False,
+        kind: Literal["elementwise", "moves", "selects"] | None = None,
     ) -> None:
         rules_are_valid = vjps and all(rule is None or callable(rule) for rule in vjps)
         if not (isinstance(name, str) and callable(forward) and rules_are_valid):
@@ -55,6 +60,7 @@ class Op:
         self.vjps = vjps
         self.hint = hint
         self.view = view
+        self.kind = kind
 
     def __repr__(self) -> str:
         return f"Op({self.name!r})"

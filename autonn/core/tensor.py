@@ -38,6 +38,7 @@ class Tensor(Operators, ArrayMethods):
     _tracks: bool
     _is_view: bool
     _name: str | None
+    base = None  # a tensor is never a view of another
 
     def __init__(
         self, data: Any, requires_grad: bool = False, *, dtype: Any = None, name: str | None = None
@@ -67,15 +68,7 @@ class Tensor(Operators, ArrayMethods):
                 "This tensor has no graph: nothing that it came from tracks gradients, or it was "
                 "computed under no_grad(). Start from a Parameter or requires_grad=True."
             )
-        if seed is None and self.size != 1:
-            raise ValueError(
-                f"backward() on shape {self.shape} needs a seed of that shape. "
-                "Pass one, or reduce to a number first with .sum() or .mean()."
-            )
-        if seed is None:
-            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
-        else:
-            seed = self._like_self(seed, "seed")
+        seed = self._unit_seed() if seed is None else self._like_self(seed, "seed")
         # Finish the whole pass first, so that a rule that raises leaves every .grad as it was.
         passed = backpropagate(self._node or self._leaf(), seed)
         for tensor, gradient in [(node.owner(), g) for node, g in passed if node.owner]:
@@ -84,6 +77,14 @@ class Tensor(Operators, ArrayMethods):
                     gradient = tensor._grad_value() + gradient
                     gradient.setflags(False)
                 tensor._grad = gradient
+
+    def _unit_seed(self) -> Array:
+        if self.size != 1:
+            raise ValueError(
+                f"The gradient of shape {self.shape} needs a seed of that shape. "
+                "Pass one, or reduce to a number first with .sum() or .mean()."
+            )
+        return np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
 
     @property
     def grad(self) -> Any:
@@ -261,8 +262,9 @@ class Tensor(Operators, ArrayMethods):
     # NumPy's two dispatch protocols
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
-            return IMPLEMENTATIONS[ufunc](*args)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        if function in IMPLEMENTATIONS and not (kwargs and function is ufunc):
+            return IMPLEMENTATIONS[function](*args, **kwargs)
         written = args[:1] if method == "at" else kwargs.get("out", ())
         if any(isinstance(target, Tensor) for target in written):
             raise TypeError("NumPy cannot write into a tensor. Use the result, or t.assign().")
@@ -271,7 +273,7 @@ class Tensor(Operators, ArrayMethods):
             action = f"Writing {name} into an array (for `array += t`, use `array = array + t`)"
         else:
             action = f"np.{name}({', '.join(f'{key}=' for key in kwargs)}), which has no rule,"
-        return _outside_graph(getattr(ufunc, method), args, kwargs, ufunc in GRADIENT_FREE, action)
+        return _outside_graph(function, args, kwargs, ufunc in GRADIENT_FREE, action)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in IMPLEMENTATIONS:
@@ -296,6 +298,10 @@ class Tensor(Operators, ArrayMethods):
     @property
     def size(self) -> int:
         return self._value.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The same values in another dtype. Gradients flow through a floating one."""

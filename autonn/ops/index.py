@@ -1,16 +1,21 @@
 """Reading and writing elements by index."""
 
+import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from autonn.core.context import context
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
+from autonn.core.shares import Sparse
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array, StandIn, map_leaves
 from autonn.ops.elementwise import cast, zero_where
+from autonn.ops.variadic import batches, variadic
 
 
 def is_basic(index: Any) -> bool:
@@ -21,22 +26,47 @@ def is_basic(index: Any) -> bool:
     )
 
 
-def _add_into_zeros(x: Array, index: Any, shape: tuple[int, ...]) -> Array:
-    total = np.zeros(shape, x.dtype)
-    if is_basic(index):
-        total[index] = x
-    else:
-        np.add.at(total, index, x)  # `total[index] += x` would count a repeated index once
+_slice = Op(
+    "slice",
+    lambda x, index: x[index],
+    lambda g, out, x, index: Sparse(g, index),
+    view=True,
+    kind="selects",
+)
+_gather = Op("gather", _slice.forward, *_slice.vjps, kind="selects")
+
+
+def add_into_zeros(*pieces: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
+    total = np.zeros(shape, pieces[0].dtype)
+    for piece, index in zip(pieces, indices, strict=True):
+        if is_basic(index):
+            total[index] += piece
+        else:
+            np.add.at(total, index, piece)  # `+=` would count a repeated index once
     return total
 
 
-def _scatter_rule(g: Array, out: Array, x: Array, index: Any) -> Array:
-    return _scatter_add(g, index=index, shape=x.shape)
+_scatter_add = variadic(
+    "scatter_add", add_into_zeros, lambda g, position, indices, shape: pick(g, indices[position])
+)
 
 
-_slice = Op("slice", lambda x, index: x[index], _scatter_rule, view=True)
-_gather = Op("gather", _slice.forward, _scatter_rule)
-_scatter_add = Op("scatter_add", _add_into_zeros, lambda g, out, x, index, shape: g[index])
+@implements(Sparse)
+def scatter_add(pieces: Sequence[Sparse], shape: tuple[int, ...]) -> Array:
+    """Zeros of `shape`, with each piece added at its index."""
+    values, indices = zip(*pieces, strict=True)
+    if not context.tracer and not any(isinstance(piece, Tensor) for piece in values):
+        return add_into_zeros(*values, indices=indices, shape=shape)
+    parts = (
+        _scatter_add(len(values[part]))(*values[part], indices=indices[part], shape=shape)
+        for part in batches(len(pieces))
+    )
+    return functools.reduce(np.add, parts)
+
+
+def pick(x: Any, index: Any) -> Any:
+    """`x[index]`, also for a plain array and an index that `jit` is tracing."""
+    return (_slice if is_basic(index) else _gather)(x, index=index)
 
 
 def _overwrite(x: Array, values: Array, index: Any) -> Array:
@@ -50,7 +80,7 @@ def _put_target_rule(g: Array, out: Array, x: Array, values: Array, index: Any) 
 
 
 def _put_values_rule(g: Array, out: Array, x: Array, values: Array, index: Any) -> Array:
-    picked = g[index]
+    picked = pick(g, index)
     if not is_basic(index):
         # Where an index repeats only the last write survives, so only that one has a gradient.
         writes = np.arange(math.prod(picked.shape)).reshape(picked.shape)
@@ -60,7 +90,7 @@ def _put_values_rule(g: Array, out: Array, x: Array, values: Array, index: Any) 
     return picked.reshape((1,) * (np.ndim(values) - picked.ndim) + picked.shape)
 
 
-_put = Op("put", _overwrite, _put_target_rule, _put_values_rule)
+_put = Op("put", _overwrite, _put_target_rule, _put_values_rule, kind="selects")
 
 
 def _plain(index: Any) -> Any:
@@ -79,8 +109,7 @@ def _plain(index: Any) -> Any:
 
 @implements(operator.getitem)
 def getitem(x: Tensor, index: Any) -> Tensor:
-    index = _plain(index)
-    return (_slice if is_basic(index) else _gather)(x, index=index)
+    return pick(x, _plain(index))
 
 
 @implements(operator.setitem)

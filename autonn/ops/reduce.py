@@ -61,6 +61,11 @@ def sum(
     return _reduce(_sum, a, axis, dtype, out, keepdims)
 
 
+@implements(np.add.reduce)
+def _add_reduce(array: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False) -> Any:
+    return sum(array, axis, dtype, keepdims=keepdims)
+
+
 @implements(np.mean)
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False

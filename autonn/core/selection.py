@@ -1,0 +1,60 @@
+"""Which elements the result never used, because `where`, a maximum or an index left them out.
+
+Their gradient is zero, but an elementwise rule may divide that by zero, as sqrt's does at 0, and
+turn it into NaN. Taking 0 / 0 for 0 everywhere would hide true infinities, so we find out.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from autonn.core.node import Node
+from autonn.core.shares import Sparse, add_up, fit, run_rule
+from autonn.core.values import Array
+
+
+def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
+    """A mask for each elementwise node that has unused elements. `nodes` are oldest first.
+
+    It is a backward pass of its own, which sends 1 for a used element and 0 for an unused one.
+    """
+    uses: dict[Node | None, list[tuple[Node, int, Array | None]]] = {}
+    for node in nodes:  # only those matter whose elements lead straight to an elementwise rule
+        kind = node.op and node.op.kind
+        if kind == "elementwise" or (kind and not uses.keys().isdisjoint(node.sources)):
+            uses[node] = []
+    masks: dict[Node, Array] = {}
+    for node in reversed(nodes) if uses else ():
+        if node.op is None:
+            continue
+        kind, unused = node.op.kind, _never_used(node, uses.pop(node, []))
+        if unused is not None and kind == "elementwise":
+            masks[node] = unused
+        for position, source in enumerate(node.sources):
+            if source not in uses or node.op.vjps[position] is None:
+                continue
+            if kind == "selects" or (kind and unused is not None):
+                uses[source].append((node, position, unused))
+            else:
+                del uses[source]  # all of it is used
+    return masks
+
+
+def _never_used(node: Node, uses: list[tuple[Node, int, Array | None]]) -> Array | None:
+    """The elements of `node` that none of `uses` reaches, or None if there are none."""
+    pieces, total = [], None
+    for user, position, unused in uses:
+        op: Any = user.op
+        shape, dtype = user.value.shape, user.value.dtype
+        ones = np.ones(shape, dtype) if unused is None else (~unused).astype(dtype)
+        if op.kind == "elementwise":
+            count = fit(ones, node.value, op.name)
+        else:
+            count = run_rule(user, position, ones, None)
+        if isinstance(count, Sparse):
+            pieces.append(count)
+        else:
+            total = count if total is None else total + count
+    if pieces:
+        total = add_up(pieces, node.value, total)
+    return None if total is None or (type(total) is np.ndarray and total.all()) else total == 0

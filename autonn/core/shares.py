@@ -1,0 +1,84 @@
+"""A share: what one rule of one node adds to the gradient of one operand."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autonn.core.context import context
+from autonn.core.dispatch import IMPLEMENTATIONS
+from autonn.core.node import Node
+from autonn.core.values import USUAL_TYPES, Array, as_array, unshared
+
+# From a node and its gradient to the arguments of its rules, as tensors that record what they do.
+Lift = Callable[[Node, Any], Sequence[Any]]
+
+
+class Sparse(NamedTuple):
+    """A share that is zero, but for `values` at `index`. Many of them can fill one array."""
+
+    values: Array
+    index: Any
+
+
+def add_up(pieces: list[Sparse], operand: Array, rest: Array | None = None) -> Array:
+    """The sum of an operand's sparse shares, and of the `rest` of its gradient."""
+    total = IMPLEMENTATIONS[Sparse](pieces, operand.shape)
+    return total if rest is None else rest + total
+
+
+def share(node: Node, position: int, gradient: Array, lift: Lift | None = None) -> Array:
+    """What the operand at `position` gets from `gradient`, in its own shape and dtype."""
+    result = run_rule(node, position, gradient, lift)
+    return add_up([result], node.inputs[position]) if type(result) is Sparse else result
+
+
+def run_rule(
+    node: Node, position: int, gradient: Array, lift: Lift | None, unused: Array | None = None
+) -> Array | Sparse:
+    """The same, but perhaps sparse, and with exactly zero from the `unused` elements."""
+    op: Any = node.op
+    rule = op.vjps[position]
+    if lift:
+        arguments = lift(node, gradient)
+    else:
+        arguments = (gradient, node.value, *node.inputs)
+        if context.tracer:
+            rule = context.tracer.through(op, rule)
+    if unused is None:
+        result = rule(*arguments, **node.params)
+    else:
+        with np.errstate(all="ignore"):  # the rule may well divide by zero where it does not count
+            result = np.where(unused, 0, rule(*arguments, **node.params))
+    return result if type(result) is Sparse else fit(result, node.inputs[position], op.name)
+
+
+def fit(result: Array, operand: Array, op_name: str) -> Array:
+    """Give what a rule returned the shape and dtype of its operand."""
+    if type(result) not in USUAL_TYPES and not hasattr(result, "requires_grad"):
+        if result is None:
+            raise TypeError(f"A rule of {op_name} returned None. It must return the gradient.")
+        result = as_array(result)
+    if result.shape != operand.shape:
+        result = _unbroadcast(result, operand, op_name)
+    elif result.base is not None:
+        result = unshared(result)
+    return result if result.dtype is operand.dtype else result.astype(operand.dtype, copy=False)
+
+
+def _unbroadcast(result: Array, operand: Array, op_name: str) -> Array:
+    """Broadcasting uses an element many times, so its gradient is the sum over those uses."""
+    shape, added = operand.shape, result.ndim - operand.ndim
+    # NumPy adds rows one by one, so over many rows a float32 total would drift.
+    dtype = np.float64 if result.size > 1000 * operand.size else None
+    if result.shape[1:] == shape:  # the commonest case: a bias, added to every row
+        return np.add.reduce(result, 0, dtype)
+    if result.ndim == 0:  # the same for every element
+        return result * np.ones(shape, result.dtype)
+    if added >= 0 and all(n in (1, m) for n, m in zip(shape, result.shape[added:], strict=True)):
+        stretched = (added + axis for axis, size in enumerate(shape) if size == 1)
+        return np.add.reduce(result, (*range(added), *stretched), dtype).reshape(shape)
+    raise ValueError(
+        f"A rule of {op_name} returned shape {result.shape} for an operand of shape {shape}. "
+        "It must return the operand's shape, or one that the operand broadcasts to."
+    )

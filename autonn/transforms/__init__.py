@@ -1,0 +1,7 @@
+"""Derivatives of functions. Each is a backward pass, recorded if it may be differentiated too."""
+
+from autonn.transforms.functions import grad, jvp, value_and_grad, vjp
+from autonn.transforms.jacobians import hessian, jacobian
+from autonn.transforms.paths import gradients
+
+__all__ = ["grad", "gradients", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"]

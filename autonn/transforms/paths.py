@@ -1,0 +1,128 @@
+"""Gradients for chosen nodes of a graph, visiting only what leads to them."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from autonn.core.backward import backpropagate
+from autonn.core.context import Recording
+from autonn.core.node import Node, history
+from autonn.core.tensor import Tensor, wrap
+from autonn.core.values import Array, as_array, snapshot
+from autonn.ops.elementwise import cast
+
+
+class Paths:
+    """The part of a history, oldest node first, that leads from `targets` to its last node."""
+
+    def __init__(self, nodes: list[Node], targets: list[Node]) -> None:
+        self.root, self.targets = nodes[-1], targets
+        reached: set[Node | None] = set(targets)
+        oldest = min([target.serial for target in targets], default=0)
+        for node in nodes:
+            if node.serial > oldest and not reached.isdisjoint(node.sources):
+                reached.add(node)
+        self.nodes = [node for node in nodes if node in reached]
+
+    def pull(self, seed: Any, create_graph: bool) -> list[Any]:
+        """The gradient of each target, from that of the last node."""
+        found: dict[Node, Any] = dict.fromkeys(self.targets)
+        if isinstance(seed, Tensor) and not create_graph:
+            seed = seed._value
+        node, lift = self.root, as_tensors if create_graph else None
+        try:
+            for node, gradient in backpropagate(self.root, seed, self.nodes or [node], lift):
+                if node in found:
+                    found[node] = gradient
+        except (TypeError, ValueError, AttributeError) as error:
+            if create_graph and node.op:
+                error.add_note(
+                    f"The rules of {node.op.name} were given tensors, so that this gradient can be "
+                    "differentiated. Write them in NumPy functions that have rules, or use no_grad()."
+                )
+            raise
+        return [zeros(node.value) if found[node] is None else found[node] for node in self.targets]
+
+
+def as_tensors(node: Node, gradient: Any) -> list[Any]:
+    """The arguments of a node's rules, each on the graph if it has a place there."""
+    pairs = zip((node.value, *node.inputs), (node, *node.sources), strict=True)
+    values = (wrap(value, source) if source and source.tracks else value for value, source in pairs)
+    return [handle(gradient), *values]
+
+
+def handle(value: Any) -> Any:
+    """Another handle on the same tensor, so that `+=` on one does not change the other."""
+    if not isinstance(value, Tensor):
+        return value
+    return wrap(value._value, node_of(value) if value._tracks else None)
+
+
+def node_of(tensor: Tensor) -> Node:
+    return tensor._node or tensor._leaf()
+
+
+def zeros(like: Any) -> Array:
+    return np.zeros(like.shape, like.dtype)
+
+
+def tracks(value: Any) -> bool:
+    return isinstance(value, Tensor) and value._tracks
+
+
+def fitted(seed: Any, like: Any, role: str) -> Any:
+    """`seed` in the dtype of `like`, and still on its graph if it has one."""
+    seed = cast(seed, like.dtype) if isinstance(seed, Tensor) else snapshot(as_array(seed), like.dtype)
+    if seed.shape != like.shape:
+        raise ValueError(f"The {role} has shape {seed.shape}, but must have {like.shape}.")
+    return seed
+
+
+def gradients(
+    output: Tensor, inputs: Any, seed: Any = None, *, create_graph: bool = False
+) -> list[Tensor]:
+    """The gradient of `output` for each of `inputs`, which are any tensors of its graph.
+
+    No `.grad` changes. With `create_graph`, the gradients can be differentiated in turn.
+
+    >>> x = an.Parameter(2.0)
+    >>> [slope] = an.gradients(x**3, [x], create_graph=True)
+    >>> slope.item(), an.gradients(slope, [x])[0].item()
+    (12.0, 12.0)
+    """
+    inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    for tensor in (output, *inputs):
+        if not isinstance(tensor, Tensor):
+            kind = type(tensor).__name__
+            raise TypeError(f"gradients takes tensors, not a {kind}. For arrays, use an.grad.")
+        if not tensor.requires_grad:
+            raise RuntimeError(
+                f"{'The output' if tensor is output else 'An input'} does not track gradients. "
+                "Start from a Parameter or requires_grad=True, outside no_grad(). To "
+                "differentiate a gradient, compute it with create_graph=True."
+            )
+    nodes = history(node_of(output))
+    groups = _nodes_of(inputs, nodes)
+    with Recording(create_graph):
+        seed = output._unit_seed() if seed is None else fitted(seed, output, "seed")
+        paths = Paths(nodes, [node for group in groups for node in group])
+        pulled = iter(paths.pull(seed, create_graph))
+        totals = [functools.reduce(np.add, [next(pulled) for _ in group]) for group in groups]
+        # Even a constant gradient has a derivative, which is zero, so it must track too.
+        return [handle(x) if tracks(x) else Tensor(x, create_graph) for x in totals]
+
+
+def _nodes_of(inputs: list[Tensor], nodes: list[Node]) -> list[list[Node]]:
+    """For each input, its nodes. A leaf has one for every value that it had along the way."""
+    owned: dict[Tensor | None, list[Node]] = {}
+    for node in nodes:
+        if node.owner and node.tracks and not node.op:
+            owned.setdefault(node.owner(), []).append(node)
+    for tensor in inputs:
+        if tensor._node and tensor._node.op and tensor._node.serial > nodes[-1].serial:
+            raise ValueError(
+                "An input was computed after the output, which therefore cannot depend on it. "
+                "For x[0] or x.T, take the gradient for x, and index or transpose that."
+            )
+    return [owned.get(tensor) or [node_of(tensor)] for tensor in inputs]
