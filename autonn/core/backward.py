@@ -30,7 +30,7 @@ def backpropagate(
         if gradient is None:
             continue
         if isinstance(gradient, np.ndarray):
-            gradient.setflags(False)  # several nodes may hold it, so no rule may edit it
+            gradient.setflags(write=False)  # several nodes may hold it, so no rule may edit it
         yield node, gradient
         op = node.op
         if op is None:

@@ -87,6 +87,10 @@ def _matched(seeds: Any, tree: Any, role: str) -> list[Any]:
         return [fitted(seeds, tree, role)]
     keys = list(tree) if type(tree) is dict else range(len(tree))
     is_alike = builder_of(seeds) and (type(seeds) is dict) == (type(tree) is dict)
-    if not is_alike or len(seeds) != len(keys) or (type(tree) is dict and seeds.keys() != set(keys)):
+    if (
+        not is_alike
+        or len(seeds) != len(keys)
+        or (type(tree) is dict and seeds.keys() != set(keys))
+    ):
         raise ValueError(f"The {role} must be nested like {map_leaves(np.shape, tree)}.")
     return [seed for key in keys for seed in _matched(seeds[key], tree[key], role)]

@@ -73,7 +73,9 @@ def tracks(value: Any) -> bool:
 
 def fitted(seed: Any, like: Any, role: str) -> Any:
     """`seed` in the dtype of `like`, and still on its graph if it has one."""
-    seed = cast(seed, like.dtype) if isinstance(seed, Tensor) else snapshot(as_array(seed), like.dtype)
+    seed = (
+        cast(seed, like.dtype) if isinstance(seed, Tensor) else snapshot(as_array(seed), like.dtype)
+    )
     if seed.shape != like.shape:
         raise ValueError(f"The {role} has shape {seed.shape}, but must have {like.shape}.")
     return seed
