@@ -1,89 +1,94 @@
-"""Time a training step in autonn, PyTorch and JAX, and print the tables of docs/performance.md.
+"""Measure autonn beside its peers, and print the tables of docs/performance.md.
 
-Each library runs in a process of its own, with its default threads.
-Name workloads to run only those.
+Results are kept in build/benchmarks.json as they come, so any row can be measured again.
 """
 
+import argparse
+import contextlib
+import fnmatch
+import itertools
 import json
-import os
-import platform
-import subprocess
 import sys
-from importlib.metadata import version
+import traceback
 from pathlib import Path
 
-import llvmlite.binding
-import numpy as np
-import threadpoolctl
-from contestants import CONTESTANTS
-from workloads import WORKLOADS
+import report
+import timing
+from rows import LIMITS, RACES
 
-ROUNDS = 3  # the libraries take turns, so that a slow spell of the machine hits them all
-
-
-def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.PIPE).stdout
+ROOT = Path(__file__).resolve().parents[2]
+RESULTS, CHART = ROOT / "build/benchmarks.json", ROOT / "docs/performance.svg"
+CALLS = {"machine": ("machine.measure",), **LIMITS}
+NAMES = ["machine", *RACES, *LIMITS]
 
 
-def race(workload):
-    """The best time of each library for a step and for its first call, once the losses agree."""
-    script = Path(__file__).with_name("contestants.py")
-    runs = {name: [] for name in CONTESTANTS}
-    for _ in range(ROUNDS):
-        for name, forms in CONTESTANTS.items():
-            runs[name] += [
-                json.loads(python(script, name, str(i), workload)) for i in range(len(forms))
-            ]
-    for name, results in runs.items():
-        for result in results:
-            np.testing.assert_allclose(
-                result["losses"], runs["PyTorch"][0]["losses"], 1e-4, err_msg=name
-            )
-    return [
-        {name: min(run[key] for run in runs[name]) for name in runs}
-        for key in ("step", "first call")
-    ]
+def select(pattern):
+    found = [name for name in NAMES if fnmatch.fnmatch(f"{name}/", f"{pattern}/*")]
+    if not found:
+        raise argparse.ArgumentTypeError(f"no row is named {pattern}; --list shows the names")
+    return found
 
 
-def import_seconds(module):
-    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    return min(float(python("-c", code)) for _ in range(10))
+def process_group(name):
+    """Rows in a section share processes, unless their first calls and memory are measured."""
+    section = name.split("/")[0]
+    return name if section in ("step", "odd") or name in CALLS else section
 
 
-def ratio(theirs, ours, goal):
-    verdict = f" (goal {goal}×{'' if theirs / ours >= goal else ', missed'})" if goal else ""
-    return f"{theirs / ours:.1f}×{verdict}"
+def measure(name, workers, only):
+    if name in CALLS:
+        return workers.run(name, timing.call, *CALLS[name])
+    race = RACES[name]
+    entrants = {
+        label: forms for label, forms in race.entrants.items() if label in (only or [label])
+    }
+    return timing.race(workers, entrants, race.duration, race.tolerance)
 
 
-def print_row(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
+def measure_all(names, only):
+    """Yield each name with its figures, or with None where measuring failed."""
+    for _, group in itertools.groupby(names, process_group):
+        with contextlib.closing(timing.Workers()) as workers:
+            for name in group:
+                try:
+                    figures = measure(name, workers, only)
+                    print(report.progress(name, figures), file=sys.stderr)
+                except Exception:
+                    figures = None
+                    print(f"{name} failed: {traceback.format_exc()}", file=sys.stderr)
+                yield name, figures
 
 
-def main(names):
-    blas = ", ".join(
-        info["architecture"] for info in threadpoolctl.threadpool_info() if "architecture" in info
-    )
-    print(f"{os.cpu_count()} cores, {llvmlite.binding.get_host_cpu_name()}, BLAS kernel {blas}")
-    versions = ", ".join(
-        f"{name} {version(name)}" for name in ("numpy", "llvmlite", "torch", "jax")
-    )
-    print(f"Python {platform.python_version()}, {versions}\n")
-    headings = ["Workload", *(f"{name}, µs" for name in CONTESTANTS)]
-    headings += ["compiled vs fastest peer", "eager vs PyTorch", "first call, s (JAX's)"]
-    print_row(*headings)
-    print_row(*["---"] * len(headings))
-    for name in names:
-        workload, (step, first) = WORKLOADS[name], race(name)
-        print_row(
-            f"{name}: {workload}",
-            *(f"{seconds * 1e6:.3g}" for seconds in step.values()),
-            ratio(min(step["PyTorch"], step["JAX"]), step["compiled"], workload.compiled_goal),
-            ratio(step["PyTorch"], step["eager"], workload.eager_goal),
-            f"{first['compiled']:.2f} ({first['JAX']:.2f})",
-        )
-    ours, numpy = import_seconds("autonn"), import_seconds("numpy")
-    print(f"\nimport autonn: {ours * 1e3:.0f} ms, {ours / numpy:.2f}× import numpy")
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", type=select, help="such as step, step/xor or 'op/*/sum'; default: all")
+    add("--only", nargs="+", metavar="COLUMN", help="time just these, and keep nothing")
+    add("--report", action="store_true", help="measure nothing: rebuild the tables and the chart")
+    add("--list", action="store_true", help="show the rows' names")
+    options = parser.parse_args()
+    names = list(itertools.chain(*options.rows)) or NAMES
+    if options.list:
+        print(*names, sep="\n")
+        return
+    if options.only:
+        sys.exit(None in dict(measure_all(names, options.only)).values())
+
+    RESULTS.parent.mkdir(exist_ok=True)
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    if not options.report:
+        wanted = names if results.get("machine") else dict.fromkeys(["machine", *names])
+        for name, figures in measure_all(wanted, None):
+            results[name] = figures
+            RESULTS.write_text(json.dumps(results, indent=1))
+    measured = {name: results[name] for name in names if results.get(name)}
+    if measured:
+        print(report.tables(measured, results["machine"]))
+    if not options.rows:
+        report.chart(measured, CHART)
+    if missing := [name for name in names if name not in measured]:
+        sys.exit(f"Not measured: {', '.join(missing)}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or WORKLOADS)
+    main()

@@ -1,0 +1,130 @@
+"""Everything that is measured, by name, with its goals."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import functions
+from workloads import MSE, NEIGHBOURS, WORKLOADS, Dense
+
+
+@dataclass
+class Race:
+    about: object  # a workload, or a few words
+    entrants: dict  # as timing.race takes them
+    goals: dict  # {(ours, *peers): times as fast as the faster peer, or None to just compare}
+    duration: float = 0.1  # of a turn, in seconds
+    tolerance: float = 1e-4
+
+
+# For a compiled step against the faster peer, and for an eager step against PyTorch.
+STEP_GOALS = {
+    "xor": (3, 2.5), "iris": (6, 2.5), "digits": (3, 1.5), "mnist": (2, 1), "wide": (1.05, 1),
+    "cnn": (2, 0.5), "transformer": (1.5, 0.7), "rnn": (2, 2), "pinn": (2, 1.5),
+}  # fmt: skip
+
+# Batches in the data set, and epochs enough to outlast compiling.
+FITS = {"xor": (1, 300_000), "iris": (1, 100_000), "digits": (56, 200), "mnist": (100, 10)}
+
+
+def network(task, workload, goals=(None, None), duration=0.1):
+    # Fused Adam is always the faster. For SGD it depends on the network.
+    both = task == "step" and workload.optimizer == "SGD"
+    torch_forms = [(True,), (False,)] if both else [()]
+    entrants = {
+        "compiled": [(f"with_autonn.{task}", workload, True)],
+        "eager": [(f"with_autonn.{task}", workload, False)],
+        "PyTorch": [(f"with_torch.{task}", workload, *form) for form in torch_forms],
+        "JAX": [(f"with_jax.{task}", workload, asynchronous) for asynchronous in (False, True)],
+    }
+    pairs = ("compiled", "PyTorch", "JAX"), ("eager", "PyTorch")
+    return Race(workload, entrants, dict(zip(pairs, goals, strict=True)), duration)
+
+
+def fit(name, batches, epochs):
+    workload = WORKLOADS[name]
+    entrants = {
+        "autonn": [("with_autonn.fit", workload, batches, epochs)],
+        "lax.scan": [("with_jax.fit", workload, batches, epochs)],
+    }
+    goals = {("autonn", "lax.scan"): None if name == "mnist" else 2}
+    if workload.loss == "cross_entropy":
+        entrants["MLPClassifier"] = [("with_sklearn.fit", workload, batches, min(epochs, 20) // 2)]
+        goals["autonn", "MLPClassifier"] = 4
+    # Rounding has two epochs to grow in, and scikit-learn places Adam's epsilon differently.
+    return Race(f"{batches * workload.batch:,} rows", entrants, goals, tolerance=1e-2)
+
+
+def duel(about, task, arguments, peers, goal, **options):
+    """A race of with_autonn's `task` against that of each peer."""
+    modules = {"autonn": "autonn", "PyTorch": "torch"}
+    entrants = {
+        label: [(f"with_{modules.get(label, label)}.{task}", *arguments)]
+        for label in ("autonn", *peers)
+    }
+    return Race(about, entrants, {("autonn", *peers): goal}, **options)
+
+
+def transforms():
+    problems = functions.rosenbrock, functions.logistic
+    for name, problem in itertools.product(("grad", "jacobian", "hessian"), problems):
+        large = 200 if name != "grad" else 1_000_000 if problem is functions.rosenbrock else 1_000
+        for label, size, goal in ("small", 10, 2), ("large", large, 1):
+            race = duel(f"{size:,} inputs", "transform", (name, problem, size), ["autograd"], goal)
+            yield f"transform/{name}/{problem.__name__}/{label}", race
+
+
+def ops():
+    for label, shape, goal in ("small", (2, 5), 2), ("large", (1000, 1000), 1):
+        for name in functions.OPS:
+            about = f"{math.prod(shape):,} elements"
+            yield (
+                f"op/{label}/{name}",
+                duel(about, "op", (name, shape), ["autograd"], goal, duration=0.03),
+            )
+
+
+def store(action, workload):
+    entrants = {
+        "autonn": [("with_autonn.store", workload, action)],
+        "PyTorch": [("with_torch.store", workload, action, safe) for safe in (False, True)],
+    }
+    return Race(workload.outline(), entrants, {("autonn", "PyTorch"): None})
+
+
+CHECKED = Dense((20, 40, 4), batch=16, activation="tanh", dtype="float64", **MSE)
+
+RACES = {
+    **{
+        f"step/{name}": network("step", WORKLOADS[name], STEP_GOALS[name], 0.2)
+        for name in WORKLOADS
+    },
+    **{
+        f"odd/{name}": network("step", NEIGHBOURS[name], STEP_GOALS[name], 0.2)
+        for name in NEIGHBOURS
+    },
+    **{f"infer/{name}": network("infer", WORKLOADS[name]) for name in WORKLOADS if name != "pinn"},
+    **{f"fit/{name}": fit(name, *sizes) for name, sizes in FITS.items()},
+    "eager/chain": duel("300 scalar ops", "chain", (), ["PyTorch", "micrograd"], 1),
+    "eager/gradcheck": duel("1,004 parameters", "gradcheck", (CHECKED,), ["PyTorch"], 2),
+    **dict(transforms()),
+    **dict(ops()),
+    **{
+        f"file/{action}/{name}": store(action, WORKLOADS[name])
+        for action in ("save", "load")
+        for name in ("digits", "transformer", "wide")
+    },
+}
+
+GROWTH = [
+    "backward/graph", "backward/batch", "draw/graph", "draw/batch", "explain/graph",
+    "explain/batch", "compile/loop", "compile/layers", "compile/batch", "fit/data",
+]  # fmt: skip
+
+# Each of these is a call, made in a process of its own.
+LIMITS = {
+    "import": ("limits.importing",),
+    "long/compiled": ("limits.long_run", True),
+    "long/eager": ("limits.long_run", False),
+    **{f"growth/{name}": ("limits.growth", name) for name in GROWTH},
+}

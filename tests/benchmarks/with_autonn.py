@@ -1,0 +1,109 @@
+"""autonn's side of each race. It gets NumPy arrays, and makes all of its checks on every call."""
+
+import functools
+import itertools
+
+import functions
+import modules
+import numpy as np
+from timing import Job, fitting, storing
+from workloads import RATES, Pinn
+
+import autonn as an
+from autonn import nn, optim
+
+
+def prepare(workload):
+    model = modules.build(workload, nn, nn, workload.dtype)
+    arrays = itertools.chain(*workload.weights())
+    for parameter, array in zip(model.parameters(), arrays, strict=True):
+        parameter.assign(array)
+    kind = workload.optimizer
+    return model, getattr(optim, kind)(model.parameters(), lr=RATES[kind])
+
+
+def second_derivative(model, x):
+    x = an.Tensor(x, requires_grad=True)
+    (slope,) = an.gradients(model(x).sum(), [x], create_graph=True)
+    return an.gradients(slope.sum(), [x], create_graph=True)[0]
+
+
+def trainer(workload, model, optimizer, compiled):
+    """A function that takes one training step, on the next batch."""
+    cost = getattr(nn, workload.loss)
+    predict = (lambda x: second_derivative(model, x)) if isinstance(workload, Pinn) else model
+
+    def train(x, y):
+        optimizer.zero_grad()
+        loss = cost(predict(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    batches = itertools.cycle(workload.batches())
+    return itertools.starmap(an.jit(train) if compiled else train, batches).__next__
+
+
+def step(workload, compiled):
+    return Job(trainer(workload, *prepare(workload), compiled), read=an.Tensor.item, checks=5)
+
+
+def infer(workload, compiled):
+    model, x = prepare(workload)[0].eval(), workload.batches(1)[0][0]
+    predict = an.no_grad()(lambda x: model(x))
+    return Job(functools.partial(an.jit(predict) if compiled else predict, x))
+
+
+def fit(workload, batches, epochs):
+    x, y = workload.data_set(batches)
+
+    def train(epochs):
+        model, optimizer = prepare(workload)
+        return an.fit(
+            model, x, y, loss=getattr(nn, workload.loss), optimizer=optimizer, epochs=epochs,
+            batch_size=workload.batch, shuffle=False, progress=False,
+        ).loss  # fmt: skip
+
+    return fitting(train, batches, epochs)
+
+
+def store(workload, action):
+    model, _ = prepare(workload)
+    return storing(
+        action,
+        model,
+        save=lambda path: an.save(path, model),
+        load=lambda path: an.load(path, model),
+    )
+
+
+def chain():
+    def run():
+        x = an.Tensor(0.99, requires_grad=True)
+        functions.chain(x).backward()
+        return x.grad.item()
+
+    return Job(run)
+
+
+def transform(*case):
+    return Job(functions.derivative(an, np, *case))
+
+
+def op(name, shape):
+    function, *arrays = functions.op_case(name, shape)
+    x, other, seed = map(an.Tensor, arrays)
+    x.requires_grad = True
+
+    def run():
+        x.grad = None
+        function(np, x, other).backward(seed)
+        return x.grad
+
+    return Job(run)
+
+
+def gradcheck(workload):
+    inputs = list(itertools.chain(*workload.weights()))
+    cost = functions.network_cost(np.tanh, *workload.batches(1)[0])
+    return Job(lambda: an.testing.gradcheck(cost, *inputs), read=lambda _: cost(*inputs))
