@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autonn.core.tensor import Parameter
-from autonn.nn.functional import linear
+from autonn.nn.base import Layer, fraction, require_flags, uniform_parameter
+from autonn.nn.functional import dropout, linear
 from autonn.nn.module import Module
 from autonn.ops.elementwise import relu, sigmoid, tanh
-from autonn.ops.random import rand
 
 
-class Linear(Module):
+class Linear(Layer):
     """`x @ weight.T + bias`. Both start uniform in ±1/√in_features.
 
     >>> layer = nn.Linear(4, 8)
@@ -24,25 +23,28 @@ class Linear(Module):
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = np.float32
     ) -> None:
-        sizes = (in_features, out_features)
-        if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
-            raise ValueError(f"The sizes of a Linear are positive integers, not {sizes}.")
-        if not isinstance(bias, bool | np.bool):
-            raise TypeError(f"bias is True or False, not {bias!r}. Pass a dtype as dtype=.")
-        self.in_features, self.out_features = sizes
-
-        def uniform(*shape: int) -> Parameter:
-            return Parameter((2 * rand(*shape) - 1) * in_features**-0.5, dtype=dtype or np.float32)
-
-        self.weight = uniform(out_features, in_features)
-        self.bias = uniform(out_features) if bias else None
+        self._set_sizes(in_features=in_features, out_features=out_features)
+        require_flags(bias=bias)
+        bound = in_features**-0.5
+        self.weight = uniform_parameter((out_features, in_features), bound, dtype)
+        self.bias = uniform_parameter((out_features,), bound, dtype) if bias else None
 
     def forward(self, x: Any) -> Any:
         return linear(x, self.weight, self.bias)
 
-    def __repr__(self) -> str:
-        options = ", bias=False" if self.bias is None else ""
-        return f"{type(self).__name__}({self.in_features}, {self.out_features}{options})"
+
+class Dropout(Layer):
+    """In training, zeroes each element with probability `p`, and scales the rest by 1 / (1 - p).
+
+    >>> nn.Dropout(0.5)(an.Tensor([1.0, 1.0, 1.0, 1.0])).tolist()
+    [2.0, 2.0, 2.0, 0.0]
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = fraction("p", p)
+
+    def forward(self, x: Any) -> Any:
+        return dropout(x, self.p, self.training)
 
 
 class Sigmoid(Module):
@@ -115,8 +117,9 @@ class Sequential(Module):
         return enumerate(self.layers)  # with functions, and with layers that are used twice
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
-        # Listed first, so that paths are PyTorch's "0.weight" and not "layers.0.weight".
-        return [*enumerate(self.layers), *super()._members()]
+        # So that paths are PyTorch's "0.weight" and not "layers.0.weight".
+        others = [member for member in super()._members() if member[0] != "layers"]
+        return [*enumerate(self.layers), *others]
 
 
 ACTIVATIONS = {"relu": ReLU, "sigmoid": Sigmoid, "tanh": Tanh}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def _generator() -> np.random.Generator:
 
 @host_input
 def _reseed(n: int) -> None:
-    _generator().bit_generator.state = np.random.PCG64(n).state
+    set_state(np.random.PCG64(n).state)
 
 
 @host_input
@@ -28,8 +29,27 @@ def _draw(distribution: str, shape: Any, dtype: Any) -> Array:
     return getattr(_generator(), distribution)(shape, dtype=dtype)
 
 
+def uniform(shape: Any, dtype: Any = np.float64) -> Array:
+    """Draws from [0, 1), as a plain array."""
+    return _draw("random", shape, dtype)
+
+
+def permutation(count: int) -> Array:
+    """The numbers below `count`, in a random order."""
+    return _generator().permutation(count)
+
+
+def get_state() -> Mapping[str, Any]:
+    """Where the generator stands, as plain data that `set_state` takes."""
+    return _generator().bit_generator.state
+
+
+def set_state(state: Mapping[str, Any]) -> None:
+    _generator().bit_generator.state = state
+
+
 def seed(n: int) -> None:
-    """Restart the generator behind `rand`, `randn` and the initial weights of layers.
+    """Restart the generator behind `rand`, `randn`, initial weights, dropout and shuffling.
 
     >>> an.seed(0); first = an.rand()
     >>> an.seed(0); bool(an.rand() == first)
@@ -44,7 +64,7 @@ def rand(*shape: Any, dtype: Any = np.float64) -> Tensor:
     >>> an.rand(2, 3).shape
     (2, 3)
     """
-    return Tensor(_draw("random", unpack_shape(shape), dtype))
+    return Tensor(uniform(unpack_shape(shape), dtype))
 
 
 def randn(*shape: Any, dtype: Any = np.float64) -> Tensor:

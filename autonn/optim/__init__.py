@@ -1,5 +1,6 @@
 """Optimisers."""
 
-from autonn.optim.optimizer import SGD, Optimizer
+from autonn.optim.optimizer import Optimizer
+from autonn.optim.rules import SGD, Adam, AdamW, RMSprop
 
-__all__ = ["SGD", "Optimizer"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop"]

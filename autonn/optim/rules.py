@@ -1,0 +1,234 @@
+"""The update rules, which are PyTorch's. Each is plain array arithmetic, eager or compiled."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autonn.core.values import Array
+from autonn.optim.optimizer import Optimizer, Rate, checked_number
+
+# Behind a dead unit the gradient is zero, so its averages decay into denormal numbers, and stay
+# there. Arithmetic on those is many times slower. `_average` and `_mean_square` stop short of them.
+_SINGLE, _DOUBLE = np.finfo(np.float32), np.finfo(np.float64)
+
+
+def _smallest(x: Array) -> float:
+    return float((_DOUBLE if x.itemsize >= 8 else _SINGLE).smallest_normal)
+
+
+def _average(old: Array, decay: float, term: Array) -> Array:
+    """`decay * old + term`, rounded to a multiple of 1e-31 in float32, or 1e-301 in float64."""
+    nudge = _smallest(old) * 2.0 ** (46 if old.itemsize < 8 else 75)
+    new = decay * old
+    new += term
+    new += nudge
+    new -= nudge
+    return new
+
+
+def _mean_square(old: Array, decay: float, gradient: Array) -> Array:
+    """`decay * old + (1 - decay) * gradient²`, and no less than 1e-37 in float32."""
+    new = (1 - decay) * gradient
+    new *= gradient
+    new += decay * old
+    return np.maximum(new, 8 * _smallest(old))
+
+
+class _SGDRule(NamedTuple):
+    momentum: float
+    dampening: float
+    weight_decay: float
+    nesterov: bool
+
+    def checked(self) -> "_SGDRule":
+        if self.nesterov and (not self.momentum or self.dampening):
+            raise ValueError("nesterov=True needs a momentum above 0, and no dampening.")
+        return _checked(self, "momentum", "dampening", "weight_decay")
+
+    def state_names(self) -> tuple[str, ...]:
+        if not self.momentum:
+            return ()
+        return ("momentum_buffer", "step") if self.dampening else ("momentum_buffer",)
+
+    def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> Array:
+        if self.weight_decay:
+            gradient = gradient + self.weight_decay * value
+        if not state:
+            return value - rate * gradient
+        velocity, *counts = state
+        if self.dampening:  # which spares the first step
+            gradient = gradient * (1 - self.dampening * (counts[0] > 0)).astype(value.dtype)
+        velocity = _average(velocity, self.momentum, gradient)
+        direction = gradient + self.momentum * velocity if self.nesterov else velocity
+        return value - rate * direction, velocity, *[count + 1 for count in counts]
+
+
+class SGD(Optimizer):
+    """Gradient descent: each step subtracts `lr` times the gradient, or its running sum.
+
+    >>> w = an.Parameter(1.0)
+    >>> opt = optim.SGD([w], lr=0.1)
+    >>> (w * w).backward()
+    >>> opt.step()
+    >>> w.item()
+    0.8
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 0.001,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+    ) -> None:
+        rule: Any = _SGDRule(momentum, dampening, weight_decay, nesterov)
+        super().__init__(params, lr, rule)
+
+
+class _AdamRule(NamedTuple):
+    betas: tuple[float, float]
+    eps: float
+    weight_decay: float
+    amsgrad: bool
+    decoupled_weight_decay: bool
+
+    def checked(self) -> "_AdamRule":
+        if np.shape(self.betas) != (2,):
+            raise ValueError(f"betas is a pair, such as (0.9, 0.999), not {self.betas!r}.")
+        first, second = (checked_number("Each of betas", beta, below=1) for beta in self.betas)
+        return _checked(self, "eps", "weight_decay")._replace(betas=(first, second))
+
+    def state_names(self) -> tuple[str, ...]:
+        return ("step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * self.amsgrad)
+
+    def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> Array:
+        (beta1, beta2), (count, mean, square, *peaks) = self.betas, state
+        if self.weight_decay and self.decoupled_weight_decay:
+            value = value * (1 - rate * self.weight_decay)
+        elif self.weight_decay:
+            gradient = gradient + self.weight_decay * value
+        count = count + 1
+        mean = _average(mean, beta1, (1 - beta1) * gradient)
+        square = _mean_square(square, beta2, gradient)
+        peaks = [np.maximum(peak, square) for peak in peaks]
+        # Both averages start at zero, and so fall short by a factor of 1 - beta**count.
+        root = np.sqrt(1 - beta2**count)
+        spread = np.sqrt(peaks[0] if peaks else square)
+        spread += (self.eps * root).astype(value.dtype)
+        change = mean / spread
+        change *= (rate * root / (1 - beta1**count)).astype(value.dtype)
+        return value - change, count, mean, square, *peaks
+
+
+class Adam(Optimizer):
+    """Steps along the gradient's running mean, divided by its running root mean square.
+
+    >>> w = an.Parameter(1.0)
+    >>> opt = optim.Adam([w], lr=0.1)
+    >>> (1000 * w).backward()
+    >>> opt.step()
+    >>> round(w.item(), 6)
+    0.9
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        rule: Any = _AdamRule(betas, eps, weight_decay, amsgrad, decoupled_weight_decay)
+        super().__init__(params, lr, rule)
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly, and is no part of the gradient.
+
+    >>> w = an.Parameter(1.0)
+    >>> opt = optim.AdamW([w], lr=0.1, weight_decay=0.5)
+    >>> (0 * w).backward()
+    >>> opt.step()
+    >>> w.item()
+    0.95
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+        amsgrad: bool = False,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True)
+
+
+class _RMSpropRule(NamedTuple):
+    alpha: float
+    eps: float
+    weight_decay: float
+    momentum: float
+    centered: bool
+
+    def checked(self) -> "_RMSpropRule":
+        checked_number("alpha", self.alpha, below=1)
+        return _checked(self, "alpha", "eps", "weight_decay", "momentum")
+
+    def state_names(self) -> tuple[str, ...]:
+        optional = ["grad_avg"] * self.centered + ["momentum_buffer"] * (self.momentum > 0)
+        return ("square_avg", *optional)
+
+    def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> Array:
+        if self.weight_decay:
+            gradient = gradient + self.weight_decay * value
+        variance = _mean_square(state[0], self.alpha, gradient)
+        new_state = [variance]
+        if self.centered:
+            mean = _average(state[1], self.alpha, (1 - self.alpha) * gradient)
+            new_state.append(mean)
+            variance = np.maximum(variance - mean * mean, 0)  # rounding may take it below zero
+        direction = gradient / (np.sqrt(variance) + self.eps)
+        if self.momentum:
+            direction = _average(state[-1], self.momentum, direction)
+            new_state.append(direction)
+        return value - rate * direction, *new_state
+
+
+class RMSprop(Optimizer):
+    """Steps along the gradient, divided by its running root mean square.
+
+    With `centered=True` it divides by the running standard deviation.
+
+    >>> w = an.Parameter(1.0)
+    >>> opt = optim.RMSprop([w], lr=0.01)
+    >>> (1000 * w).backward()
+    >>> opt.step()
+    >>> round(w.item(), 6)
+    0.9
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 0.01,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+    ) -> None:
+        rule: Any = _RMSpropRule(alpha, eps, weight_decay, momentum, centered)
+        super().__init__(params, lr, rule)
+
+
+def _checked(rule: Any, *numbers: str) -> Any:
+    return rule._replace(**{name: checked_number(name, getattr(rule, name)) for name in numbers})
