@@ -135,7 +135,7 @@ def _one_hot(
     is_hot = (numbers == np.arange(classes, dtype=exact).reshape(along_classes)) & counts
     shares, counted = is_hot.astype(dtype), counts.astype(dtype)
     is_valid = np.add.reduce(shares, axis, keepdims=True) == counted
-    require(is_valid, functools.partial(_bad_label, classes), labels)
+    require(is_valid, labels, functools.partial(_bad_label, classes))
     return shares, counted
 
 
@@ -158,7 +158,7 @@ def _class_weights(weight: Any, along_classes: tuple[int, ...], dtype: Any) -> A
 
 def _require_probabilities(values: Array, loss: str, role: str) -> None:
     is_outside = (values < 0) | (values > 1)  # NaN passes, and shows in the loss
-    require(~is_outside, functools.partial(_not_a_probability, loss, role), values)
+    require(~is_outside, values, functools.partial(_not_a_probability, loss, role))
 
 
 def _not_a_probability(loss: str, role: str, value: float) -> Exception:

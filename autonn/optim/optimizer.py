@@ -16,6 +16,7 @@ from autonn.core.tensor import Tensor
 from autonn.core.values import Array
 
 Rate = float | Callable[[int], float]
+State = dict[Tensor, dict[str, Tensor]]
 
 BLOCK = 2**15  # elements, so that the dozen temporaries of an update stay in the cache
 
@@ -37,44 +38,53 @@ class Rule(Protocol):
         """The new value or, if there is state, a tuple of the new value and the new state."""
 
 
-class Group(Mapping[str, Any]):
+class Group:
     """Parameters that share their options. Read and set those by name: `group["lr"] = 0.1`."""
 
     # A compiled step uses these on every call, and slots are the quickest attributes.
     __slots__ = ("__dict__", "_lr", "_steps_taken")
 
     def __init__(self, params: list[Tensor], rule: Rule, lr: Rate, steps_taken: int) -> None:
-        self.states: tuple[tuple[Tensor, dict[str, Tensor]], ...] = tuple((p, {}) for p in params)
+        self._set_rule(rule, {parameter: {} for parameter in params})
         self._steps_taken = steps_taken
-        self._set_rule(rule)
         self["lr"] = lr
+
+    def keys(self) -> list[str]:
+        return ["params", "lr", *self.rule._asdict()]
 
     def __getitem__(self, name: str) -> Any:
         if name == "params":
-            return [parameter for parameter, _ in self.states]
+            return [parameter for parameter, _ in self.members]
         return self._lr if name == "lr" else self.rule._asdict()[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "lr":
             self._set_rate(value if callable(value) else checked_rate(value))
         elif name in self.rule._asdict():
-            self._set_rule(self.rule._replace(**{name: value}))
+            self._set_rule(self.rule._replace(**{name: value}), self._state())
         else:
-            raise ValueError(f"Cannot set {name!r}. The options are {list(self)[1:]}.")
+            raise ValueError(f"Cannot set {name!r}. The options are {self.keys()[1:]}.")
 
     def __iter__(self) -> Iterator[str]:
-        return iter(["params", "lr", *self.rule._asdict()])
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
+        return iter(self.keys())
 
     def __repr__(self) -> str:
-        options = ", ".join(f"{name}={self[name]!r}" for name in list(self)[1:])
-        return f"Group({len(self.states)} parameters, {options})"
+        options = ", ".join(f"{name}={self[name]!r}" for name in self.keys()[1:])
+        return f"Group({len(self.members)} parameters, {options})"
 
-    def _set_rule(self, rule: Rule) -> None:
+    def _state(self) -> State:
+        names = self.rule.state_names()
+        return {p: dict(zip(names, tensors, strict=True)) for p, tensors in self.members}
+
+    def _set_rule(self, rule: Rule, state: State) -> None:
+        """What `rule` needs and `state` lacks starts at zero."""
         self.rule = rule.checked()
-        self.states = tuple((p, first_state(self.rule, p, kept)) for p, kept in self.states)
+        names = self.rule.state_names()
+        # Tuples, which a compiled step need not check item by item.
+        self.members = tuple(
+            (p, tuple(kept[name] if name in kept else zero_state(name, p) for name in names))
+            for p, kept in state.items()
+        )
 
     @host_input
     def _set_rate(self, rate: Rate) -> None:
@@ -100,7 +110,7 @@ class Optimizer:
         given = _listed(params)
         self._defaults = lr, rule.checked()
         self.param_groups: tuple[Group, ...] = ()
-        is_grouped = all(isinstance(item, Mapping) for item in given)
+        is_grouped = all(isinstance(item, Mapping | Group) for item in given)
         for group in given if is_grouped else [{"params": given}]:
             self.add_param_group(group)
         if not self.params:
@@ -130,9 +140,9 @@ class Optimizer:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     @property
-    def state(self) -> dict[Tensor, dict[str, Tensor]]:
+    def state(self) -> State:
         """What is kept for each parameter, by name, such as Adam's "exp_avg"."""
-        return {parameter: kept for group in self.param_groups for parameter, kept in group.states}
+        return {p: kept for group in self.param_groups for p, kept in group._state().items()}
 
     @property
     def lr(self) -> Rate:
@@ -147,18 +157,18 @@ class Optimizer:
     def zero_grad(self) -> None:
         """Forget the parameters' gradients, which would otherwise add up from step to step."""
         for group in self.param_groups:
-            for parameter, _ in group.states:
+            for parameter, _ in group.members:
                 parameter._grad = None
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
         for group in self.param_groups:
             rate, update = group._next_rate(), group.rule.update
-            for parameter, state in group.states:
+            for parameter, state in group.members:
                 if not parameter._tracks or parameter._grad is None:
                     continue
                 if state:
-                    _update_with_state(update, parameter, rate, state.values())
+                    _update_with_state(update, parameter, rate, state)
                 else:
                     parameter._set_value(update(parameter._value, parameter._grad_value(), rate))
 
@@ -186,13 +196,8 @@ def _in_blocks(update: Any, operands: list[Any]) -> list[Array]:
     return wholes
 
 
-def first_state(rule: Rule, parameter: Tensor, kept: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The state that `rule` needs for `parameter`: what there is in `kept`, and else zeros."""
-
-    def zeros(name: str) -> Tensor:
-        return Tensor(0.0 if name == "step" else np.zeros(parameter.shape, parameter.dtype))
-
-    return {name: kept[name] if name in kept else zeros(name) for name in rule.state_names()}
+def zero_state(name: str, parameter: Tensor) -> Tensor:
+    return Tensor(0.0 if name == "step" else np.zeros(parameter.shape, parameter.dtype))
 
 
 def _listed(params: Any) -> list[Any]:

@@ -106,20 +106,22 @@ class _AdamRule(NamedTuple):
 
     def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> Array:
         (beta1, beta2), (count, mean, square, *peaks) = self.betas, state
+        # Both averages start at zero, and so fall short by a factor of 1 - beta**count.
+        count = count + 1
+        root = np.sqrt(1 - beta2**count)
+        size = (rate * root / (1 - beta1**count)).astype(value.dtype)
+        eps = (self.eps * root).astype(value.dtype)
         if self.weight_decay and self.decoupled_weight_decay:
             value = value * (1 - rate * self.weight_decay)
         elif self.weight_decay:
             gradient = gradient + self.weight_decay * value
-        count = count + 1
         mean = _average(mean, beta1, (1 - beta1) * gradient)
         square = _mean_square(square, beta2, gradient)
         peaks = [np.maximum(peak, square) for peak in peaks]
-        # Both averages start at zero, and so fall short by a factor of 1 - beta**count.
-        root = np.sqrt(1 - beta2**count)
         spread = np.sqrt(peaks[0] if peaks else square)
-        spread += (self.eps * root).astype(value.dtype)
+        spread += eps
         change = mean / spread
-        change *= (rate * root / (1 - beta1**count)).astype(value.dtype)
+        change *= size
         return value - change, count, mean, square, *peaks
 
 
