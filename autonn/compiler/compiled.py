@@ -48,19 +48,20 @@ def jit(function: Callable[..., Any]) -> Any:
         return programs.find(args, kwargs, result) if type(result) is Miss else result
 
     if not isinstance(function, FunctionType):
-        return CompiledObject(function, compiled, programs.report)
+        return CompiledObject(function, compiled, programs)
     functools.update_wrapper(compiled, function)
-    compiled.report = programs.report  # type: ignore[attr-defined]
+    vars(compiled).update(programs=programs, report=programs.report)
     return compiled
 
 
 class CompiledObject:
     """A compiled module or bound method. In everything but calls, it acts as the original."""
 
-    __slots__ = ("__call__", "__wrapped__", "report")
+    __slots__ = ("__call__", "__wrapped__", "programs", "report")
 
-    def __init__(self, original: Any, call: Any, report: Any) -> None:
-        for name, content in zip(self.__slots__, (call, original, report), strict=True):
+    def __init__(self, original: Any, call: Any, programs: "Programs") -> None:
+        contents = (call, original, programs, programs.report)
+        for name, content in zip(self.__slots__, contents, strict=True):
             object.__setattr__(self, name, content)
 
     def __getattr__(self, name: str) -> Any:

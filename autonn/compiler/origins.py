@@ -37,7 +37,7 @@ def is_users(namespace: Mapping[str, Any]) -> bool:
 def is_autonns(thing: Any) -> bool:
     if type(thing) is ModuleType:
         return package_of(thing.__name__) == "autonn"
-    owner = thing if type(thing) in (type, FunctionType) else type(thing)
+    owner = thing if issubclass(type(thing), type | FunctionType) else type(thing)
     return package_of(owner.__module__) == "autonn"
 
 

@@ -43,6 +43,11 @@ class Results:
         self.outputs: dict[Value, str] = {}
         self.lines: list[str] = []
         self._built: dict[Any, str] = {}
+        # For running many calls in a row: what each leaves for the next, by input expression.
+        self.carried: dict[str, Value] = {}
+        self.has_python_effects = False
+        is_one_tensor = isinstance(returned, Tensor) and type(returned._value) is Traced
+        self.returned = shadows.trace.dense(returned._value.value) if is_one_tensor else None
         result = self._rebuild(returned)
         effects = [line for shadow in shadows.known.values() for line in self._effects(shadow)]
         self.lines += [*effects, f"return {result}"]
@@ -160,7 +165,11 @@ class Results:
     def _effects(self, shadow: Shadow) -> list[str]:
         tensor, fields, lines = shadow.expression, shadow.fields, []
         if "_value" in shadow.written:
-            lines.append(f"{tensor}._value = {self._array(fields['_value'])}")
+            array = fields["_value"]
+            lines.append(f"{tensor}._value = {self._array(array)}")
+            trace = self.shadows.trace
+            value = array.value if type(array) is Traced else trace.program.constant(array)
+            self.carried[f"{tensor}._value"] = trace.dense(value)
         if "_tracks" in shadow.written:
             lines.append(f"{tensor}._tracks = {fields['_tracks']}")
         has_graph = self.shadows.has_changed(shadow) and fields["_node"] and fields["_node"].op

@@ -196,7 +196,7 @@ class State:
         names = (self.names | self.texts) & {*own, *inherited, *slots_of(kind)}
         if isinstance(holder, ModuleType | FunctionType | type):  # whose length is not checked
             names |= {text for text in self.texts if text.isidentifier()}
-        if self.has_computed_names or _has_hidden_readers(kind):
+        if (self.has_computed_names and kind is not FunctionType) or _has_hidden_readers(kind):
             everything = [*own, *slots_of(kind, with_autonns=False)]
             names.update(name for name in everything if not name.startswith(("__", "_abc")))
         return names - {"__dict__", "__weakref__"}
