@@ -1,8 +1,17 @@
 """Checking gradients: against the four equations of backpropagation, and finite differences."""
 
+import importlib
+from typing import Any
+
 from autonn.testing.differences import finite_difference
 from autonn.testing.equations import four_equations
 from autonn.testing.three_way import check_equations
 from autonn.testing.verdict import GradientMismatch
 
 __all__ = ["GradientMismatch", "check_equations", "finite_difference", "four_equations"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "strategies":  # on first use, since it needs Hypothesis
+        return importlib.import_module("autonn.testing.strategies")
+    raise AttributeError(f"module 'autonn.testing' has no attribute {name!r}")
