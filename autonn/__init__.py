@@ -3,47 +3,23 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from autonn import nn, optim
+from autonn import nn, ops, optim
 from autonn.compiler import TraceError, jit
 from autonn.core.context import no_grad
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor
-from autonn.ops.elementwise import (
-    absolute,
-    add,
-    divide,
-    exp,
-    hadamard,
-    log,
-    negative,
-    power,
-    relu,
-    scale,
-    sigmoid,
-    sqrt,
-    square,
-    sub,
-    tanh,
-)
-from autonn.ops.linalg import matmul
-from autonn.ops.random import rand, randn, seed
-from autonn.ops.shape import transpose
+from autonn.ops import *  # noqa: F403
 from autonn.transforms import grad, gradients, hessian, jacobian, jvp, value_and_grad, vjp
 
 if TYPE_CHECKING:
     from autonn import testing
     from autonn.viz import draw
 
-multiply, subtract = hadamard, sub  # NumPy's names for them
-
 __all__ = [
-    "Op", "Parameter", "Tensor", "TraceError", "absolute", "add", "divide", "draw", "exp",
-    "hadamard", "jit", "log", "matmul", "multiply", "negative", "nn", "no_grad", "optim", "power",
-    "rand", "randn", "relu", "scale", "seed", "sigmoid", "sqrt", "square", "sub", "subtract",
-    "tanh", "testing", "transpose", "grad", "gradients", "hessian", "jacobian", "jvp",
-    "value_and_grad", "vjp",
+    "Op", "Parameter", "Tensor", "TraceError", "draw", "grad", "gradients", "hessian", "jacobian",
+    "jit", "jvp", "nn", "no_grad", "optim", "testing", "value_and_grad", "vjp",
 ]  # fmt: skip
-
+__all__ += ops.__all__
 
 # These load on first use, which keeps `import autonn` quick.
 _LAZY = {

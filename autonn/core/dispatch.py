@@ -1,5 +1,7 @@
 """How operators, methods and NumPy's own functions find the ops. `autonn.ops` fills the tables."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,11 +9,15 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Keys are functions of NumPy, and `operator.getitem` and `setitem`.
+# Keys are NumPy's functions, `operator.getitem` and `setitem`, `np.ufunc` for a ufunc with options,
+# and `Sparse` for adding up sparse shares.
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 
 # Functions whose result has no gradient to lose, such as comparisons and argmax.
 GRADIENT_FREE: set[Any] = set()
+
+# Arguments that are about memory or types and not mathematics. They are refused, never ignored.
+UNSUPPORTED = {"out", "where", "casting", "subok", "like"}
 
 
 def implements(*functions: Any) -> Callable[[Function], Function]:
@@ -22,6 +28,26 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
         return implementation
 
     return register
+
+
+def refused(arguments: dict[str, Any]) -> list[str]:
+    """Those of a call's arguments that no implementation takes."""
+    return [name for name, value in arguments.items() if name in UNSUPPORTED and value is not None]
+
+
+@functools.cache
+def positional_names(implementation: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(implementation).parameters.values()
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
+def name_of(function: Any) -> str:
+    """What follows `np.` in a function's name, such as sin, linalg.inv or add.reduce."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{owner.__name__}.{function.__name__}"
+    module = getattr(function, "__module__", None) or "numpy"
+    return f"{module}.{function.__name__}".removeprefix("numpy.")
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,28 +72,64 @@ class ArrayMethods:
     any = _method(np.any)
     argmax = _method(np.argmax)
     argmin = _method(np.argmin)
+    argpartition = _method(np.argpartition)
     argsort = _method(np.argsort)
-    clip = _method(np.clip)
+    choose = _method(np.choose)
+    conj = _method(np.conj)
+    conjugate = _method(np.conjugate)
     copy = _method(np.copy)
+    cumprod = _method(np.cumprod)
     cumsum = _method(np.cumsum)
+    diagonal = _method(np.diagonal)
     dot = _method(np.dot)
     max = _method(np.max)
     mean = _method(np.mean)
     min = _method(np.min)
+    nonzero = _method(np.nonzero)
     prod = _method(np.prod)
+    put = _method(np.put)
     ravel = _method(np.ravel)
+    repeat = _method(np.repeat)
     round = _method(np.round)
+    searchsorted = _method(np.searchsorted)
     squeeze = _method(np.squeeze)
     std = _method(np.std)
     sum = _method(np.sum)
     swapaxes = _method(np.swapaxes)
+    take = _method(np.take)
+    trace: Any = _method(np.trace)
     var = _method(np.var)
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
+    real = property(_method(np.real))
+    imag = property(_method(np.imag))
+    flat = property(_method(np.ravel))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
 
-    def flatten(self: Any) -> Any:
+    def clip(self: Any, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """The same as `np.clip`."""
+        return np.clip(self, min, max, *args, **kwargs)
+
+    def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        """The same as `np.compress`."""
+        return np.compress(condition, self, *args, **kwargs)
+
+    def fill(self: Any, value: Any) -> None:
+        """Set every element."""
+        self[...] = value
+
+    def sort(self: Any, *args: Any, **kwargs: Any) -> None:
+        """`np.sort`, in place."""
+        self[...] = np.sort(self, *args, **kwargs)
+
+    def partition(self: Any, *args: Any, **kwargs: Any) -> None:
+        """`np.partition`, in place."""
+        self[...] = np.partition(self, *args, **kwargs)
+
+    def flatten(self: Any, order: str = "C") -> Any:
         """A copy with one axis."""
-        return self.ravel().copy()
+        return (self.ravel() if order == "C" else self.ravel(order)).copy()
 
     def reshape(self: Any, *shape: Any, **kwargs: Any) -> Any:
         """The same as `np.reshape`."""
@@ -106,8 +168,9 @@ class Operators:
     __truediv__, __rtruediv__, __itruediv__ = _all_forms(np.divide)
     __pow__, __rpow__, __ipow__ = _all_forms(np.power)
     __matmul__, __rmatmul__, __imatmul__ = _all_forms(np.matmul)
+    __divmod__ = lambda self, other: (self // other, self % other)  # noqa: E731
     __neg__ = _operator(np.negative)
-    __pos__ = _operator(np.copy)
+    __pos__ = _operator(np.positive)
     __abs__ = _operator(np.absolute)
 
     __floordiv__, __rfloordiv__, __ifloordiv__ = _all_forms(np.floor_divide)

@@ -11,7 +11,16 @@ import numpy as np
 
 from autonn.core.backward import backpropagate
 from autonn.core.context import context
-from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, ArrayMethods, Operators
+from autonn.core.dispatch import (
+    GRADIENT_FREE,
+    IMPLEMENTATIONS,
+    UNSUPPORTED,
+    ArrayMethods,
+    Operators,
+    name_of,
+    positional_names,
+    refused,
+)
 from autonn.core.node import Node
 from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves, snapshot
 
@@ -214,11 +223,11 @@ class Tensor(Operators, ArrayMethods):
         view.setflags(False)
         return view
 
-    def item(self) -> Any:
-        """The only element, as a Python number."""
-        if self.size != 1:
+    def item(self, *index: Any) -> Any:
+        """The only element, or the one at `index`, as a Python number."""
+        if self.size != 1 and not index:
             raise ValueError(f"Shape {self.shape} is not one number. Use .numpy() or .tolist().")
-        return self._value.item()
+        return self._value.item(*index)
 
     def tolist(self) -> Any:
         """The value as nested Python lists."""
@@ -234,8 +243,8 @@ class Tensor(Operators, ArrayMethods):
         if self._tracks and context.recording:
             raise TypeError(
                 f"{action} would cut the graph and lose the gradient. Keep to operations that "
-                "autonn differentiates, define one with Op, or leave the graph on purpose with "
-                ".item(), .numpy() or .detach()."
+                "autonn differentiates (np.stack for np.array, np.exp for math.exp), define one "
+                "with Op, or leave the graph on purpose with .item(), .numpy() or .detach()."
             )
         return self.numpy()
 
@@ -262,24 +271,17 @@ class Tensor(Operators, ArrayMethods):
     # NumPy's two dispatch protocols
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
+            return IMPLEMENTATIONS[ufunc](*args)
+        if method in ("__call__", "outer") and ufunc in IMPLEMENTATIONS and not refused(kwargs):
+            return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **kwargs)
+        if method == "at" and isinstance(args[0], Tensor):
+            raise TypeError(f"np.{ufunc.__name__}.at cannot write into a tensor. Use t[index] = v.")
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        if function in IMPLEMENTATIONS and not (kwargs and function is ufunc):
-            return IMPLEMENTATIONS[function](*args, **kwargs)
-        written = args[:1] if method == "at" else kwargs.get("out", ())
-        if any(isinstance(target, Tensor) for target in written):
-            raise TypeError("NumPy cannot write into a tensor. Use the result, or t.assign().")
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        if written:
-            action = f"Writing {name} into an array (for `array += t`, use `array = array + t`)"
-        else:
-            action = f"np.{name}({', '.join(f'{key}=' for key in kwargs)}), which has no rule,"
-        return _outside_graph(function, args, kwargs, ufunc in GRADIENT_FREE, action)
+        return _dispatch(function, args, kwargs, is_harmless=ufunc in GRADIENT_FREE)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function in IMPLEMENTATIONS:
-            return IMPLEMENTATIONS[function](*args, **kwargs)
-        action = f"np.{function.__name__}(), which has no rule,"
-        return _outside_graph(function, args, kwargs, function in GRADIENT_FREE, action)
+        return _dispatch(function, args, kwargs, is_harmless=function in GRADIENT_FREE)
 
     # Behaving as an array
 
@@ -299,11 +301,7 @@ class Tensor(Operators, ArrayMethods):
     def size(self) -> int:
         return self._value.size
 
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Tensor:
         """The same values in another dtype. Gradients flow through a floating one."""
         return IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)
 
@@ -312,6 +310,9 @@ class Tensor(Operators, ArrayMethods):
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
+
+    def __contains__(self, element: Any) -> bool:
+        return bool(np.any(self == element))
 
     def __getitem__(self, index: Any) -> Tensor:
         return IMPLEMENTATIONS[operator.getitem](self, index)
@@ -380,12 +381,32 @@ def _unwrap(data: Any, action: str) -> Any:
     return data._escape(action) if isinstance(data, Tensor) else data
 
 
-def _outside_graph(function: Any, args: Any, kwargs: Any, is_harmless: bool, action: str) -> Any:
-    """Call a NumPy function that has no rule on the tensors' values, unless a gradient is lost."""
+def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], is_harmless: bool) -> Any:
+    implementation = IMPLEMENTATIONS.get(function)
+    given = kwargs
+    if implementation and len(args) > 2:  # `out` may be among these
+        given = dict(zip(positional_names(implementation), args, strict=False)) | kwargs
+    options = refused(given) if given else ()
+    if implementation and not options:
+        if kwargs:
+            kwargs = {key: value for key, value in kwargs.items() if key not in UNSUPPORTED}
+        return implementation(*args, **kwargs)
+    if any(isinstance(target, Tensor) for target in leaves(given.get("out"))):
+        raise TypeError("out= cannot write into a tensor. Use the result, or t.assign().")
+    name = f"np.{name_of(function)}({', '.join(f'{option}=' for option in options)})"
+    remedy = " (for `array += t`, use `array = array + t`)" if "out" in options else ""
+    action = None if is_harmless else f"{name}, which has no rule{remedy},"
+    return outside_graph(function, args, kwargs, action)
+
+
+def outside_graph(function: Any, args: Any, kwargs: Any, action: str | None) -> Any:
+    """Call a NumPy function on the tensors' values. With an `action`, refuse to lose a gradient."""
     if not any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs))):
         raise TypeError("NumPy functions take tensors alone or in lists and tuples. Use list().")
 
     def value_of(leaf: Any) -> Any:
-        return leaf.numpy() if is_harmless and isinstance(leaf, Tensor) else _unwrap(leaf, action)
+        if not isinstance(leaf, Tensor):
+            return leaf
+        return leaf._escape(action) if action else leaf.numpy()
 
     return function(*map_leaves(value_of, args), **map_leaves(value_of, kwargs))

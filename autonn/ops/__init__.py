@@ -4,6 +4,41 @@ A rule calls only functions that have rules themselves, and never branches on a 
 one rule run on plain arrays, on tensors, and on the stand-ins that `jit` compiles from.
 """
 
-from autonn.ops import elementwise, index, linalg, queries, random, reduce, shape
+# These are reached through NumPy's names alone.
+from autonn.ops import (  # noqa: F401
+    decompositions, einsum, join, matrices, norms, numerics, padding, products, queries, rearrange,
+    statistics, ufuncs,
+)  # fmt: skip
+from autonn.ops.activations import (
+    elu, gelu, leaky_relu, log_softmax, logsumexp, silu, softmax, softplus,
+)  # fmt: skip
+from autonn.ops.elementwise import (
+    add, cbrt, divide, exp, exp2, expm1, float_power, hadamard, log, log1p, log2, log10, logaddexp,
+    logaddexp2, negative, positive, power, reciprocal, relu, scale, sigmoid, sqrt, square, sub,
+    tanh,
+)  # fmt: skip
+from autonn.ops.error_function import erf
+from autonn.ops.linalg import matmul
+from autonn.ops.piecewise import (
+    absolute, clip, copysign, fabs, fmax, fmin, fmod, maximum, minimum, nan_to_num, remainder,
+    select, where,
+)  # fmt: skip
+from autonn.ops.random import rand, randn, seed
+from autonn.ops.shape import transpose
+from autonn.ops.trigonometry import (
+    arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, cos, cosh, deg2rad, degrees, hypot,
+    rad2deg, radians, sin, sinc, sinh, tan,
+)  # fmt: skip
 
-__all__ = ["elementwise", "index", "linalg", "queries", "random", "reduce", "shape"]
+multiply, subtract = hadamard, sub  # NumPy's names for them
+
+__all__ = [
+    "absolute", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
+    "cbrt", "clip", "copysign", "cos", "cosh", "deg2rad", "degrees", "divide", "elu", "erf", "exp",
+    "exp2", "expm1", "fabs", "float_power", "fmax", "fmin", "fmod", "gelu", "hadamard", "hypot",
+    "leaky_relu", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logaddexp2",
+    "logsumexp", "matmul", "maximum", "minimum", "multiply", "nan_to_num", "negative", "positive",
+    "power", "rad2deg", "radians", "rand", "randn", "reciprocal", "relu", "remainder", "scale",
+    "seed", "select", "sigmoid", "silu", "sin", "sinc", "sinh", "softmax", "softplus", "sqrt",
+    "square", "sub", "subtract", "tan", "tanh", "transpose", "where",
+]  # fmt: skip

@@ -1,5 +1,6 @@
 """Ops that work on each element alone, with NumPy's broadcasting."""
 
+import math
 import operator
 from typing import Any
 
@@ -11,53 +12,59 @@ from autonn.core.tensor import Tensor
 from autonn.core.values import PYTHON_NUMBERS, Array, as_array
 
 
-def _elementwise(name: str, ufunc: np.ufunc | None, forward: Any, *vjps: Any, doc: str) -> Op:
-    op = Op(name, forward, *vjps)
-    op.__doc__ = doc
+def elementwise(
+    name: str, forward: Any, *vjps: Any, ufunc: Any = None, doc: str = "", kind: Any = "elementwise"
+) -> Op:
+    """An op, which NumPy's function of the same name, or else `ufunc`, will dispatch to."""
+    op = Op(name, forward, *vjps, kind=kind)
+    op.__doc__ = doc or f"`np.{name}` as an op."
     if len(vjps) > 1:
         op.hint = (
             "these shapes do not broadcast. Counted from the last axis, sizes must be equal "
             "or 1. Reshape or transpose one operand."
         )
-    if ufunc:
+    if ufunc := ufunc or getattr(np, name, None):
         IMPLEMENTATIONS[ufunc] = op
     return op
 
 
+def numpys(name: str, *vjps: Any, kind: Any = "elementwise") -> Op:
+    """The same, with NumPy's function as its forward pass."""
+    return elementwise(name, getattr(np, name), *vjps, kind=kind)
+
+
+def _same(g: Array, *values: Array) -> Array:
+    return g
+
+
 # Arithmetic. The `operator` functions equal NumPy's on arrays and are much faster on scalars.
 
-add = _elementwise(
-    "add",
-    np.add,
-    operator.add,
-    lambda g, out, a, b: g,
-    lambda g, out, a, b: g,
-    doc="`add(a, b)` is `a + b`.",
-)
-sub = _elementwise(
+add = elementwise("add", operator.add, _same, _same, kind="moves")
+sub = elementwise(
     "sub",
-    np.subtract,
     operator.sub,
-    lambda g, out, a, b: g,
+    _same,
     lambda g, out, a, b: -g,
+    ufunc=np.subtract,
     doc="`sub(a, b)` is `a - b`.",
 )
-hadamard = _elementwise(
+hadamard = elementwise(
     "hadamard",
-    np.multiply,
     operator.mul,
     lambda g, out, a, b: g * b,
     lambda g, out, a, b: g * a,
+    ufunc=np.multiply,
     doc="`hadamard(a, b)` is `a * b`, the elementwise product.",
 )
-divide = _elementwise(
+divide = elementwise(
     "divide",
-    np.divide,
     operator.truediv,
     lambda g, out, a, b: g / b,
     lambda g, out, a, b: -(g / b) * out,  # not a / b**2, whose square overflows long before
-    doc="`divide(a, b)` is `a / b`.",
 )
+positive = numpys("positive", _same, kind="moves")
+negative = elementwise("negative", operator.neg, lambda g, out, x: -g)
+reciprocal = numpys("reciprocal", lambda g, out, x: -g * out * out)
 
 
 def _scale(x: Array, factor: Array) -> Array:
@@ -66,114 +73,127 @@ def _scale(x: Array, factor: Array) -> Array:
     return x * factor
 
 
-scale = Op("scale", _scale, *hadamard.vjps)
+scale = Op("scale", _scale, *hadamard.vjps, kind="elementwise")
 scale.__doc__ = "`scale(x, factor)` is `x * factor`, for a single number."
+
+
+# Powers and logarithms
 
 
 def _power_base_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
     # x**0 is constant, but its textbook slope at 0 is 0 * 0**-1 = NaN. There, use 0 * 0**0.
     if type(exponent) in PYTHON_NUMBERS:
-        return g * exponent * base ** (exponent - 1 if exponent else 0)
+        lower = base if exponent == 2 else base ** (exponent - 1 if exponent else 0)
+        return g * exponent * lower
     exponent = cast(exponent, out.dtype)
     return g * exponent * base ** (exponent - 1 + ((exponent == 0) & (base == 0)))
 
 
 def _power_exponent_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
     # 0**b is constant for b > 0, but its textbook slope is 0 * log(0) = NaN. There, use log(1).
-    base = cast(base, out.dtype)
-    return g * out * np.log(base + (base == 0))
+    return g * out * np.log(nonzero(cast(base, out.dtype)))
 
 
-power = _elementwise(
-    "power",
-    np.power,
-    operator.pow,
-    _power_base_rule,
-    _power_exponent_rule,
-    doc="`power(a, b)` is `a ** b`.",
-)
+power = elementwise("power", operator.pow, _power_base_rule, _power_exponent_rule)
 power.hint = None  # it also fails for negative powers of integers, which NumPy explains well
-
-negative = _elementwise(
-    "negative", np.negative, operator.neg, lambda g, out, x: -g, doc="`negative(x)` is `-x`."
+float_power = numpys(
+    "float_power",
+    lambda g, out, base, exponent: _power_base_rule(g, out, cast(base, out.dtype), exponent),
+    _power_exponent_rule,
 )
-absolute = _elementwise(
-    "absolute",
-    np.absolute,
-    np.absolute,
-    lambda g, out, x: g * np.sign(x),
-    doc="`absolute(x)` is `abs(x)`. Its slope at 0 is 0.",
-)
-square = _elementwise(
-    "square", np.square, np.square, lambda g, out, x: (g + g) * x, doc="`square(x)` is `x * x`."
-)
-sqrt = _elementwise(
-    "sqrt", np.sqrt, np.sqrt, lambda g, out, x: g / (2 * out), doc="`sqrt(x)` is `np.sqrt(x)`."
-)
-exp = _elementwise("exp", np.exp, np.exp, lambda g, out, x: g * out, doc="`exp(x)` is `np.exp(x)`.")
-log = _elementwise("log", np.log, np.log, lambda g, out, x: g / x, doc="`log(x)` is `np.log(x)`.")
+square = numpys("square", lambda g, out, x: (g + g) * x)
+sqrt = numpys("sqrt", lambda g, out, x: g / (2 * out))
+cbrt = numpys("cbrt", lambda g, out, x: g / (3 * out * out))
+exp = numpys("exp", lambda g, out, x: g * out)
+exp2 = numpys("exp2", lambda g, out, x: g * math.log(2) * out)
+expm1 = numpys("expm1", lambda g, out, x: g * np.exp(x))  # out + 1 would cancel
+log = numpys("log", lambda g, out, x: g / x)
+log2 = numpys("log2", lambda g, out, x: g / math.log(2) / x)
+log10 = numpys("log10", lambda g, out, x: g / math.log(10) / x)
+log1p = numpys("log1p", lambda g, out, x: g / (1 + x))
 
 
-# Activations
+def _log_of_sum(name: str, scale: float) -> Op:
+    def rule(g: Array, out: Array, mine: Array, other: Array) -> Array:
+        # Not exp(mine - out): for large operands, `out` has rounded their difference away.
+        with np.errstate(invalid="ignore", over="ignore"):
+            lead = zero_where(scale * (mine - other), (mine == other) & np.isinf(out))
+        return zero_where(g * sigmoid(lead), out == -math.inf)
+
+    return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a))
+
+
+logaddexp, logaddexp2 = _log_of_sum("logaddexp", 1), _log_of_sum("logaddexp2", math.log(2))
+
+
+# The founding activations
 
 
 def _sigmoid(x: Array) -> Array:
     # Past the cap the answer rounds to 1 anyway, and exp would overflow.
-    if x.dtype.kind != "f":
-        x = x.astype(np.float64)
+    x = floating(x)
     odds = np.exp(np.minimum(x, 11.0 if x.itemsize == 2 else 45.0))
     return odds / (1.0 + odds)
 
 
-sigmoid = _elementwise(
+sigmoid = elementwise(
     "sigmoid",
-    None,
     _sigmoid,
     lambda g, out, x: g * out * (1.0 - out),
     doc="`sigmoid(x)` is 1 / (1 + exp(-x)), computed without overflow.",
 )
-tanh = _elementwise(
-    "tanh",
-    np.tanh,
-    np.tanh,
-    lambda g, out, x: g * (1.0 - out * out),
-    doc="`tanh(x)` is `np.tanh(x)`.",
-)
-relu = _elementwise(
+tanh = numpys("tanh", lambda g, out, x: g * (1.0 - out * out))
+relu = elementwise(
     "relu",
-    None,
     lambda x: np.maximum(x, 0),
     lambda g, out, x: zero_where(g, x <= 0),
     doc="`relu(x)` is max(x, 0). Its slope at 0 is 0.",
+    kind="selects",
 )
 
 
 # What rules and layers need
 
+
+def _zero_where(x: Array, mask: Array) -> Array:
+    if type(x) is type(mask) is np.ndarray and x.size > 512 and x.dtype.char in "fd":
+        # np.where branches on each element, which is several times slower than masking its bits.
+        bits = x.view(f"i{x.itemsize}")
+        return (bits * ~mask).view(x.dtype)
+    return np.where(mask, 0, x)
+
+
 # Multiplying by a mask would do, but for inf * 0 = NaN.
 zero_where: Op = Op(
-    "zero_where",
-    lambda x, mask: np.where(mask, 0, x),
-    lambda g, out, x, mask: zero_where(g, mask),
-    None,
+    "zero_where", _zero_where, lambda g, out, x, mask: zero_where(g, mask), None, kind="selects"
 )
 
+
+def nonzero(x: Array) -> Array:
+    """`x` with 1 in place of 0, as a divisor for where the dividend is 0 too."""
+    return x + (x == 0)
+
+
 # The engine casts every gradient to the dtype of its operand, so these rules only pass it on.
-_astype = Op("astype", lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g)
-_copy = Op("copy", lambda x: x.copy(), lambda g, out, x: g)
+_astype = Op("astype", lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g, kind="moves")
+_copy = Op("copy", lambda x: x.copy(), _same, kind="moves")
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
     return _astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
 
 
 @implements(np.copy)
-def copy(a: Any, order: str = "K") -> Any:
-    return _copy(a)  # the order in memory is invisible in a tensor
+def copy(a: Any, order: str = "K", subok: None = None) -> Any:
+    return _copy(a)  # the order in memory does not change a value
 
 
-def cast(data: Any, dtype: np.dtype[Any]) -> Any:
+IMPLEMENTATIONS[np.conjugate] = _copy
+IMPLEMENTATIONS[np.real] = lambda val: val
+
+
+def cast(data: Any, dtype: Any) -> Any:
     """`data` as a tensor or an array of `dtype`, untouched if it is one already."""
     if not isinstance(data, Tensor):
         data = as_array(data)
@@ -183,3 +203,11 @@ def cast(data: Any, dtype: np.dtype[Any]) -> Any:
     result = data.astype(dtype)
     # No graph leads back to plain data, so its name would be missing from the picture.
     return result.named(data.name) if data.name and not data.requires_grad else result
+
+
+def floating(x: Array) -> Array:
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def bounded(x: Array, limit: float) -> Array:
+    return np.minimum(np.maximum(x, -limit), limit)  # np.clip takes three times as long to start

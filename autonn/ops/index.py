@@ -14,6 +14,7 @@ from autonn.core.op import Op
 from autonn.core.shares import Sparse
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array, StandIn, map_leaves
+from autonn.ops.compose import operand
 from autonn.ops.elementwise import cast, zero_where
 from autonn.ops.variadic import batches, variadic
 
@@ -114,6 +115,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 
 @implements(operator.setitem)
 def setitem(x: Tensor, index: Any, values: Any) -> Tensor:
+    values = operand(values)
     if isinstance(values, Tensor) and values.requires_grad:
         x._require_castable(values)
     return _put(x, cast(values, x.dtype), index=_plain(index))

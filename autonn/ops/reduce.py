@@ -1,73 +1,226 @@
-"""Sums and means."""
+"""Sums, products and extremes along axes."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autonn.core.dispatch import implements
+from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
-from autonn.core.values import Array
-from autonn.ops.elementwise import cast
+from autonn.core.values import USUAL_TYPES, Array
+from autonn.ops.compose import along
+from autonn.ops.elementwise import cast, nonzero, zero_where
 
 Axes = tuple[int, ...]
+
+
+def axes_of(x: Array, axis: Any) -> Axes:
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, x.ndim),)
+    return normalize_axis_tuple(axis, x.ndim)
+
+
+def count(x: Array, axis: Axes) -> int:
+    return math.prod([x.shape[index] for index in axis])
+
+
+def with_axes(reduced: Array, x: Array, axis: Axes) -> Array:
+    """A result of reducing `x`, or its gradient, in a shape that broadcasts against `x`."""
+    if reduced.ndim in (0, x.ndim):
+        return reduced
+    return reduced.reshape([1 if index in axis else size for index, size in enumerate(x.shape)])
+
+
+def merged_last(x: Array, axis: Axes) -> Array:
+    """`x` with these axes as one, at the end."""
+    kept = [index for index in range(x.ndim) if index not in axis]
+    return x.transpose(*kept, *axis).reshape(*(x.shape[index] for index in kept), count(x, axis))
+
+
+def is_ordinary(values: Array) -> bool:
+    """Whether these are plain numbers, far from 0 and from overflow, so that a shortcut is safe."""
+    if type(values) not in USUAL_TYPES:
+        return False
+    sizes, limit = np.abs(values), float(np.finfo(values.dtype).max) ** 0.4
+    return bool(((sizes < limit) & (sizes > 1 / limit)).all())
+
+
+# The ops
 
 
 def _spread(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     """Every term of a sum gets the gradient of the sum."""
     if g.ndim == 0:
         return g  # the engine spreads a single number itself
-    kept = [1 if index in axis else size for index, size in enumerate(x.shape)]
-    return np.broadcast_to(g.reshape(kept), x.shape)
+    return np.broadcast_to(with_axes(g, x, axis), x.shape)
 
 
-def _count(x: Array, axis: Axes) -> int:
-    return math.prod([x.shape[index] for index in axis])
-
-
-def _total(x: Array, axis: Any, keepdims: Any) -> Array:
+def total(x: Array, axis: Any, keepdims: Any) -> Array:
     return np.add.reduce(x, axis=axis, keepdims=keepdims)
 
 
 def average(x: Array, axis: Axes | None = None, keepdims: bool = False) -> Array:
     if x.dtype.char in "fd":  # np.mean does just this, with five times the overhead
-        count = x.size if axis is None else _count(x, axis)
-        return _total(x, axis, keepdims) / count
+        return total(x, axis, keepdims) / (x.size if axis is None else count(x, axis))
     return np.mean(x, axis, keepdims=keepdims)
 
 
-_sum = Op("sum", _total, _spread)
+_sum = Op("sum", total, _spread, kind="moves")
 _mean = Op(
     "mean",
     average,
-    lambda g, out, x, axis, keepdims: _spread(g * (1 / (_count(x, axis) or 1)), out, x, axis, True),
+    lambda g, out, x, axis, keepdims: _spread(g * (1 / (count(x, axis) or 1)), out, x, axis, True),
+    kind="moves",
 )
 
 
-def _reduce(op: Op, a: Any, axis: Any, dtype: Any, out: None, keepdims: bool) -> Any:
-    if out is not None:
-        raise TypeError(f"{op.name} of a tensor does not take out=. Use its result.")
-    axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
-    if dtype is None:
+def _extreme(name: str, forward: Any, skips_nan: bool = False) -> Op:
+    def rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+        """The elements that tie for the result share its gradient."""
+        wins = x == with_axes(out, x, axis)
+        if not skips_nan:
+            wins = wins | (x != x)
+        winners = np.add.reduce(wins, axis, g.dtype, keepdims=True)
+        return zero_where(with_axes(g, x, axis) / nonzero(winners), ~wins)
+
+    return Op(name, forward, rule, kind="selects")
+
+
+_max, _min = _extreme("max", np.maximum.reduce), _extreme("min", np.minimum.reduce)
+_nanmax, _nanmin = _extreme("nanmax", np.nanmax, True), _extreme("nanmin", np.nanmin, True)
+
+
+def _shifted(x: Array, axis: int, steps: int, filler: float) -> Array:
+    """`x` moved along `axis`, towards its end if `steps` is positive."""
+    rest = x[along(axis, slice(-steps) if steps > 0 else slice(-steps, None))]
+    gap = np.full(x[along(axis, slice(abs(steps)))].shape, filler, x.dtype)
+    return np.concatenate([gap, rest] if steps > 0 else [rest, gap], axis)
+
+
+def _products_before(x: Array, axis: int) -> Array:
+    return np.cumprod(_shifted(x, axis, 1, 1), axis)
+
+
+def _prod_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+    """Each factor's slope is the product of the others. Only dividing for it is quicker."""
+    if is_ordinary(out):
+        return with_axes(g, x, axis) * (with_axes(out, x, axis) / x)
+    rows, last = merged_last(x, axis), x.ndim - len(axis)
+    others = _products_before(rows, last) * _products_before(rows[..., ::-1], last)[..., ::-1]
+    order = [*(index for index in range(x.ndim) if index not in axis), *axis]
+    others = others.reshape([x.shape[index] for index in order]).transpose(np.argsort(order))
+    return with_axes(g, x, axis) * others
+
+
+def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    """With no division, so zeros are safe: g[i] + x[i+1] (g[i+1] + x[i+2] (…)), by doubling."""
+    factors, reach = _shifted(x, axis, -1, 0), 1
+    while reach < x.shape[axis]:
+        g = g + factors * _shifted(g, axis, -reach, 0)
+        factors, reach = factors * _shifted(factors, axis, -reach, 0), 2 * reach
+    return g * _shifted(out, axis, 1, 1)
+
+
+def _cumsum_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    backwards = along(axis, slice(None, None, -1))
+    return g[backwards].cumsum(axis)[backwards]
+
+
+_prod = Op("prod", np.multiply.reduce, _prod_rule)
+_cumsum = Op("cumsum", np.cumsum, _cumsum_rule, kind="selects")
+_cumprod = Op("cumprod", np.cumprod, _cumprod_rule)
+
+
+# NumPy's functions
+
+
+def _reduce(
+    op: Op,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: None = None,
+) -> Any:
+    if dtype is not None:
+        return cast(_reduce(op, cast(a, dtype), axis, None, None, keepdims, initial), dtype)
+    axes = axes_of(a, axis)
+    if initial is None:
         return op(a, axis=axes, keepdims=keepdims)
-    return cast(op(cast(a, dtype), axis=axes, keepdims=keepdims), dtype)
+    rows = merged_last(a, axes)  # the initial value is one more element in each row
+    first = np.broadcast_to(cast(initial, a.dtype), (*rows.shape[:-1], 1))
+    result = _reduce(op, np.concatenate([first, rows], -1), -1)
+    return np.expand_dims(result, axes).copy() if keepdims else result
 
 
-@implements(np.sum)
-def sum(
+def _reduce_to_element(
+    op: Op,
+    a: Any,
+    axis: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: None = None,
+) -> Any:
+    return _reduce(op, a, axis, None, None, keepdims, initial)
+
+
+def _accumulate(op: Op, a: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
+    if dtype is not None:
+        return cast(_accumulate(op, cast(a, dtype), axis), dtype)
+    if a.ndim != 1 and (axis is None or a.ndim == 0):
+        a = a.ravel()
+    return op(a, axis=normalize_axis_index(axis or 0, a.ndim))
+
+
+for _function, _adapter, _op in (
+    (np.sum, _reduce, _sum),
+    (np.mean, _reduce, _mean),
+    (np.prod, _reduce, _prod),
+    (np.max, _reduce_to_element, _max),
+    (np.amax, _reduce_to_element, _max),
+    (np.min, _reduce_to_element, _min),
+    (np.amin, _reduce_to_element, _min),
+    (np.nanmax, _reduce_to_element, _nanmax),
+    (np.nanmin, _reduce_to_element, _nanmin),
+    (np.cumsum, _accumulate, _cumsum),
+    (np.cumprod, _accumulate, _cumprod),
+):
+    IMPLEMENTATIONS[_function] = functools.partial(_adapter, _op)
+
+# The methods of ufuncs differ only in their default axis.
+for _function, _adapter, _op in (
+    (np.add.reduce, _reduce, _sum),
+    (np.multiply.reduce, _reduce, _prod),
+    (np.maximum.reduce, _reduce, _max),
+    (np.minimum.reduce, _reduce, _min),
+    (np.add.accumulate, _accumulate, _cumsum),
+    (np.multiply.accumulate, _accumulate, _cumprod),
+):
+    IMPLEMENTATIONS[_function] = functools.partial(_adapter, _op, axis=0)
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@implements(np.nansum)
+def nansum(
+    a: Any, axis: Any = None, dtype: Any = None, out: None = None, *args: Any, **kwargs: Any
+) -> Any:
+    return np.sum(zero_where(a, np.isnan(a)), axis, dtype, None, *args, **kwargs)
+
+
+@implements(np.nanmean)
+def nanmean(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
 ) -> Any:
-    return _reduce(_sum, a, axis, dtype, out, keepdims)
-
-
-@implements(np.add.reduce)
-def _add_reduce(array: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False) -> Any:
-    return sum(array, axis, dtype, keepdims=keepdims)
-
-
-@implements(np.mean)
-def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
-) -> Any:
-    return _reduce(_mean, a, axis, dtype, out, keepdims)
+    terms = nansum(a, axis, dtype, keepdims=keepdims)
+    return terms / np.sum(~np.isnan(a), axis, terms.dtype, keepdims=keepdims)

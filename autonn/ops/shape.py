@@ -1,27 +1,34 @@
 """Ops that rearrange elements. Each rule puts the gradient's elements back where they were."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autonn.core.dispatch import implements
+from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.values import Array
+from autonn.ops.compose import operand
 
 
 def _untranspose(g: Array, out: Array, x: Array, axes: tuple[int, ...] | None = None) -> Array:
     return g.T if axes is None else g.transpose([axes.index(axis) for axis in range(x.ndim)])
 
 
-_transpose = Op("transpose", lambda x, axes=None: x.transpose(axes), _untranspose, view=True)
+_transpose = Op(
+    "transpose", lambda x, axes=None: x.transpose(axes), _untranspose, view=True, kind="moves"
+)
 _reshape = Op(
     "reshape",
     lambda x, shape: x.reshape(shape),
     lambda g, out, x, shape: g.reshape(x.shape),
     view=True,
+    kind="moves",
 )
-_broadcast_to = Op("broadcast_to", np.broadcast_to, lambda g, out, x, shape: g, view=True)
+_broadcast_to = Op(
+    "broadcast_to", np.broadcast_to, lambda g, out, x, shape: g, view=True, kind="moves"
+)
 
 
 @implements(np.transpose)
@@ -49,17 +56,27 @@ def matrix_transpose(x: Any, /) -> Any:
     return swapaxes(x, -1, -2)
 
 
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    # In an empty array of shape (0, 1, 2, …), the sizes tell where NumPy puts each axis.
+    return _transpose(a, axes=np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+
+
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
-    if order == "F":
-        return reshape(a.T, np.atleast_1d(shape)[::-1].tolist()).T
-    if order != "C":
-        raise ValueError(f"A tensor has no order in memory, so order is 'C' or 'F', not {order!r}.")
-    return _reshape(a, shape=shape)
+def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Any:
+    if order == "F" or (order == "A" and a.numpy().flags.fnc):
+        result = reshape(a.T, np.atleast_1d(shape)[::-1].tolist()).T
+    elif order in ("C", "A", None):
+        result = _reshape(a, shape=shape)
+    else:
+        raise ValueError(f"order is 'C', 'F' or 'A', not {order!r}.")
+    return result.copy() if copy else result
 
 
 @implements(np.ravel)
 def ravel(a: Any, order: str = "C") -> Any:
+    if order == "K":  # as the elements lie in memory
+        return ravel(transpose(a, np.argsort(-np.abs(a.numpy().strides), kind="stable")))
     return reshape(a, -1, order)
 
 
@@ -73,6 +90,26 @@ def expand_dims(a: Any, axis: Any) -> Any:
     return reshape(a, np.expand_dims(a.numpy(), axis).shape)
 
 
+def _at_least(function: Any, *arrays: Any) -> Any:
+    def raised(a: Any) -> Any:
+        shape = function(np.empty(a.shape, [])).shape  # of a dtype that takes no memory
+        return a if shape == a.shape else reshape(a, shape)
+
+    results = tuple(raised(operand(a)) for a in arrays)
+    return results[0] if len(results) == 1 else results
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    IMPLEMENTATIONS[_function] = functools.partial(_at_least, _function)
+
+
 @implements(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any) -> Any:
+def broadcast_to(array: Any, shape: Any, subok: None = None) -> Any:
     return _broadcast_to(array, shape=shape)
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
+    arrays = [operand(a) for a in args]
+    shape = np.broadcast_shapes(*(a.shape for a in arrays))
+    return tuple(a if a.shape == shape else broadcast_to(a, shape) for a in arrays)

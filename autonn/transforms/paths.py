@@ -31,15 +31,17 @@ class Paths:
         if isinstance(seed, Tensor) and not create_graph:
             seed = seed._value
         node, lift = self.root, as_tensors if create_graph else None
+        nodes = self.nodes or [self.root]
         try:
-            for node, gradient in backpropagate(self.root, seed, self.nodes or [node], lift):
+            for node, gradient in backpropagate(self.root, seed, nodes, lift):
                 if node in found:
                     found[node] = gradient
         except (TypeError, ValueError, AttributeError) as error:
             if create_graph and node.op:
                 error.add_note(
-                    f"The rules of {node.op.name} were given tensors, so that this gradient can be "
-                    "differentiated. Write them in NumPy functions that have rules, or use no_grad()."
+                    f"The rules of {node.op.name} were given tensors, so that this gradient can "
+                    "be differentiated. Write them in NumPy functions that have rules, or else "
+                    "take a first derivative under no_grad()."
                 )
             raise
         return [zeros(node.value) if found[node] is None else found[node] for node in self.targets]

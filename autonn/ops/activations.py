@@ -1,0 +1,174 @@
+"""Activations that NumPy lacks. None of them overflows, however large its input."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autonn.core.op import Op
+from autonn.core.values import Array
+from autonn.ops.compose import operand
+from autonn.ops.elementwise import bounded, elementwise, floating, sigmoid, zero_where
+from autonn.ops.error_function import normal_cdf, normal_density
+from autonn.ops.reduce import Axes, axes_of, total, with_axes
+
+_softplus = elementwise(
+    "softplus",
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    lambda g, out, x: g * sigmoid(x),
+)
+
+
+def softplus(x: Any, beta: float = 1.0) -> Any:
+    """log(1 + exp(beta x)) / beta, a smooth relu.
+
+    >>> an.grad(an.softplus)(0.0)
+    array(0.5)
+    """
+    x = floating(operand(x))
+    return _softplus(x) if beta == 1 else _softplus(x * beta) / beta
+
+
+def _gated(name: str, gate: Any, gate_slope: Any, limit: float) -> Op:
+    """x * gate(x). Past ±limit the gate is exactly 0 or 1, which keeps inf * 0 out of it."""
+
+    def rule(g: Array, out: Array, x: Array) -> Array:
+        x = bounded(x, limit)
+        opening = gate(x)
+        return g * (opening + x * gate_slope(x, opening))
+
+    def forward(x: Array) -> Array:
+        x = np.maximum(floating(x), -limit)
+        return x * gate(np.minimum(x, limit))
+
+    return elementwise(name, forward, rule)
+
+
+_LINEAR, _CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
+_GELUS = {
+    "none": _gated("gelu", normal_cdf, lambda x, gate: normal_density(x), 40),
+    "tanh": _gated(
+        "gelu",
+        lambda x: sigmoid(x * (_LINEAR + _CUBIC * (x * x))),  # (1 + tanh(u)) / 2 is sigmoid(2u)
+        lambda x, gate: gate * (1 - gate) * (_LINEAR + 3 * _CUBIC * (x * x)),
+        40,
+    ),
+}
+silu = _gated("silu", sigmoid, lambda x, gate: gate * (1 - gate), 750)
+silu.__doc__ = "`silu(x)` is `x * sigmoid(x)`."
+
+
+def gelu(x: Any, approximate: str = "none") -> Any:
+    """x times the normal distribution's CDF at x. "tanh" chooses the usual approximation.
+
+    >>> f"{an.gelu(1.0):.4f}, {an.gelu(1.0, approximate='tanh'):.4f}"
+    '0.8413, 0.8412'
+    """
+    if approximate not in _GELUS:
+        raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}.")
+    return _GELUS[approximate](x)
+
+
+_elu = elementwise(
+    "elu",
+    lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0))),
+    lambda g, out, x, alpha: np.where(x > 0, g, g * alpha * np.exp(zero_where(x, x > 0))),
+)
+_leaky_relu = elementwise(
+    "leaky_relu",
+    lambda x, slope: np.where(x > 0, x, slope * x),
+    lambda g, out, x, slope: np.where(x > 0, g, slope * g),
+)
+
+
+def elu(x: Any, alpha: float = 1.0) -> Any:
+    """x where it is positive, and else alpha (exp(x) − 1).
+
+    >>> an.elu([-np.inf, 2.0])
+    array([-1.,  2.])
+    """
+    return _elu(floating(operand(x)), alpha=float(alpha))
+
+
+def leaky_relu(x: Any, negative_slope: float = 0.01) -> Any:
+    """x where it is positive, and else negative_slope times x.
+
+    >>> an.leaky_relu([-1.0, 2.0])
+    array([-0.01,  2.  ])
+    """
+    return _leaky_relu(floating(operand(x)), slope=float(negative_slope))
+
+
+# Softmax and its kin subtract the largest element first, which changes nothing but the range.
+
+
+def _below_peak(x: Array, axis: Axes) -> tuple[Array, Array]:
+    """x − peak, and the peak. Both are kept from inf − inf."""
+    peak = np.maximum.reduce(x, axis, keepdims=True) if x.size else total(x, axis, True)
+    with np.errstate(over="ignore"):
+        return np.minimum(x - bounded(peak, np.finfo(x.dtype).max), 0), peak
+
+
+def _mass(weights: Array, axis: Axes) -> Array:
+    return np.maximum(total(weights, axis, True), 1)  # the peak weighs 1, unless it is −inf
+
+
+def _softmax_forward(x: Array, axis: Axes) -> Array:
+    weights = np.exp(_below_peak(x, axis)[0])
+    return weights / _mass(weights, axis)
+
+
+def _log_softmax_forward(x: Array, axis: Axes) -> Array:
+    shifted = _below_peak(x, axis)[0]
+    return shifted - np.log(_mass(np.exp(shifted), axis))
+
+
+def _logsumexp_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
+    shifted, peak = _below_peak(x, axis)
+    result = (peak if x.size else peak - math.inf) + np.log(_mass(np.exp(shifted), axis))
+    return result if keepdims else np.squeeze(result, axis)
+
+
+_softmax = Op(
+    "softmax", _softmax_forward, lambda g, out, x, axis: out * (g - total(g * out, axis, True))
+)
+_log_softmax = Op(
+    "log_softmax",
+    _log_softmax_forward,
+    lambda g, out, x, axis: g - np.exp(out) * total(g, axis, True),
+)
+_logsumexp = Op(
+    "logsumexp",
+    _logsumexp_forward,
+    lambda g, out, x, axis, keepdims: with_axes(g, x, axis) * _softmax(x, axis=axis),
+)
+
+
+def softmax(x: Any, axis: Any = -1) -> Any:
+    """exp(x), scaled to sum to 1 along `axis`.
+
+    >>> an.softmax([1000.0, 1000.0, -np.inf])
+    array([0.5, 0.5, 0. ])
+    """
+    x = floating(operand(x))
+    return _softmax(x, axis=axes_of(x, axis))
+
+
+def log_softmax(x: Any, axis: Any = -1) -> Any:
+    """The logarithm of `softmax`, exact also where that rounds to 0.
+
+    >>> an.log_softmax([0.0, -1000.0])
+    array([    0., -1000.])
+    """
+    x = floating(operand(x))
+    return _log_softmax(x, axis=axes_of(x, axis))
+
+
+def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """log(sum(exp(x))), over `axis` or over everything.
+
+    >>> float(an.logsumexp([1000.0, -np.inf]))
+    1000.0
+    """
+    x = floating(operand(x))
+    return _logsumexp(x, axis=axes_of(x, axis), keepdims=keepdims)

@@ -1,0 +1,85 @@
+"""Helpers for the NumPy functions that are compositions of ops, and so need no rule."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autonn.core.context import context
+from autonn.core.dispatch import IMPLEMENTATIONS, Function
+from autonn.core.tensor import Tensor, wrap
+from autonn.core.values import as_array, leaves, map_leaves
+from autonn.ops.elementwise import cast
+
+
+def operand(data: Any) -> Any:
+    """`data` as a tensor or an array. A list that holds tensors is stacked."""
+    if isinstance(data, Tensor):
+        return data
+    if isinstance(data, list | tuple) and any(isinstance(leaf, Tensor) for leaf in leaves(data)):
+        return np.stack([operand(item) for item in data])
+    return as_array(data)
+
+
+def constant(data: Any) -> Any:
+    """The value of `data`, off the graph. For what only chooses, or cancels from the result."""
+    return data.numpy() if isinstance(data, Tensor) else data
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """What applies `index` to one axis, which is not negative."""
+    return (*[slice(None)] * axis, index)
+
+
+def composes(*functions: Any) -> Callable[[Function], Function]:
+    """Like `implements`, where NumPy returns new arrays, whatever op the composition ends with."""
+
+    def register(composition: Function) -> Function:
+        @functools.wraps(composition)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return map_leaves(_assignable, composition(*args, **kwargs))
+
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, call))
+        return composition
+
+    return register
+
+
+def follows(function: Any) -> Callable[[Function], Function]:
+    """Like `composes`, but NumPy goes first: it checks the arguments, and sets shape and dtype."""
+
+    def register(composition: Function) -> Function:
+        @composes(function)
+        @functools.wraps(composition)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            expected = function(*map_leaves(constant, args), **map_leaves(constant, kwargs))
+            tensors = (leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor))
+            if not (context.recording and any(tensor.requires_grad for tensor in tensors)):
+                return map_leaves(lambda array: _fitted(None, array), expected)
+            with np.errstate(all="ignore"):  # NumPy has warned already
+                results = iter(leaves(composition(*args, **kwargs)))
+            return map_leaves(lambda array: _fitted(next(results), array), expected)
+
+        return composition
+
+    return register
+
+
+def _fitted(result: Any, expected: Any) -> Any:
+    if not isinstance(expected, np.ndarray | np.generic):
+        return expected
+    if result is None or expected.dtype.kind != "f":
+        return Tensor(expected)
+    if result.size != expected.size:  # NumPy left it empty
+        result = result.ravel()[:0]
+    result = cast(result, expected.dtype)
+    return result if result.shape == expected.shape else result.reshape(expected.shape)
+
+
+def _assignable(result: Any) -> Any:
+    if not isinstance(result, Tensor):
+        return result
+    return (
+        wrap(result._value, result._node or result._leaf()) if result._tracks else result.detach()
+    )

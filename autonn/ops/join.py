@@ -1,0 +1,141 @@
+"""Joining arrays, and splitting them."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from autonn.core.dispatch import implements
+from autonn.ops.compose import along, composes, operand
+from autonn.ops.elementwise import cast
+from autonn.ops.variadic import MOST_OPERANDS, batches, variadic
+
+_concatenate = variadic(
+    "concatenate",
+    lambda *parts, axis, starts: np.concatenate(parts, axis),
+    lambda g, position, axis, starts: g[along(axis, slice(*starts[position : position + 2]))],
+)
+_stack = variadic(
+    "stack",
+    lambda *parts, axis: np.stack(parts, axis),
+    lambda g, position, axis: g[along(axis, position)],
+)
+
+
+def _parts(arrays: Any, dtype: Any = None) -> list[Any]:
+    return [operand(part) if dtype is None else cast(operand(part), dtype) for part in arrays]
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, /, axis: Any = 0, out: None = None, *, dtype: Any = None) -> Any:
+    parts = _parts(arrays, dtype)
+    if axis is None:
+        parts, axis = [part.ravel() for part in parts], 0
+    if any(part.ndim != parts[0].ndim or not part.ndim for part in parts):
+        raise ValueError(
+            "concatenate needs arrays with the same number of axes, and at least one, but got "
+            f"{sorted({part.ndim for part in parts})}. For single numbers, use np.stack."
+        )
+    if len(parts) > MOST_OPERANDS:
+        return concatenate([concatenate(parts[each], axis) for each in batches(len(parts))], axis)
+    axis = normalize_axis_index(axis, parts[0].ndim)
+    starts = (0, *itertools.accumulate(part.shape[axis] for part in parts))
+    return _concatenate(len(parts))(*parts, axis=axis, starts=starts)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None) -> Any:
+    parts = _parts(arrays, dtype)
+    if len(parts) > MOST_OPERANDS:
+        return concatenate([stack(parts[each], axis) for each in batches(len(parts))], axis)
+    return _stack(len(parts))(*parts, axis=normalize_axis_index(axis, parts[0].ndim + 1))
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None) -> Any:
+    return concatenate(map(np.atleast_2d, _parts(tup)), dtype=dtype)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None) -> Any:
+    parts = [np.atleast_1d(part) for part in _parts(tup)]
+    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Any:
+    return concatenate(map(np.atleast_3d, _parts(tup)), 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return concatenate((x if x.ndim > 1 else x.reshape(-1, 1) for x in _parts(tup)), 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return concatenate([arr, values], axis)
+
+
+@composes(np.block)
+def block(arrays: Any) -> Any:
+    def depths(part: Any, depth: int) -> list[tuple[int, int]]:
+        """For each array, how deep it lies and how many axes it has."""
+        if type(part) is tuple or (type(part) is list and not part):
+            raise TypeError("block arranges arrays in lists, which are not empty and not tuples.")
+        if type(part) is not list:
+            return [(depth, np.ndim(part))]
+        return [found for item in part for found in depths(item, depth + 1)]
+
+    levels, ranks = zip(*depths(arrays, 0), strict=True)
+    if len(set(levels)) > 1:
+        raise ValueError("block needs all of its arrays at the same depth of nesting.")
+
+    def joined(part: Any, axis: int) -> Any:
+        if axis:
+            return concatenate([joined(item, axis + 1) for item in part], axis)
+        return np.expand_dims(operand(part), tuple(range(max(*levels, *ranks) - np.ndim(part))))
+
+    return joined(arrays, -levels[0])
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    axis = normalize_axis_index(axis, ary.ndim)
+    pieces = np.array_split(np.arange(ary.shape[axis]), np.asarray(indices_or_sections))
+    return [ary[along(axis, slice(p[0], p[-1] + 1) if len(p) else slice(0))] for p in pieces]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    size = ary.shape[normalize_axis_index(axis, ary.ndim)]
+    if np.ndim(indices_or_sections) == 0 and size % indices_or_sections:
+        raise ValueError(
+            f"{size} elements do not split into {indices_or_sections} equal parts. "
+            "Use np.array_split."
+        )
+    return array_split(ary, indices_or_sections, axis)
+
+
+@implements(np.hsplit)
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    return split(ary, indices_or_sections, int(ary.ndim > 1))
+
+
+@implements(np.vsplit)
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    if ary.ndim < 2:
+        raise ValueError("vsplit needs two axes or more. Use np.split.")
+    return split(ary, indices_or_sections, 0)
+
+
+@implements(np.dsplit)
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    return split(ary, indices_or_sections, 2)
+
+
+@implements(np.unstack)
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
+    axis = normalize_axis_index(axis, x.ndim)
+    return tuple(x[along(axis, index)] for index in range(x.shape[axis]))

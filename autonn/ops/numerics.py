@@ -1,0 +1,178 @@
+"""Differences, integrals, interpolation, polynomials, convolution and grids."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from autonn.core.op import Op
+from autonn.ops.compose import along, composes, follows, operand
+from autonn.ops.elementwise import cast, nonzero
+from autonn.ops.index import pick
+from autonn.ops.padding import pad_zeros
+from autonn.ops.reduce import axes_of
+
+
+def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
+    return x[along(axis, slice(None, -1))], x[along(axis, slice(1, None))]
+
+
+@composes(np.diff)
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    a = operand(a)
+    axis = normalize_axis_index(axis, a.ndim)
+    if n < 0:
+        raise ValueError(f"The order of diff cannot be negative, but n is {n}.")
+    parts = [operand(part) for part in (prepend, a, append) if part is not None]
+    if n and len(parts) > 1:
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
+    for _ in range(n):
+        before, after = _neighbours(a, axis)
+        a = after != before if a.dtype == bool else after - before
+    return a
+
+
+@follows(np.gradient)
+def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    f = operand(f)
+    axes = axes_of(f, axis)
+    spacings = spacings if len(spacings) == len(axes) else (spacings or (1.0,)) * len(axes)
+    return [
+        np.moveaxis(_slopes(np.moveaxis(f, axis, -1), operand(spacing), edge_order), -1, axis)
+        for axis, spacing in zip(axes, spacings, strict=True)
+    ]
+
+
+def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
+    """Along the last axis, the slope of the parabola through each point and its neighbours."""
+    steps = np.diff(spacing * 1.0) if spacing.ndim else np.broadcast_to(spacing, f.shape[-1] - 1)
+
+    def parabola(points: slice, gaps: slice) -> tuple[Any, Any]:
+        chords, widths = np.diff(f[..., points]) / steps[gaps], steps[gaps]
+        return chords, np.diff(chords) / (widths[:-1] + widths[1:])
+
+    if spacing.ndim:
+        chords, bends = parabola(slice(None), slice(None))
+        inner = chords[..., :-1] + bends * steps[:-1]
+    else:
+        inner = (f[..., 2:] - f[..., :-2]) / (2 * spacing)
+    first, first_bend = parabola(slice(edge_order + 1), slice(edge_order))
+    last, last_bend = parabola(slice(-edge_order - 1, None), slice(-edge_order, None))
+    if edge_order == 2:
+        first, last = first[..., :1] - first_bend * steps[0], last[..., 1:] + last_bend * steps[-1]
+    return np.concatenate([first, inner, last], -1)
+
+
+@follows(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y = operand(y)
+    before, after = _neighbours(y, normalize_axis_index(axis, y.ndim))
+    if x is not None and (x := operand(x)).ndim == 1:
+        dx = np.diff(x).reshape([-1 if i == axis % y.ndim else 1 for i in range(y.ndim)])
+    elif x is not None:
+        dx = np.diff(x, axis=axis)
+    return np.sum((before + after) * dx, axis) / 2
+
+
+@follows(np.interp)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    x, xp, fp = (cast(operand(each), np.float64) for each in (x, xp, fp))
+    if period is not None:
+        period, left, right = abs(period), None, None
+        x, xp = x % period, xp % period
+        order = np.argsort(xp)
+        xp, fp = pick(xp, order), pick(fp, order)
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        fp = np.concatenate([fp[-1:], fp, fp[:1]])
+    end = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), len(xp) - 1)
+    start = np.maximum(end - 1, 0)
+    width = pick(xp, end) - pick(xp, start)
+    fraction = np.where(width == 0, 1, (x - pick(xp, start)) / nonzero(width))
+    result = pick(fp, start) + fraction * (pick(fp, end) - pick(fp, start))
+    result = np.where(x < xp[0], fp[0] if left is None else left, result)
+    return np.where(x > xp[-1], fp[-1] if right is None else right, result)
+
+
+@composes(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    x = operand(x)
+    result = np.where(True, 0, x)  # zeros, which stay on the graph
+    for number, coefficient in enumerate(operand(p)):
+        result = (result * x if number else result) + coefficient
+    return result
+
+
+# Where the shorter operand lies wholly inside the longer. The other modes pad that one with zeros.
+_correlate: Op = Op(
+    "correlate",
+    np.correlate,
+    lambda g, out, a, v: np.convolve(g, v),
+    lambda g, out, a, v: np.correlate(a, g),
+)
+
+
+def _signals(a: Any, v: Any) -> list[Any]:
+    signals = [np.atleast_1d(operand(a)), np.atleast_1d(operand(v))]
+    if any(signal.ndim != 1 or not signal.size for signal in signals):
+        shapes = " and ".join(str(signal.shape) for signal in signals)
+        raise ValueError(
+            f"Signals have one axis and are not empty, but got shapes {shapes}."
+        )
+    return signals
+
+
+@composes(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = _signals(a, v)
+    if len(v) > len(a):
+        return correlate(v, a, mode)[::-1]
+    overhang = len(v) - 1
+    widths = {"valid": (0, 0), "same": (len(v) // 2, overhang // 2), "full": (overhang, overhang)}
+    if mode not in widths:
+        raise ValueError(f"mode is 'valid', 'same' or 'full', not {mode!r}.")
+    return _correlate(pad_zeros(a, [widths[mode]]) if any(widths[mode]) else a, v)
+
+
+@composes(np.convolve)
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    longer, shorter = sorted(_signals(a, v), key=len, reverse=True)
+    return correlate(longer, shorter[::-1], mode)
+
+
+@follows(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    start, stop = operand(start), operand(stop)
+    span, steps = stop - start, operator.index(num) - bool(endpoint)
+    counts = np.arange(num).reshape(-1, *[1] * span.ndim)
+    step = span / max(steps, 1)
+    points = np.where(counts == max(steps, 1), stop, counts * step + start)
+    return np.moveaxis(points, 0, axis), step if steps > 0 else None
+
+
+@composes(np.meshgrid)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}.")
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    lines = [
+        operand(x).reshape([-1 if index == axis else 1 for index in range(len(xi))])
+        for x, axis in zip(xi, axes, strict=True)
+    ]
+    grids = lines if sparse else np.broadcast_arrays(*lines)
+    return tuple(grid.copy() for grid in grids)

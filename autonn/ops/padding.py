@@ -1,0 +1,77 @@
+"""np.pad, in all its modes."""
+
+from typing import Any
+
+import numpy as np
+
+from autonn.core.shares import Sparse
+from autonn.ops.compose import follows, operand
+from autonn.ops.index import scatter_add
+
+_STATISTICS: dict[str, Any] = {
+    "maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median,
+}  # fmt: skip
+
+
+def pad_zeros(x: Any, widths: Any) -> Any:
+    pairs = list(zip(widths, x.shape, strict=True))
+    inside = tuple(slice(before, before + size) for (before, _), size in pairs)
+    return scatter_add([Sparse(x, inside)], tuple(sum(width) + size for width, size in pairs))
+
+
+@follows(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+    if isinstance(pad_width, dict):
+        given = {axis % array.ndim: width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
+    if callable(mode):
+        raise TypeError("np.pad with a callable mode has no rule. Use one of the named modes.")
+    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    if mode in ("constant", "empty") and not options:
+        return pad_zeros(array, widths)
+    # Each mode has one option at most. But for reflect_type, it is a pair for each axis.
+    option = next(iter(options.values()), None if mode in _STATISTICS else 0)
+    for axis, width in enumerate(widths):
+        if any(width):
+            rows = _pad_rows(np.moveaxis(array, axis, -1), width, mode, _pair(option, array, axis))
+            array = np.moveaxis(rows, -1, axis)
+    return array
+
+
+def _pair(option: Any, array: Any, axis: int) -> Any:
+    if option is None or isinstance(option, str):
+        return option, option
+    return tuple(np.broadcast_to(operand(option), (array.ndim, 2))[axis])
+
+
+def _pad_rows(x: Any, width: list[int], mode: str, option: Any) -> Any:
+    size = x.shape[-1]
+    if mode in ("edge", "wrap", "reflect", "symmetric"):
+        copies = x[..., np.pad(np.arange(size), width, mode)]  # type: ignore[call-overload]
+        return _point_reflected(x, copies, width, mode) if option[0] == "odd" else copies
+    if mode in _STATISTICS:
+        first, last = (size if length is None else round(float(length)) for length in option)
+        ends = [
+            _STATISTICS[mode](part, -1, keepdims=True) for part in (x[..., :first], x[..., -last:])
+        ]
+    elif mode == "linear_ramp":
+        ramps = np.arange(width[0]) / max(width[0], 1), np.arange(width[1])[::-1] / max(width[1], 1)
+        edges = x[..., :1], x[..., -1:]
+        ends = [
+            end + ramp * (edge - end) for end, ramp, edge in zip(option, ramps, edges, strict=True)
+        ]
+    else:
+        ends = option
+    before, after = (
+        np.broadcast_to(end, (*x.shape[:-1], n)) for end, n in zip(ends, width, strict=True)
+    )
+    return np.concatenate([before, x, after], -1)
+
+
+def _point_reflected(x: Any, mirrored: Any, width: list[int], mode: Any) -> Any:
+    """Each new element mixes its mirror image and the two ends. Padding markers gives how much."""
+    markers = np.zeros((3, x.shape[-1]))
+    markers[0, 1:-1] = markers[1, 0] = 1
+    markers[2, -1] = x.shape[-1] > 1
+    inner, first, last = np.pad(markers, [(0, 0), width], mode, reflect_type="odd")
+    return inner * mirrored + first * x[..., :1] + last * x[..., -1:]

@@ -1,0 +1,123 @@
+"""Elementwise functions with kinks or jumps."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autonn.core.dispatch import implements
+from autonn.core.op import Op
+from autonn.core.values import PYTHON_NUMBERS, Array
+from autonn.ops.compose import constant, operand
+from autonn.ops.elementwise import cast, numpys, zero_where
+
+absolute = numpys("absolute", lambda g, out, x: g * np.sign(x))
+fabs = numpys("fabs", *absolute.vjps)
+copysign = numpys(
+    "copysign",
+    lambda g, out, a, b: g * np.sign(a) * np.sign(out),
+    lambda g, out, a, b: np.zeros(g.shape, g.dtype),
+)
+remainder = numpys(
+    "remainder", lambda g, out, a, b: g, lambda g, out, a, b: -g * np.floor_divide(a, b)
+)
+fmod = numpys("fmod", lambda g, out, a, b: g, lambda g, out, a, b: -g * np.rint((a - out) / b))
+
+
+def _contest(name: str, loses: Any) -> Op:
+    """The winner takes the gradient, and a tie splits it."""
+
+    def rule(g: Array, out: Array, mine: Array, other: Array) -> Array:
+        return zero_where(g, loses(out, mine, other)) / (1 + (mine == other).astype(g.dtype))
+
+    return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a), kind="selects")
+
+
+maximum = _contest("maximum", lambda out, mine, other: mine < other)
+minimum = _contest("minimum", lambda out, mine, other: mine > other)
+fmax = _contest("fmax", lambda out, mine, other: mine != out)
+fmin = _contest("fmin", lambda out, mine, other: mine != out)
+
+_where = Op(
+    "where",
+    np.where,
+    None,
+    lambda g, out, condition, x, y: zero_where(g, ~condition),
+    lambda g, out, condition, x, y: zero_where(g, condition),
+    hint=maximum.hint,
+    kind="selects",
+)
+
+
+def _number_or_operand(data: Any) -> Any:
+    return data if type(data) in PYTHON_NUMBERS else operand(data)  # numbers adapt to float32
+
+
+@implements(np.where)
+def where(condition: Any, /, *choices: Any) -> Any:
+    """`np.where`. What it does not select gets a gradient of exactly zero, never NaN.
+
+    >>> an.grad(lambda x: an.where(x > 0, np.sqrt(x), 0.0))(0.0)
+    array(0.)
+    """
+    if not choices:
+        return np.nonzero(constant(condition))
+    return _where(cast(constant(condition), np.dtype(bool)), *map(_number_or_operand, choices))
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    """`np.select`: for each element, the first choice whose condition holds.
+
+    >>> x = an.Tensor([-2.0, 0.5, 2.0])
+    >>> an.select([x < -1, x < 1], [-x, x * x], default=9).tolist()
+    [2.0, 0.25, 9.0]
+    """
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError("select needs as many choices as conditions, and at least one.")
+    if any(operand(condition).dtype != bool for condition in condlist):
+        raise TypeError("The conditions of select must be boolean, such as x > 0.")
+    choices = [_number_or_operand(choice) for choice in (*choicelist, default)]
+    dtype = np.result_type(*(getattr(choice, "dtype", choice) for choice in choices))
+    result = cast(choices.pop(), dtype)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = where(condition, choice, result)
+    return result
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, out: None = None, **options: Any) -> Any:
+    """`np.clip`, as a maximum and then a minimum. A bound may be None.
+
+    >>> an.clip(an.Tensor([-2.0, 0.5, 2.0]), 0, 1).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    if options.keys() & {"min", "max"} and (a_min is not None or a_max is not None):
+        raise ValueError("Give the bounds of clip as a_min and a_max, or as min and max.")
+    low, high = options.pop("min", a_min), options.pop("max", a_max)
+    if low is None and high is None:
+        return np.positive(operand(a), **options)
+    a = a if low is None else np.maximum(a, low, **options)
+    return a if high is None else np.minimum(a, high, **options)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    """`np.nan_to_num`. No gradient reaches an element that it replaces.
+
+    >>> an.nan_to_num(an.Tensor([np.nan, 2.0])).tolist()
+    [0.0, 2.0]
+    """
+    x = operand(x)
+    if x.dtype.kind != "f":
+        return x.copy()
+    largest = np.finfo(x.dtype).max
+    result = where(np.isnan(x), cast(nan, x.dtype), x)
+    for infinity, given, usual in ((math.inf, posinf, largest), (-math.inf, neginf, -largest)):
+        result = where(x == infinity, usual if given is None else cast(given, x.dtype), result)
+    if copy:
+        return result
+    x[...] = result
+    return x

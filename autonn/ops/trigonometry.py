@@ -1,0 +1,69 @@
+"""Circular and hyperbolic functions."""
+
+import math
+
+import numpy as np
+
+from autonn.core.op import Op
+from autonn.core.values import Array
+from autonn.ops.elementwise import nonzero, numpys
+
+sin = numpys("sin", lambda g, out, x: g * np.cos(x))
+cos = numpys("cos", lambda g, out, x: -g * np.sin(x))
+tan = numpys("tan", lambda g, out, x: g * (1 + out * out))
+sinh = numpys("sinh", lambda g, out, x: g * np.cosh(x))
+cosh = numpys("cosh", lambda g, out, x: g * np.sinh(x))
+
+# Factored, because 1 - x² cancels near ±1, and x² overflows long before these slopes vanish.
+arcsin = numpys("arcsin", lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
+arccos = numpys("arccos", lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
+arctanh = numpys("arctanh", lambda g, out, x: g / ((1 - x) * (1 + x)))
+arccosh = numpys("arccosh", lambda g, out, x: g / np.sqrt(x - 1) / np.sqrt(x + 1))
+arcsinh = numpys("arcsinh", lambda g, out, x: g / hypot(x, 1))
+arctan = numpys("arctan", lambda g, out, x: _over_square(g, hypot(x, 1)))
+arctan2 = numpys(
+    "arctan2",
+    lambda g, out, y, x: g * _over_square(x, nonzero(hypot(x, y))),
+    lambda g, out, y, x: -g * _over_square(y, nonzero(hypot(x, y))),
+)
+hypot = numpys(
+    "hypot",
+    lambda g, out, a, b: g * (a / nonzero(out)),
+    lambda g, out, a, b: g * (b / nonzero(out)),
+)
+
+deg2rad, radians = (
+    numpys(n, lambda g, out, x: g * (math.pi / 180)) for n in ("deg2rad", "radians")
+)
+rad2deg, degrees = (
+    numpys(n, lambda g, out, x: g * (180 / math.pi)) for n in ("rad2deg", "degrees")
+)
+
+
+def _over_square(x: Array, length: Array) -> Array:
+    return x / length / length
+
+
+def _sinc_derivative(x: Array, order: int) -> Array:
+    """Of sin(y) / y at y = πx: by Leibniz's rule or, where that cancels, by its series."""
+    y = math.pi * x
+    is_small = np.abs(y) < order
+    near, far = np.where(is_small, y, 0), np.where(is_small, 1, y)
+    sines = np.sin(far), np.cos(far)
+    closed = sines[0] / far
+    for k in range(1, order + 1):
+        closed = ((-1) ** (k // 2) * sines[k % 2] - k * closed) / far
+    series, square = 0, near * near
+    for power in reversed(range(order % 2, 16 + 4 * order, 2)):
+        n = power + order
+        series = series * square + (-1) ** (n // 2) / ((n + 1) * math.factorial(power))
+    return math.pi**order * np.where(is_small, series * near ** (order % 2), closed)
+
+
+_sinc_slope: Op = Op(
+    "sinc_derivative",
+    _sinc_derivative,
+    lambda g, out, x, order: g * _sinc_slope(x, order=order + 1),
+    kind="elementwise",
+)
+sinc = numpys("sinc", lambda g, out, x: g * _sinc_slope(x, order=1))
