@@ -96,8 +96,8 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 # Symmetric eigenproblems
 
 
-def _eigh_forward(a: Array, UPLO: str) -> Array:
-    values, vectors = np.linalg.eigh(a, UPLO)  # type: ignore[arg-type]
+def _eigh_forward(a: Array, UPLO: Any) -> Array:
+    values, vectors = np.linalg.eigh(a, UPLO)
     return np.concatenate([values[..., None, :], vectors], -2)
 
 

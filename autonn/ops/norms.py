@@ -48,7 +48,7 @@ def _vector_norm(x: Any, order: Any, axis: Axes, keepdims: bool) -> Any:
     if order == 0:  # a count, whose slope is 0
         return np.sum(np.where(True, x != 0, x), axis, keepdims=keepdims)
     if order == math.inf:
-        return np.max(abs(x), axis, keepdims=keepdims, initial=None if count(x, axis) else 0)
+        return (np.max if count(x, axis) else np.sum)(abs(x), axis, keepdims=keepdims)
     if order in (1, -math.inf):
         return (np.sum if order == 1 else np.min)(abs(x), axis, keepdims=keepdims)
     order = float(order)

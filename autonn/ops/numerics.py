@@ -119,9 +119,7 @@ def _signals(a: Any, v: Any) -> list[Any]:
     signals = [np.atleast_1d(operand(a)), np.atleast_1d(operand(v))]
     if any(signal.ndim != 1 or not signal.size for signal in signals):
         shapes = " and ".join(str(signal.shape) for signal in signals)
-        raise ValueError(
-            f"Signals have one axis and are not empty, but got shapes {shapes}."
-        )
+        raise ValueError(f"Signals have one axis and are not empty, but got shapes {shapes}.")
     return signals
 
 

@@ -179,6 +179,8 @@ def _accumulate(op: Op, a: Any, axis: Any = None, dtype: Any = None, out: None =
     return op(a, axis=normalize_axis_index(axis or 0, a.ndim))
 
 
+_function: Any
+_adapter: Any
 for _function, _adapter, _op in (
     (np.sum, _reduce, _sum),
     (np.mean, _reduce, _mean),

@@ -21,7 +21,7 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options:
 
 @implements(np.partition)
 def partition(
-    a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None
+    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> Any:
     return np.take_along_axis(a, np.argpartition(a, kth, axis, kind, order), axis)
 

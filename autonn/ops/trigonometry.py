@@ -26,7 +26,7 @@ arctan2 = numpys(
     lambda g, out, y, x: g * _over_square(x, nonzero(hypot(x, y))),
     lambda g, out, y, x: -g * _over_square(y, nonzero(hypot(x, y))),
 )
-hypot = numpys(
+hypot: Op = numpys(
     "hypot",
     lambda g, out, a, b: g * (a / nonzero(out)),
     lambda g, out, a, b: g * (b / nonzero(out)),

@@ -58,8 +58,8 @@ CUTS = [
     np.i0,
     np.spacing,
     lambda t: np.array([t, t]),
-    lambda t: np.add.outer(t, t),
-    lambda t: np.exp(t, dtype=np.float32),
+    lambda t: np.subtract.reduce(t),
+    lambda t: np.exp(t, where=True, out=np.empty(())),
     lambda t: np.ones(2).__iadd__(t),
 ]
 

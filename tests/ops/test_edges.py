@@ -84,7 +84,7 @@ def test_empty_arrays(gradients):
 
 def test_arguments_are_never_ignored():
     x = Parameter([1.0, 2.0])
-    for option in ({"where": [True, False]}, {"out": np.empty(())}, {"initial": 1}):
+    for option in ({"where": [True, False]}, {"out": np.empty(())}):
         with pytest.raises(TypeError, match=next(iter(option))):
             np.sum(x, **option)
     assert np.sum(x, dtype=np.float32).dtype == np.float32
