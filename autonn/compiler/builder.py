@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ def _arithmetic(float_op: str, integer_op: str) -> tuple[Callable[..., Vector], 
     return forward, lambda self, other: forward(self.like(other), self)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Vector:
     """A value in a kernel. Arithmetic on it writes the instructions."""
 
@@ -82,9 +82,7 @@ class Vector:
         return self.derive(f"select {condition}, {self}, {self.like(otherwise)}")
 
     def intrinsic(self, name: str, *others: Vector | float) -> Vector:
-        function = f"{self.type} @llvm.{name}.v{self.lanes}f{FLOAT_BITS[self.element]}"
-        types = ", ".join([self.type] * (1 + len(others)))
-        self.code.declarations.add(f"declare {function}({types})")
+        function = f"{self.type} @llvm.{name}"
         arguments = ", ".join(str(self.like(operand)) for operand in (self, *others))
         return self.derive(f"call {function}({arguments})")
 
@@ -96,47 +94,107 @@ class Vector:
         instruction = f"shufflevector {self}, {other or self}, <{len(picks)} x i32> <{mask}>"
         return Vector(self.code, self.code.assign(instruction), self.element, len(picks))
 
+    def padded(self, lanes: int) -> Vector:
+        return self.shuffle([*range(self.lanes), *[None] * (lanes - self.lanes)])
+
+
+def joined(vectors: Sequence[Vector]) -> Vector:
+    """The lanes of all of `vectors`, end to end."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = (len(vectors) + 1) // 2
+    first, second = joined(vectors[:half]), joined(vectors[half:])
+    lanes = max(first.lanes, second.lanes)
+    picks = [*range(first.lanes), *range(lanes, lanes + second.lanes)]
+    return first.padded(lanes).shuffle(picks, second.padded(lanes))
+
 
 class Variable:
-    """A vector that changes in a loop, starting from zero. LLVM will keep it in registers."""
+    """A vector that changes in a loop. LLVM will keep it in registers."""
 
-    def __init__(self, code: Builder, element: str, lanes: int) -> None:
-        self.code, self.element, self.lanes = code, element, lanes
+    def __init__(self, start: Vector) -> None:
+        self.code, self.element, self.lanes = start.code, start.element, start.lanes
         # Between blocks, LLVM breaks a vector into single numbers unless its length is 2**n.
-        self._padded = 1 << (lanes - 1).bit_length()
-        self._pointer = code.allocate(f"<{self._padded} x {element}>")
-        self.set(code.constant(0.0, element, lanes))
+        self._padded = 1 << (start.lanes - 1).bit_length()
+        self._pointer = self.code.allocate(f"<{self._padded} x {self.element}>")
+        self.set(start)
 
     def get(self) -> Vector:
         return self.code.load(self._pointer, self.element, self._padded).shuffle(range(self.lanes))
 
     def set(self, vector: Vector) -> None:
-        picks = [*range(self.lanes), *[None] * (self._padded - self.lanes)]
-        self.code.store(vector.shuffle(picks), self._pointer)
+        self.code.store(vector.padded(self._padded), self._pointer)
+
+
+def _word_operator(instruction: str) -> Callable[[Word, Word | int], Word]:
+    return lambda self, other: self.code.word(f"{instruction} i64 {self}, {other}")
+
+
+@dataclass(slots=True)
+class Word:
+    """An integer of 64 bits: a count, an index or an address. `word[n]` is a word in memory."""
+
+    code: Builder
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    __add__ = __radd__ = _word_operator("add")
+    __mul__ = __rmul__ = _word_operator("mul")
+    __floordiv__ = _word_operator("udiv")
+    __and__ = _word_operator("and")
+
+    def compare(self, predicate: str, other: Word | int) -> str:
+        return self.code.assign(f"icmp {predicate} i64 {self}, {other}")
+
+    def pointer(self) -> str:
+        return self.code.assign(f"inttoptr i64 {self} to ptr")
+
+    def field(self, offset: Word | int, type: str = "i64") -> Word:
+        """The integer at `offset` bytes past this address."""
+        word = self.code.word(f"load {type}, ptr {(self + offset if offset else self).pointer()}")
+        return word if type == "i64" else self.code.word(f"zext {type} {word} to i64")
+
+    def __getitem__(self, index: Word | int) -> Word:
+        return self.field(8 * index)
+
+    def __setitem__(self, index: Word | int, content: Word | int) -> None:
+        self.code.line(f"store i64 {content}, ptr {(self + 8 * index).pointer()}")
 
 
 class Builder:
-    """The body of one function."""
+    """One function. It takes words and returns a word, which is 0 unless it says otherwise."""
 
-    def __init__(self) -> None:
-        self.declarations: set[str] = set()
+    def __init__(self, count: int) -> None:
+        self.parameters = [Word(self, f"%p{position}") for position in range(count)]
         self._variables: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
 
-    def body(self) -> str:
-        return "\n".join(["{", *self._variables, *self._lines, "}"])
+    def definition(self, name: str) -> str:
+        parameters = ", ".join(f"i64 {parameter}" for parameter in self.parameters)
+        header = f"define i64 @{name}({parameters}) nounwind {{"
+        return "\n".join([header, *self._variables, *self._lines, "ret i64 0\n}\n"])
 
     def line(self, text: str) -> None:
         self._lines.append(text)
 
     def assign(self, instruction: str) -> str:
         name = f"%t{next(self._numbers)}"
-        self.line(f"{name} = {instruction}")
+        self._lines.append(f"{name} = {instruction}")
         return name
+
+    def word(self, instruction: str) -> Word:
+        return Word(self, self.assign(instruction))
 
     def label(self) -> str:
         return f"b{next(self._numbers)}"
+
+    def call(self, function: Word | str, *arguments: Word | int) -> Word:
+        """Call the function at an address, or of a name."""
+        callee = function.pointer() if isinstance(function, Word) else f"@{function}"
+        return self.word(f"call i64 {callee}({', '.join(f'i64 {word}' for word in arguments)})")
 
     def constant(self, number: Any, element: str, lanes: int) -> Vector:
         if element in FLOAT_BITS:  # as the bits of a double, which is exact for any float
@@ -152,53 +210,48 @@ class Builder:
         return name
 
     @contextmanager
-    def loop(self, count: int, step: int = 1) -> Iterator[str]:
-        """Repeat the enclosed code `count` times, at least once, for 0, step, 2 * step, ..."""
-        if count == 1:
-            yield "0"
+    def when(self, condition: str) -> Iterator[None]:
+        inside, after = self.label(), self.label()
+        self.line(f"br i1 {condition}, label %{inside}, label %{after}\n{inside}:")
+        yield
+        self.line(f"br label %{after}\n{after}:")
+
+    def return_if(self, condition: str, result: Word | int) -> None:
+        with self.when(condition):
+            self.line(f"ret i64 {result}\n{self.label()}:")
+
+    @contextmanager
+    def loop(self, stop: Word | int, start: Word | int = 0) -> Iterator[Word | int]:
+        """Repeat the enclosed code for each index in range(start, stop), which is not empty."""
+        if (start, stop) == (0, 1):
+            yield 0
             return
         counter, top, end = self.allocate("i64"), self.label(), self.label()
-        self.line(f"store i64 0, ptr {counter}\nbr label %{top}\n{top}:")
-        index = self.assign(f"load i64, ptr {counter}")
+        self.line(f"store i64 {start}, ptr {counter}\nbr label %{top}\n{top}:")
+        index = self.word(f"load i64, ptr {counter}")
         yield index
-        following = self.assign(f"add nuw nsw i64 {index}, {step}")
+        following = self.word(f"add nuw nsw i64 {index}, 1")
         self.line(f"store i64 {following}, ptr {counter}")
-        is_done = self.assign(f"icmp eq i64 {following}, {count * step}")
-        self.line(f"br i1 {is_done}, label %{end}, label %{top}\n{end}:")
+        self.line(f"br i1 {following.compare('eq', stop)}, label %{end}, label %{top}\n{end}:")
 
-    def tiles(self, size: int, tile: int) -> Iterator[tuple[str, int]]:
-        """Cover range(size) with a loop over whole tiles, then the rest. Yields (start, length)."""
-        if size >= tile:
-            with self.loop(size // tile, tile) as start:
-                yield start, tile
-        if size % tile:
-            yield str(size - size % tile), size % tile
-
-    def address(self, pointer: str, element: str, terms: Iterable[tuple[str | int, int]]) -> str:
-        """`pointer`, moved on by index * stride elements for each term."""
-        for index, stride in terms:
-            if stride and str(index) != "0":
-                offset = self.assign(f"mul nsw i64 {index}, {stride}")
-                pointer = self.assign(f"getelementptr {element}, ptr {pointer}, i64 {offset}")
-        return pointer
+    def address(self, pointer: str, element: str, offset: Word | int) -> str:
+        if not offset:
+            return pointer
+        return self.assign(f"getelementptr {element}, ptr {pointer}, i64 {offset}")
 
     def load(self, pointer: str, element: str, lanes: int, offset: int = 0) -> Vector:
-        pointer = self.address(pointer, element, [(offset, 1)])
+        pointer = self.address(pointer, element, offset)
         name = self.assign(f"load <{lanes} x {element}>, ptr {pointer}, align 1")
         return Vector(self, name, element, lanes)
 
-    def store(self, vector: Vector, pointer: str) -> None:
-        self.line(f"store {vector}, ptr {pointer}, align 1")
+    def store(self, vector: Vector, pointer: str, offset: int = 0) -> None:
+        self.line(f"store {vector}, ptr {self.address(pointer, vector.element, offset)}, align 1")
 
     def gather(self, pointer: str, element: str, offsets: list[int]) -> Vector:
         """The elements at `offsets`, by one load for each run of neighbours among them."""
-        lanes, result = len(offsets), None
-        distinct = enumerate(sorted(set(offsets)))
-        for _, pairs in itertools.groupby(distinct, lambda pair: pair[1] - pair[0]):
+        distinct, loads = sorted(set(offsets)), []
+        for _, pairs in itertools.groupby(enumerate(distinct), lambda pair: pair[1] - pair[0]):
             run = [offset for _, offset in pairs]
-            loaded = self.load(pointer, element, len(run), run[0])
-            spread = loaded.shuffle([at - run[0] if at in run else None for at in offsets])
-            picks = [lane + lanes * (at in run) for lane, at in enumerate(offsets)]
-            result = spread if result is None else result.shuffle(picks, spread)
-        assert result
-        return result
+            loads.append(self.load(pointer, element, len(run), run[0]))
+        lanes = {offset: lane for lane, offset in enumerate(distinct)}
+        return joined(loads).shuffle([lanes[offset] for offset in offsets])

@@ -1,165 +1,205 @@
-"""The kernel of a fused loop: elementwise work and sums, one tile of elements at a time."""
+"""The kernels that visit each element once: fused loops, indexing, and copies."""
 
-import itertools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
-from autonn.compiler import scalar_math
-from autonn.compiler.builder import Builder, Target, Variable, Vector, element_type
+import numpy as np
+
+from autonn.compiler import scalar_math, threads
+from autonn.compiler.builder import Builder, Target, Variable, Vector, Word, element_type, joined
 from autonn.compiler.fuse import Step
+from autonn.compiler.instructions import BLOCK_BYTES
+from autonn.compiler.kernel import Axis, Kernel, Tile, merged_axes, share
 from autonn.compiler.program import Shape, Value, dense_strides
 
 LONGEST_FLOAT32_SUM = 128  # terms in one lane; longer sums are kept in float64
 
 
-class Axis(NamedTuple):
-    size: int
-    strides: tuple[int, ...]  # one for each array that the loop touches
-    is_summed: bool
-    tile: int = 1
+def _lanes(step: Step, target: Target) -> int:
+    widest = max(value.dtype.itemsize for value in step.values + step.loads)
+    return target.vector_bytes // max(widest, 4)
 
 
-Position = list[tuple[Axis, str, int]]  # along each axis so far: where a tile starts, its length
-
-
-def is_literal(value: Value) -> bool:
-    return value.base.kind == "constant" and value.base.size == 1
+def _parts(step: Step, target: Target) -> int:
+    cycles = sum(scalar_math.CYCLES.get(x.detail, 0.5) for x in step.values if x.kind == "map")
+    cycles += 2 * sum(not array.is_literal for array in step.loads + step.stores)
+    return threads.parts_for(cycles * math.prod(step.shape) / _lanes(step, target))
 
 
 def _strides(step: Step, array: Value) -> Shape:
-    if array.kind != "sum" or array not in step.values:
+    if array.kind != "reduce" or array not in step.values:
         return array.strides
-    return dense_strides(tuple(1 if i in array.detail else n for i, n in enumerate(step.shape)))
+    return dense_strides(tuple(1 if i in array.detail[1] else n for i, n in enumerate(step.shape)))
 
 
-def _axes(step: Step, arrays: list[Value]) -> list[Axis]:
-    """The loop's axes, with neighbours merged wherever every array allows it."""
-    axes: list[Axis] = []
-    all_strides = [_strides(step, array) for array in arrays]
-    for index, size in enumerate(step.shape):
-        if size == 1:
-            continue
-        strides = tuple(strides[index] for strides in all_strides)
-        axis = Axis(size, strides, index in (step.summed_axes or ()))
-        if axes and axes[-1].strides == tuple(stride * size for stride in strides):
-            axis = axis._replace(size=size * axes.pop().size)
-        axes.append(axis)
-    return axes
+def _axes(step: Step, tile: Tile) -> list[Axis]:
+    return merged_axes(step.shape, {array: _strides(step, array) for array in tile.pointers})
 
 
-def _tiled(axes: list[Axis], lanes: int) -> list[Axis]:
-    """Choose a tile of several vectors, which the processor can work on side by side.
+def write_loop(code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> int:
+    """Elementwise work and reductions. Like all writers, it returns the number of its parts."""
+    axes, lanes = _axes(step, whole), _lanes(step, target)
+    # A tile is a few vectors, which the processor can work on side by side. It is a part of the
+    # last axis or, where that is short, several whole rows.
+    if axes and axes[-1].size > 6 * lanes:
+        axes[-1].tile = 4 * lanes
+    elif axes:
+        axes[-1].tile = width = axes[-1].size
+        if len(axes) > 1:
+            fitting = range(1, min(axes[-2].size, 6 * lanes // width) + 1)
+            axes[-2].tile = max([rows for rows in fitting if rows * width % lanes == 0] or fitting)
+    reductions = [value for value in step.values if value.kind == "reduce"]
+    # The reduced axes go innermost, so that a running total can stay in registers.
+    kept = [axis for axis in axes if all(axis.strides[value] for value in reductions)]
+    kernel, parts = Kernel(code, step, axes, part), share(kept, _parts(step, target))
+    for tile in kernel.visit(kept, whole):
+        _write_reductions(kernel, reductions, [axis for axis in axes if axis not in kept], tile)
+    return parts
 
-    It is a part of the last axis or, where that is short, several whole rows.
-    """
-    if not axes:
-        return axes
-    *outer, last = axes
-    if last.size > 6 * lanes:
-        return [*outer, last._replace(tile=4 * lanes)]
-    if outer:
-        fitting = range(1, 6 * lanes // last.size + 1)
-        full = [rows for rows in fitting if rows * last.size % lanes == 0]
-        outer[-1] = outer[-1]._replace(tile=max(full or fitting))
-    return [*outer, last._replace(tile=last.size)]
 
-
-class Loop:
-    """Writes the kernel for `step`, in which `pointers` lead to the arrays' first elements."""
-
-    def __init__(self, code: Builder, step: Step, pointers: dict[Value, str], target: Target):
-        self.code, self.step, self.pointers = code, step, pointers
-        self.columns = {array: column for column, array in enumerate(pointers)}
-        widest = max(value.dtype.itemsize for value in step.values + step.loads)
-        self.axes = _tiled(_axes(step, list(pointers)), target.vector_bytes // max(widest, 4))
-
-    def write(self) -> None:
-        # The summed axes go innermost, so that a running total can stay in registers.
-        kept = [axis for axis in self.axes if not axis.is_summed]
-        for position in self._positions(kept, []):
-            self._write_sums(position, [axis for axis in self.axes if axis.is_summed])
-
-    def _write_sums(self, outer: Position, summed: list[Axis]) -> None:
-        """Visit the tiles along `summed`, keeping a total in every lane for each of the sums."""
-        whole = outer + [(axis, "0", axis.tile) for axis in summed]
-        indices = self._indices(whole)
-        is_long = math.prod(axis.size // axis.tile for axis in summed) > LONGEST_FLOAT32_SUM
-        totals = {
-            value: Variable(
-                self.code, "double" if is_long else element_type(value.dtype), len(indices)
-            )
-            for value in self.step.values
-            if value.kind == "sum"
-        }
-        for position in self._positions(summed, outer):
-            vectors = self._write_tile(position)
-            # The last tile may be short. It adds zeros in the lanes that it lacks.
-            lanes = {index: lane for lane, index in enumerate(self._indices(position))}
-            picks = [lanes.get(index, len(lanes)) for index in indices]
-            for value, total in totals.items():
-                terms = vectors[value.operands[0]].cast("fpext", total.element)
-                total.set(total.get() + terms.shuffle(picks, terms.like(0.0)))
+def _write_reductions(kernel: Kernel, values: list[Value], axes: list[Axis], outer: Tile) -> None:
+    """Visit the tiles along `axes`, keeping a total in every lane for each of `values`."""
+    widest = Tile(outer.pointers, outer.lengths | {axis: axis.tile for axis in axes})
+    indices, totals = kernel.indices(widest), {}
+    is_long = math.prod(axis.tiles for axis in axes) > LONGEST_FLOAT32_SUM
+    for value in values:
+        is_wide = is_long and value.detail[0] == "add" and value.dtype.kind == "f"
+        element = "double" if is_wide else element_type(value.dtype)
+        totals[value] = Variable(kernel.code.constant(_identity(value), element, len(indices)))
+    for tile in kernel.visit(axes, outer):
+        vectors = kernel.write_maps(tile, {})
+        # The last tile may be short. It adds nothing in the lanes that it lacks.
+        lanes = {index: lane for lane, index in enumerate(kernel.indices(tile))}
+        picks = [lanes.get(index, len(lanes)) for index in indices]
         for value, total in totals.items():
-            result = _add_up_lanes(total.get(), self._offsets(value, whole))
-            self.code.store(
-                result.cast("fptrunc", element_type(value.dtype)), self._address(value, outer)
-            )
-
-    def _positions(self, axes: list[Axis], position: Position) -> Iterator[Position]:
-        if not axes:
-            yield position
-            return
-        for start, length in self.code.tiles(axes[0].size, axes[0].tile):
-            yield from self._positions(axes[1:], [*position, (axes[0], start, length)])
-
-    def _write_tile(self, position: Position) -> dict[Value, Vector]:
-        vectors = {load: self._load(load, position) for load in self.step.loads}
-        for value in self.step.values:
-            if value.kind == "sum":
-                continue
-            operands = [vectors[operand] for operand in value.operands]
-            if value.detail == "convert":
-                vector = scalar_math.convert(operands[0], value.operands[0].dtype, value.dtype)
-            else:
-                vector = scalar_math.FUNCTIONS[value.detail](*operands)
-            vectors[value] = vector
-            if value in self.step.stores:  # a tile of a dense array is contiguous
-                stored = vector.cast("zext", element_type(value.dtype))
-                self.code.store(stored, self._address(value, position))
-        return vectors
-
-    def _load(self, array: Value, position: Position) -> Vector:
-        element = element_type(array.dtype)
-        if is_literal(array):
-            lanes = math.prod(length for _, _, length in position)
-            vector = self.code.constant(array.base.detail.item(), element, lanes)
-        else:
-            offsets = self._offsets(array, position)
-            vector = self.code.gather(self._address(array, position), element, offsets)
-        return vector.compare("ne", 0) if array.dtype.kind == "b" else vector
-
-    def _address(self, array: Value, position: Position) -> str:
-        terms = [(start, axis.strides[self.columns[array]]) for axis, start, _ in position]
-        return self.code.address(self.pointers[array], element_type(array.dtype), terms)
-
-    def _indices(self, position: Position) -> list[tuple[int, ...]]:
-        """For each lane of a tile, its index along every axis, counted from the tile's start."""
-        lengths = {id(axis): length for axis, _, length in position}
-        return list(itertools.product(*(range(lengths[id(axis)]) for axis in self.axes)))
-
-    def _offsets(self, array: Value, position: Position) -> list[int]:
-        strides = [axis.strides[self.columns[array]] for axis in self.axes]
-        return [sum(map(int.__mul__, index, strides)) for index in self._indices(position)]
+            terms = vectors[value.operands[0]].cast("fpext", total.element)
+            terms = terms.shuffle(picks, terms.like(_identity(value)))
+            total.set(_combiner(value)(total.get(), terms))
+    for value, total in totals.items():
+        slots = kernel.offsets(value, widest)
+        result = fold_lanes(total.get(), slots, _combiner(value), _identity(value))
+        kernel.store(result.cast("fptrunc", element_type(value.dtype)), value, outer)
 
 
-def _add_up_lanes(vector: Vector, slots: list[int]) -> Vector:
-    """One sum for each result, where `slots` says which result each lane belongs to."""
-    width = len(set(slots))
-    # Lay the lanes out in rows with one lane for each result, then halve the number of rows.
-    vector = vector.shuffle(sorted(range(len(slots)), key=lambda i: slots[:i].count(slots[i])))
-    while vector.lanes > width:
-        half = -(-vector.lanes // (2 * width)) * width
-        upper = [min(lane, vector.lanes) for lane in range(half, 2 * half)]
-        vector = vector.shuffle(range(half)) + vector.shuffle(upper, vector.like(0.0))
+def _combiner(value: Value) -> Callable[[Vector, Vector], Vector]:
+    return scalar_math.functions_for(value.dtype)[value.detail[0]]
+
+
+def _identity(value: Value) -> float:
+    if value.dtype.kind == "f":
+        least, most = -math.inf, math.inf
+    else:
+        least, most = np.iinfo(value.dtype).min, np.iinfo(value.dtype).max
+    return {"add": 0, "maximum": least, "minimum": most}[value.detail[0]]
+
+
+def fold_lanes(
+    vector: Vector, slots: Sequence[int], combine: Callable[..., Vector], identity: float
+) -> Vector:
+    """One lane for each result, where `slots` says which result each lane belongs to."""
+    while len(slots) > len(set(slots)):
+        groups = defaultdict(list)
+        for lane, slot in enumerate(slots):
+            groups[slot].append(lane)
+        pairs: list[tuple[int, int]] = []  # each group's first half meets its second
+        for lanes in groups.values():
+            half = -(-len(lanes) // 2)
+            pairs += zip(lanes[:half], [*lanes[half:], len(slots)], strict=False)
+        first, second = zip(*sorted(pairs), strict=True)
+        vector = combine(vector.shuffle(first), vector.shuffle(second, vector.like(identity)))
+        slots = [slots[lane] for lane in first]
     return vector
+
+
+def write_take(code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> int:
+    (source, offsets), result = step.values[0].operands, step.values[0]
+    kernel = Kernel(code, step, _axes(step, whole), part)
+    _tile_by_index(kernel.axes, offsets, _lanes(step, target))
+    parts = share(kernel.axes, _parts(step, target))
+    for tile in kernel.visit(kernel.axes, whole):
+        kernel.store(kernel.load(source, _indexed(code, tile, source, offsets)), result, tile)
+    return parts
+
+
+def write_put(code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> int:
+    """Elements are visited in C order, so where an index repeats, the last write stays."""
+    put = step.values[-1]
+    place, items, offsets, *_ = (*put.operands[1:], None)
+    assert place and items
+    kernel = Kernel(code, step, axes := _axes(step, whole), part)
+    if axes and axes[-1].strides[place] == 1:
+        _tile_by_index(axes, offsets, _lanes(step, target))
+    # Threads may share the first axis only if each of its positions has memory of its own.
+    reach = sum((axis.size - 1) * abs(axis.strides[place]) for axis in axes[1:])
+    is_disjoint = axes and not offsets and abs(axes[0].strides[place]) > reach
+    parts = share(axes[:1] if is_disjoint else [], _parts(step, target))
+    for tile in kernel.visit(axes, whole):
+        vector = kernel.write_maps(tile, {}).get(items) or kernel.load(items, tile)
+        tile = _indexed(code, tile, place, offsets) if offsets else tile
+        kernel.store(kernel.load(place, tile) + vector if put.detail else vector, place, tile)
+    return parts
+
+
+def _tile_by_index(axes: list[Axis], offsets: Value | None, lanes: int) -> None:
+    """A tile is a part of a row that one index chose, or else a single element."""
+    if axes and not (offsets and axes[-1].strides.get(offsets)):
+        axes[-1].tile = min(axes[-1].size, 4 * lanes)
+
+
+def _indexed(code: Builder, tile: Tile, array: Value, offsets: Value) -> Tile:
+    if offsets.is_literal:
+        offset = offsets.base.detail.item()
+    else:
+        offset = code.word(f"load i64, ptr {tile.pointers[offsets]}")
+    pointer = code.address(tile.pointers[array], element_type(array.dtype), offset)
+    return Tile(tile.pointers | {array: pointer}, tile.lengths)
+
+
+def write_transpose(code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> int:
+    kernel, result = Kernel(code, step, _axes(step, whole), part), step.values[0]
+    return write_copy(kernel, result.operands[0], result, whole, target, _parts(step, target))
+
+
+def write_copy(
+    kernel: Kernel, source: Value, result: Value, whole: Tile, target: Target, parts: int = 1
+) -> int:
+    """Copy to a `result` that is contiguous along the last axis. Tiles may overlap."""
+    *outer, last = kernel.axes
+    size, element = source.dtype.itemsize, element_type(source.dtype)
+    side, lanes = BLOCK_BYTES // size, target.vector_bytes // size
+    grain = next((x for x in outer if x.strides[source] == 1 and x.size >= side), None)
+    last.tile, last.overlaps = min(last.size, 4 * lanes), True
+    if last.strides[source] == 1 or not grain or last.size < side:
+        parts = share(kernel.axes, parts)
+        for tile in kernel.visit(kernel.axes, whole):
+            kernel.store(kernel.load(source, tile), result, tile)
+        return parts
+    last.tile = min(last.size // side * side, 2 * lanes)
+    grain.tile, grain.overlaps = side, True
+    parts = share(kernel.axes, parts)
+    for tile in kernel.visit([*(x for x in kernel.axes if x is not grain), grain], whole):
+        pieces = [
+            kernel.code.load(tile.pointers[source], element, side, index * last.strides[source])
+            for index in range(last.tile)
+        ]
+        for index, row in enumerate(_transposed([joined(pieces[i::side]) for i in range(side)])):
+            kernel.code.store(row, tile.pointers[result], index * grain.strides[result])
+    return parts
+
+
+def _transposed(rows: list[Vector]) -> list[Vector]:
+    """Transpose each of the squares that lie side by side in `rows`, by perfect shuffles."""
+    side, lanes = len(rows), rows[0].lanes
+    low = [i // side * side + i % side // 2 + i % 2 * lanes for i in range(lanes)]
+    high = [pick + side // 2 for pick in low]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
+        rows = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]
+    return rows
+
+
+def write_check(code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> int:
+    flag = code.word(f"load i32, ptr {whole.pointers[step.values[0].operands[0]]}")
+    code.return_if(code.assign(f"icmp eq i32 {flag}, 0"), 1)
+    return 1

@@ -1,59 +1,180 @@
-"""The kernel of a matrix product, which keeps a tile of the result in registers."""
+"""The kernel of a product, which keeps a tile of the result in registers. See `contract`.
 
-from contextlib import ExitStack
+Usually each row of the tile gains a[row, k] times a few vectors from row k of b, for every k.
+Where both operands are contiguous along k, vectors may lie that way and be added up at the end.
+"""
 
-from autonn.compiler.builder import Builder, Target, Variable, element_type
+import functools
+import math
+import operator
+from typing import NamedTuple
+
+from autonn.compiler import threads
+from autonn.compiler.builder import Builder, Target, Variable, Vector, Word, element_type, joined
+from autonn.compiler.fuse import Step
+from autonn.compiler.kernel import Axis, Kernel, Tile, merged_axes, share
+from autonn.compiler.loops import fold_lanes, write_copy
 from autonn.compiler.program import Value
 
-LONGEST_UNROLLED = 8  # a shorter sum costs less written out than as a loop
+TALLEST, WIDEST = 8, 4  # registers in a tile
+LONGEST_UNROLLED = 4  # a shorter sum costs less written out than as a loop
 ADDITIONS_IN_FLIGHT = 8  # two units, each four cycles deep
+FIRST_CACHE = 32 * 1024  # bytes
 
 
-def write_product(code: Builder, result: Value, pointers: dict[Value, str], target: Target) -> None:
-    """result = a @ b, where a has any strides and the rows of b are contiguous."""
-    arrays = (*result.operands, result)
-    element, (rows, columns) = element_type(result.dtype), result.shape[-2:]
-    lanes = target.vector_bytes // result.dtype.itemsize
-    width = min(columns, lanes * target.registers // 8)
-    # A quarter of the registers is left for the operands.
-    height = min(8, 3 * target.registers // 4 // -(-width // lanes))
-    with ExitStack() as loops:
-        batch = [loops.enter_context(code.loop(size)) for size in result.shape[:-2]]
-        a, b, out = (
-            code.address(pointers[array], element, zip(batch, array.strides, strict=False))
-            for array in arrays
+class Tiling(NamedTuple):
+    cycles: float  # for the whole of the rows and the columns
+    height: int
+    width: int  # in columns
+
+
+@functools.lru_cache(maxsize=256)
+def best_tile(
+    rows: int, columns: int, depth: int, along: int | None, itemsize: int, target: Target
+) -> Tiling:
+    """`along` is the length of the contiguous runs of the sum, if vectors lie that way."""
+    lanes, tilings = target.vector_bytes // itemsize, []
+    steps = depth // along * -(-along // lanes) if along else depth
+    for height in range(1, min(rows, TALLEST) + 1):
+        for count in range(1, WIDEST + 2 * bool(along) + 1):
+            width, totals = min(columns, count if along else count * lanes), height * count
+            if totals + (min(height, count) if along else count) >= target.registers:
+                continue
+            # Two multiply-adds and two loads start in each cycle. Fewer loads break a tie.
+            cycles = steps * (max(totals, height + count) / 2 + (height + count) / 16)
+            cycles += 10 + totals * (3 if along else 1)
+            tilings.append(
+                Tiling(cycles * -(-rows // height) * -(-columns // width), height, width)
+            )
+    return min(tilings)
+
+
+def is_packed(rows: int, depth: int, b: Value) -> bool:
+    """Whether each panel of b, a tile wide, is worth copying so that the rows find it in cache."""
+    is_spread = depth * abs(b.strides[-1]) * b.dtype.itemsize > FIRST_CACHE
+    return rows >= 32 and (is_spread or b.strides[-1] == 1)
+
+
+def write_product(code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> int:
+    return _Product(code, step, whole, part, target).write(whole)
+
+
+class _Product(Kernel):
+    def __init__(self, code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> None:
+        self.result, self.target = step.values[0], target
+        self.a, self.b, *self.scratch = self.result.operands
+        shape, arrays = self.a.shape, [x for x in whole.pointers if x not in self.scratch]
+        axes = merged_axes(shape, {x: (*x.strides, *[0] * len(shape)) for x in arrays})
+        super().__init__(code, step, axes, part)
+        kept = [axis for axis in axes if axis.strides[step.stores[0]]]
+        self.summed = axes[len(kept) :]
+        self.rows = [axis for axis in kept if axis.strides[self.a] and not axis.strides[self.b]]
+        self.panels = [axis for axis in kept if axis not in self.rows]
+        self.row, self.column, self.inner = self.rows[-1], self.panels[-1], self.summed[-1]
+        self.is_dot, self.element = self.result.detail, element_type(self.result.dtype)
+        self.lanes = target.vector_bytes // self.result.dtype.itemsize
+
+    def write(self, whole: Tile) -> int:
+        row, column, depth = self.row, self.column, math.prod(axis.size for axis in self.summed)
+        along, size = self.inner.size if self.is_dot else None, self.result.dtype.itemsize
+        cycles, row.tile, column.tile = best_tile(
+            row.size, column.size, depth, along, size, self.target
         )
-        for column, tile_width in code.tiles(columns, width):
-            for row, tile_height in code.tiles(rows, height):
-                corners = (
-                    code.address(a, element, [(row, arrays[0].strides[-2])]),
-                    code.address(b, element, [(column, 1)]),
-                    code.address(out, element, [(row, columns), (column, 1)]),
-                )
-                _write_tile(code, result, corners, tile_height, tile_width, lanes)
+        row.overlaps = column.overlaps = True  # so that one piece of code serves for all tiles
+        parts = threads.parts_for(cycles * self.result.size / (row.size * column.size))
+        # Threads that share out the rows each go through all of b, and pack it if it is packed.
+        is_tall = row.size >= min(column.size, 64 * parts)
+        parts = share([*self.panels[:-1], *([*self.rows, column] if is_tall else [column])], parts)
+        for panel in self.visit(self.panels, whole):
+            for tile in self.visit(self.rows, self._pack(panel, depth) if self.scratch else panel):
+                corner = Tile(tile.pointers, {})
+                totals = self._dots(corner) if self.is_dot else self._outer_products(corner)
+                self._finish(corner, totals)
+        return parts
 
+    def _pack(self, panel: Tile, depth: int) -> Tile:
+        """Copy b's panel to this thread's scratch memory, and from now on find b there."""
+        b, scratch, width = self.b, self.scratch[0], self.column.tile
+        start = self.code.address(panel.pointers[scratch], self.element, self.part * depth * width)
+        axes, stride = [Axis(width, {b: self.column.strides[b], scratch: 1})], width
+        self.column.strides[b] = 1
+        for axis in reversed(self.summed):
+            axes.insert(0, Axis(axis.size, {b: axis.strides[b], scratch: stride}))
+            axis.strides[b], stride = stride, stride * axis.size
+        copier = Kernel(self.code, self.step, axes, self.part)
+        write_copy(
+            copier, b, scratch, Tile({b: panel.pointers[b], scratch: start}, {}), self.target
+        )
+        return Tile(panel.pointers | {b: start}, panel.lengths)
 
-def _write_tile(
-    code: Builder, result: Value, corners: tuple[str, str, str], height: int, width: int, lanes: int
-) -> None:
-    """Each row of the tile gains a[row, k] times a piece of row k of b, for every k."""
-    (a, b), element = result.operands, element_type(result.dtype)
-    depth, vectors = a.shape[-1], -(-width // lanes)
-    is_short = depth <= LONGEST_UNROLLED
-    # An addition must wait for the one before it, so a small tile keeps several totals for a row.
-    turns = 1 if is_short else -(-ADDITIONS_IN_FLIGHT // (height * vectors))
-    totals = [[Variable(code, element, width) for _ in range(turns)] for _ in range(height)]
-    for start, length in code.tiles(depth, depth if is_short else max(turns, 2)):
-        a_start = code.address(corners[0], element, [(start, a.strides[-1])])
-        b_start = code.address(corners[1], element, [(start, b.strides[-2])])
-        for k in range(length):
-            piece = code.load(b_start, element, width, k * b.strides[-2])
-            for row in range(height):
-                offset = row * a.strides[-2] + k * a.strides[-1]
-                factor = code.gather(a_start, element, [offset] * width)
-                total = totals[row][k % turns]
-                total.set(factor.intrinsic("fmuladd", piece, total.get()))
-    for row in range(height):
-        first, *others = (total.get() for total in totals[row])
-        address = code.address(corners[2], element, [(row, result.shape[-1])])
-        code.store(sum(others, first), address)
+    def _pieces(self) -> tuple[list[int], int]:
+        """Where the vectors in a row of the tile start, and their length. The last may overlap."""
+        width = self.column.tile
+        lanes = width if self.is_dot else min(width, self.lanes)
+        return [min(start, width - lanes) for start in range(0, width, lanes)], lanes
+
+    def _zeros(self, count: int, lanes: int) -> list[list[Variable]]:
+        zero = self.code.constant(0.0, self.element, lanes)
+        return [[Variable(zero) for _ in range(count)] for _ in range(self.row.tile)]
+
+    def _load(self, array: Value, tile: Tile, lanes: int, *steps: tuple[Axis, int]) -> Vector:
+        offset = sum(axis.strides[array] * index for axis, index in steps)
+        return self.code.load(tile.pointers[array], self.element, lanes, offset)
+
+    def _operands(self, corner: Tile) -> Tile:
+        return Tile({array: corner.pointers[array] for array in (self.a, self.b)}, {})
+
+    def _outer_products(self, corner: Tile) -> list[list[Vector]]:
+        (starts, lanes), inner = self._pieces(), self.inner
+        # An addition must wait for the one before it, so a small tile has totals that take turns.
+        turns = min(inner.size, -(-ADDITIONS_IN_FLIGHT // (self.row.tile * len(starts))))
+        totals = [self._zeros(len(starts), lanes) for _ in range(turns)]
+        inner.tile = inner.size if inner.size <= LONGEST_UNROLLED else turns
+        for tile in self.visit(self.summed, self._operands(corner)):
+            for k in range(tile.lengths[inner]):
+                pieces = [
+                    self._load(self.b, tile, lanes, (inner, k), (self.column, j)) for j in starts
+                ]
+                for i, row in enumerate(totals[k % turns]):
+                    factor = self._load(self.a, tile, 1, (inner, k), (self.row, i))
+                    factor = factor.shuffle([0] * lanes)
+                    for total, piece in zip(row, pieces, strict=True):
+                        total.set(factor.intrinsic("fmuladd", piece, total.get()))
+        return [
+            [
+                functools.reduce(operator.add, map(Variable.get, each))
+                for each in zip(*rows, strict=True)
+            ]
+            for rows in zip(*totals, strict=True)
+        ]
+
+    def _dots(self, corner: Tile) -> list[list[Vector]]:
+        height, width = self.row.tile, self.column.tile
+        self.inner.tile = lanes = min(self.lanes, 1 << self.inner.size.bit_length() - 1)
+        totals = self._zeros(width, lanes)
+        pairs = [(i, j) for i in range(height) for j in range(width)]
+        if height < width:  # the shorter side waits in registers while the other goes by
+            pairs.sort(key=lambda pair: pair[1])
+        for tile in self.visit(self.summed, self._operands(corner)):
+
+            @functools.cache
+            def piece(array: Value, axis: Axis, index: int, tile: Tile = tile) -> Vector:
+                vector = self._load(array, tile, tile.lengths[self.inner], (axis, index))
+                return vector.shuffle([min(k, vector.lanes) for k in range(lanes)], vector.like(0))
+
+            for i, j in pairs:
+                x, y = piece(self.a, self.row, i), piece(self.b, self.column, j)
+                totals[i][j].set(x.intrinsic("fmuladd", y, totals[i][j].get()))
+        slots = [lane // lanes for lane in range(width * lanes)]
+        return [
+            [fold_lanes(joined([x.get() for x in row]), slots, operator.add, 0)] for row in totals
+        ]
+
+    def _finish(self, corner: Tile, totals: list[list[Vector]]) -> None:
+        """Apply the maps that follow the product, while it is still in registers."""
+        starts, lanes = self._pieces()
+        rest = {x: pointer for x, pointer in corner.pointers.items() if x not in (self.a, self.b)}
+        for i, vectors in enumerate(totals):
+            row = self.moved(Tile(rest, {}), self.row, i)
+            for start, vector in zip(starts, vectors, strict=True):
+                self.write_maps(self.moved(row, self.column, start, lanes), {self.result: vector})

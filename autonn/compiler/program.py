@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -11,16 +12,24 @@ import numpy as np
 
 Shape = tuple[int, ...]
 
-# kind       operands              detail
-# input      none                  a Python expression for the array
-# constant   none                  the array
-# view       the dense base        (offset, strides), counted in elements
-# map        of the same shape     the name of an elementwise function
-# sum        one                   the axes
-# matmul     with the same batch
-# call       what it is passed     a `Call`, which runs in Python
-# result     the call              its position among the call's results
-Kind = Literal["input", "constant", "view", "map", "sum", "matmul", "call", "result"]
+# kind       operands                          detail
+# input      none                              a Python expression for the array
+# constant   none                              the array
+# blank      none; its memory holds anything
+# view       the dense base                    (offset, strides), counted in elements
+# map        of the same shape                 the name of an elementwise function
+# transpose  a view to copy across its grain
+# reduce     one                               (the name of a function, the axes)
+# product    two of one shape, and a blank     whether its vectors lie along the sum
+# take       a view, and offsets from it
+# put        see `indexing.put`                whether it adds
+# check      a flag, what is valid, the data   what makes the error
+# call       what it is passed                 a `Call`, which runs in Python
+# result     the call                          its position among the call's results
+Kind = Literal[
+    "input", "constant", "blank", "view", "map", "transpose", "reduce", "product", "take", "put",
+    "check", "call", "result",
+]  # fmt: skip
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -43,9 +52,20 @@ class Value:
         return self.kind == "input" and not self.detail.endswith("._value")
 
     @property
+    def is_literal(self) -> bool:
+        """Whether this is one known number, which kernels hold in their code."""
+        return self.base.kind == "constant" and not self.base.shape
+
+    @property
     def base(self) -> Value:
-        """The value whose memory holds this one."""
+        """The value that this one is a view of, or else itself."""
         return self.operands[0] if self.kind == "view" else self
+
+    @property
+    def owner(self) -> Value:
+        """The value whose memory holds this one. A put has none of its own."""
+        base = self.base
+        return base.operands[1].base if base.kind == "put" else base
 
     @property
     def offset(self) -> int:
@@ -56,6 +76,7 @@ class Value:
         return self.detail[1] if self.kind == "view" else dense_strides(self.shape)
 
 
+@functools.lru_cache(maxsize=1024)
 def dense_strides(shape: Shape) -> Shape:
     """C order's strides, with 0 for an axis of size 1, along which nothing ever moves."""
     return tuple(math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
@@ -71,38 +92,44 @@ class Program:
     def add(
         self, kind: Kind, shape: Shape, dtype: Any, operands: Iterable[Value], detail: Any = None
     ) -> Value:
-        value = Value(kind, tuple(shape), np.dtype(dtype), tuple(operands), detail)
         identity = detail.tobytes() if kind == "constant" else detail
-        key = (kind, value.shape, value.dtype, value.operands, identity)
-        if key not in self._known:
-            self._known[key] = value
-            self.values.append(value)
-        return self._known[key]
+        key = (kind, tuple(shape), np.dtype(dtype), tuple(operands))
+        known = self._known.get((key, identity))
+        return known or self._known.setdefault((key, identity), self.add_new(*key, detail))
+
+    def add_new(
+        self, kind: Kind, shape: Shape, dtype: Any, operands: Iterable[Value], detail: Any = None
+    ) -> Value:
+        """A value that is never handed out again, so that its memory may be written to."""
+        self.values.append(Value(kind, shape, dtype, tuple(operands), detail))
+        return self.values[-1]
 
     def constant(self, data: Any, dtype: Any = None) -> Value:
         with np.errstate(all="ignore"):  # NumPy has already warned, when it ran on the same data
             array = np.asarray(data)
             array = array.astype(dtype or array.dtype.newbyteorder("="), order="C")
+        if array.ndim and array.size and array.tobytes() == array.flat[:1].tobytes() * array.size:
+            number = self.constant(array.flat[:1].reshape(()))
+            return self.view(number, array.shape, (0,) * array.ndim)
         array.setflags(write=False)
         return self.add("constant", array.shape, array.dtype, (), array)
 
-    def view(self, value: Value, rearrange: Callable[[Any], Any]) -> Value:
-        """What `rearrange` makes of `value`, if it only changes where the elements are found."""
-        # NumPy works out the strides, on an array of bytes whose memory is never touched.
-        before = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), value.shape, value.strides)
-        after = rearrange(before)
-        offset = value.offset + after.ctypes.data - before.ctypes.data
-        strides = tuple(s * (n > 1) for s, n in zip(after.strides, after.shape, strict=True))
-        base = value.base
-        if (after.shape, offset, strides) == (base.shape, 0, base.strides):
+    def view(
+        self, value: Value, shape: Sequence[int], strides: Iterable[int], skip: int = 0
+    ) -> Value:
+        """Elements of the memory behind `value`, from `skip` elements past its first one."""
+        shape, base, offset = tuple(shape), value.base, value.offset + skip
+        strides = tuple([stride * (size > 1) for stride, size in zip(strides, shape, strict=True)])
+        if (shape, offset, strides) == (base.shape, 0, base.strides):
             return base
-        return self.add("view", after.shape, value.dtype, [base], (offset, strides))
+        return self.add("view", shape, value.dtype, [base], (offset, strides))
 
     def needed_for(self, outputs: Iterable[Value]) -> list[Value]:
-        """The values that `outputs` depend on, and the calls that may raise or have effects."""
+        """The values that `outputs` depend on, and those that may raise or have effects."""
         needed = set(outputs)
         for value in reversed(self.values):
-            if value in needed or (value.kind == "call" and not value.detail.is_pure):
+            acts = value.kind == "check" or (value.kind == "call" and not value.detail.is_pure)
+            if acts or value in needed:
                 needed.add(value)
                 needed.update(value.operands)
         return [value for value in self.values if value in needed]

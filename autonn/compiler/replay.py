@@ -5,21 +5,22 @@ the last lines point tensors at those, so a call that fails half-way has changed
 """
 
 import itertools
-import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from autonn.compiler import native
+from autonn.compiler import memory, runtime
 from autonn.compiler.calls import HostInput
-from autonn.compiler.emit import Module
-from autonn.compiler.fuse import ALIGNMENT, Step, fuse, last_uses, plan_workspace
+from autonn.compiler.emit import Kernels
+from autonn.compiler.fuse import Step, fuse
 from autonn.compiler.primitives import is_python_float
 from autonn.compiler.program import Spec, Value
 from autonn.compiler.results import Results
 from autonn.compiler.source import Fact, Miss
+from autonn.ops.checks import require
+
+LEAST_WORK_WITHOUT_GIL = 100_000  # elements; for fewer, handing it over costs more than it gives
 
 
 class Replay:
@@ -29,12 +30,11 @@ class Replay:
         writer = _Writer(results)
         self.steps = [_describe(step) for step in writer.steps]
         self.native_calls = writer.native_calls
-        source, module = results.source, writer.module
+        source = results.source
         if facts:
-            entry, table = module.add_fact_check(facts)
+            entry = source.refer(runtime.fact_check(facts))
             miss = source.refer(lambda number: Miss(f"{facts[number - 1].path} changed"))
-            checks = [*checks, f"if false := {entry}({source.refer(table)}): return {miss}(false)"]
-        source.namespace |= native.load(module.text(), (*module.entry_points,), native.processor())
+            checks = [*checks, f"if false := {entry}(): return {miss}(false)"]
         vanished = source.refer(Miss("something that it reads is gone, or of another kind"))
         guarded = ["try:", *(f"    {line}" for line in checks)]
         guarded.append(f"except Exception: return {vanished}")
@@ -58,16 +58,17 @@ class _Writer:
     def __init__(self, results: Results) -> None:
         self.source, self.outputs = results.source, results.outputs
         program = results.shadows.trace.program
-        self.steps = fuse(program.needed_for(self.outputs), self.outputs)
-        self.offsets, workspace_size = plan_workspace(self.steps, self.outputs)
-        self.module = Module(native.target())
-        self.names = dict(self.outputs)
+        self.names = {value.owner: name for value, name in self.outputs.items()}
+        steps = fuse(program.needed_for(self.outputs), self.outputs)
+        self.offsets, workspace_size = memory.plan_workspace(steps, self.names)
+        self.steps = [step for step in steps if not memory.is_idle(step, self.offsets)]
+        self.kernels = Kernels([step for step in self.steps if step.kind != "call"])
         self.lines: list[str] = []
         self.hosts: list[tuple[str, HostInput]] = []
         self.native_calls = 0
         self._check_inputs([value for value in program.values if value.kind == "input"])
         spares = self._take_memory(workspace_size)
-        freed = last_uses(self.steps)
+        freed = memory.last_uses(self.steps)
         for is_call, group in itertools.groupby(self.steps, lambda step: step.kind == "call"):
             steps = list(group)
             if not is_call:
@@ -79,8 +80,7 @@ class _Writer:
         for value in self.outputs:
             if value.kind == "constant":
                 self.lines.append(f"{self.outputs[value]} = {self.source.refer(value.detail)}")
-        # The outputs of the call before this one are the likeliest to be free by the next.
-        self.lines.append(f"{spares}.append((workspace, previous, outputs))")
+        self.lines.append(f"{spares}.append((workspace, previous, spare, outputs))")
 
     def _name(self, value: Value) -> str:
         if value.kind == "constant":
@@ -99,21 +99,24 @@ class _Writer:
             ("an argument" if v.is_argument else "a tensor", Spec(v.shape, v.dtype)) for v in inputs
         ]
         self.lines += [
-            f"if not {self.module.add_input_check(inputs)}({names}):",
+            f"if not {refer(runtime.input_check(inputs))}({names}):",
             f"    inputs = {refer(_conform)}([{names}], {refer(expected)})",
             f"    if type(inputs) is {refer(Miss)}: return inputs",
             f"    [{names}] = inputs",
         ]
 
     def _take_memory(self, workspace_size: int) -> str:
-        written = [value for value in self.outputs if value.kind in ("map", "sum", "matmul")]
-        memory = _Memory(workspace_size, [Spec(value.shape, value.dtype) for value in written])
+        """The outputs of the call before the previous one are the likeliest to be free."""
+        written = [value.owner for value in self.outputs if memory.is_written(value)]
+        store = memory.Memory(workspace_size, [Spec(value.shape, value.dtype) for value in written])
         spares, refer = self.source.refer([]), self.source.refer
+        is_free = refer(runtime.sharing_check())
         self.lines += [
-            f"try: workspace, outputs, previous = {spares}.pop()",
-            f"except IndexError: workspace, outputs, previous = {refer(memory)}.allocate()",
-            f"if not {self.module.add_sharing_check(len(written))}(outputs):",
-            f"    outputs = {refer(memory)}.replace_shared(outputs)",
+            f"try: workspace, outputs, spare, previous = {spares}.pop()",
+            f"except IndexError: workspace, outputs, spare, previous = {refer(store)}.allocate()",
+            f"if not {is_free}(outputs):",
+            "    outputs, spare = spare, outputs",
+            f"    if not {is_free}(outputs): outputs = {refer(store)}.replace_shared(outputs)",
             f"[{', '.join(map(self._name, written))}] = outputs",
         ]
         return spares
@@ -125,7 +128,14 @@ class _Writer:
             position = arguments.setdefault(self._name(value), len(arguments))
             return position, self.offsets.get(value, 0)
 
-        self.lines.append(f"{self.module.add_run(steps, locate)}({', '.join(arguments)})")
+        is_long = sum(x.size for step in steps for x in step.loads) >= LEAST_WORK_WITHOUT_GIL
+        run = runtime.runner(self.kernels.plan(steps, locate), is_long, self.kernels.code)
+        call, refer = f"{self.source.refer(run)}({', '.join(arguments)})", self.source.refer
+        checks = {n: step.values[0] for n, step in enumerate(steps, 1) if step.kind == "check"}
+        self.lines.append(f"if failed := {call}:" if checks else call)
+        for number, check in checks.items():  # the plain function raises the error
+            operands = ", ".join([*map(self._as_array, check.operands[1:]), refer(check.detail)])
+            self.lines.append(f"    if failed == {number}: {refer(require)}({operands})")
         self.native_calls += 1
 
     def _call_python(self, step: Step) -> None:
@@ -146,11 +156,11 @@ class _Writer:
         self.lines += [f"{self._name(value)} = results[{value.detail}]" for value in step.stores]
 
     def _as_array(self, value: Value) -> str:
-        name = self._name(value.base)
-        if value.kind != "view" and value not in self.offsets:
+        name = self._name(value.owner)
+        if value.kind != "view" and value.owner not in self.offsets:
             return name
         size, refer = value.dtype.itemsize, self.source.refer
-        offset = self.offsets.get(value.base, 0) + value.offset * size
+        offset = self.offsets.get(value.owner, 0) + value.offset * size
         strides = tuple(stride * size for stride in value.strides)
         return (
             f"{refer(np.ndarray)}({value.shape}, {refer(value.dtype)}, {name}, {offset}, {strides})"
@@ -162,34 +172,10 @@ class _Writer:
                 self.lines.append(f"del {self._name(value)}")
 
 
-@dataclass
-class _Memory:
-    """Each call in progress has a workspace of its own, and two sets of outputs to alternate."""
-
-    workspace_size: int
-    outputs: list[Spec]
-
-    def allocate(self) -> tuple[Any, ...]:
-        raw = np.empty(self.workspace_size + ALIGNMENT, np.uint8)
-        missing = (None,) * len(self.outputs)
-        return raw[-raw.ctypes.data % ALIGNMENT :], missing, missing
-
-    def replace_shared(self, arrays: tuple[Any, ...]) -> tuple[Any, ...]:
-        # An array that nobody else holds has two references: the tuple's, and map's.
-        counts = list(map(sys.getrefcount, arrays))
-        return tuple(
-            array if count == 2 else _read_only(np.empty(*spec))
-            for array, count, spec in zip(arrays, counts, self.outputs, strict=True)
-        )
-
-
-def _read_only(array: Any) -> Any:
+def _owned(data: Any, spec: Spec) -> Any:
+    array = np.array(data, spec.dtype, order="C").reshape(spec.shape)
     array.setflags(write=False)
     return array
-
-
-def _owned(data: Any, spec: Spec) -> Any:
-    return _read_only(np.array(data, spec.dtype, order="C").reshape(spec.shape))
 
 
 def _conform(inputs: list[Any], expected: list[tuple[str, Spec]]) -> list[Any] | Miss:
@@ -211,7 +197,13 @@ def _describe(step: Step) -> tuple[str, str]:
     first = step.values[0]
     if step.kind == "call":
         return "host" if isinstance(first.detail, HostInput) else "numpy", first.detail.name
-    if step.kind == "matmul":
-        return "kernel", " @ ".join(str(Spec(x.shape, x.dtype)) for x in first.operands)
-    names = (value.detail if value.kind == "map" else "sum" for value in step.values)
-    return "kernel", f"{Spec(step.shape, first.dtype)}: {', '.join(names)}"
+    names = ", ".join(map(_name_of, step.values))
+    return "kernel", f"{Spec(step.shape, first.dtype)}: {names}"
+
+
+def _name_of(value: Value) -> str:
+    if value.kind == "reduce":
+        return {"add": "sum", "maximum": "max", "minimum": "min"}[value.detail[0]]
+    if value.kind == "product":
+        return f"product over {value.operands[0].size // value.size}"
+    return value.detail if value.kind == "map" else value.kind

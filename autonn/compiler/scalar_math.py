@@ -1,6 +1,6 @@
 """Elementwise functions in machine code, by NumPy's names and with its NaN, inf and −0.0.
 
-exp, log and tanh are polynomials after a reduction of range, so that they vectorise.
+exp, log and their relatives are polynomials after a reduction of range, so that they vectorise.
 """
 
 import functools
@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.compiler.builder import Vector, element_type
+from autonn.compiler.program import Value
+
+Functions = dict[str, Callable[..., Vector]]
 
 
 class Format(NamedTuple):
@@ -78,12 +81,17 @@ def exp(x: Vector) -> Vector:
     return p.intrinsic("fmuladd", first, first) * second
 
 
+def _near_expm1(x: Vector) -> Vector:
+    """exp(x) − 1, for |x| ≤ 40."""
+    form = FORMATS[x.element]
+    bits, p = _split_exp(x, form.bias)
+    scale = bits.binary("shl", form.fraction_bits).cast("bitcast", x.element)
+    return p.intrinsic("fmuladd", scale, scale - 1.0)
+
+
 def tanh(x: Vector) -> Vector:
     """e / (e + 2), where e = exp(2|x|) − 1 is formed without cancellation."""
-    form = FORMATS[x.element]
-    bits, p = _split_exp(2.0 * _at_most(x.intrinsic("fabs"), 20.0), form.bias)
-    scale = bits.binary("shl", form.fraction_bits).cast("bitcast", x.element)
-    e = p.intrinsic("fmuladd", scale, scale - 1.0)
+    e = _near_expm1(2.0 * _at_most(x.intrinsic("fabs"), 20.0))
     return (e / (e + 2.0)).intrinsic("copysign", x)
 
 
@@ -105,6 +113,20 @@ def log(x: Vector) -> Vector:
     return result.where(x.compare("uge", 0.0), math.nan)
 
 
+def expm1(x: Vector) -> Vector:
+    """2**n * p + (2**n − 1), which does not cancel. Far from 0, the 1 hardly matters."""
+    result = _near_expm1(_at_least(_at_most(x, 40.0), -40.0)).intrinsic("copysign", x)
+    return result.where(x.compare("ule", 40.0), exp(x))
+
+
+def log1p(x: Vector) -> Vector:
+    """log(1 + x), corrected for what the sum lost in rounding."""
+    total = 1.0 + x
+    lost = (x - (total - 1.0)) / total
+    is_ordinary = total.compare("ogt", 0.0).binary("and", total.compare("olt", math.inf))
+    return (log(total) + lost.where(is_ordinary, 0.0)).where(total.compare("une", 1.0), x)
+
+
 def _extreme(predicate: str) -> Callable[[Vector, Vector], Vector]:
     """maximum or minimum: the second operand in a tie, and NaN if either is."""
     return lambda a, b: a.where(a.compare(predicate, b), b).where(b.compare("ord", b), b)
@@ -115,50 +137,122 @@ def _sign(x: Vector) -> Vector:
     return unit.where(x.compare("one", 0.0), x.intrinsic("fabs"))
 
 
-def _comparison(predicate: str) -> Callable[[Vector, Vector], Vector]:
-    return lambda a, b: a.compare(predicate, b)
+def _intrinsic(name: str) -> Callable[..., Vector]:
+    return lambda x, *others: x.intrinsic(name, *others)
 
 
-FLOAT_FUNCTIONS: dict[str, Callable[..., Vector]] = {
+def _binary(instruction: str) -> Callable[[Vector, Vector], Vector]:
+    return lambda a, b: a.binary(instruction, b)
+
+
+def _comparisons(prefix: str, equal: str, not_equal: str) -> Functions:
+    predicates = {"equal": equal, "not_equal": not_equal}
+    for name, letter in (("less", "l"), ("greater", "g")):
+        predicates |= {name: f"{prefix}{letter}t", f"{name}_equal": f"{prefix}{letter}e"}
+    return {name: lambda a, b, p=p: a.compare(p, b) for name, p in predicates.items()}
+
+
+def _library(name: str) -> Callable[..., Vector]:
+    """The C library's function, one lane at a time."""
+
+    def function(*operands: Vector) -> Vector:
+        code, element, lanes = operands[0].code, operands[0].element, operands[0].lanes
+        places = [code.allocate(operand.type) for operand in operands]
+        for operand, place in zip(operands, places, strict=True):
+            code.store(operand, place)
+        with code.loop(lanes) as lane:
+            pointers = [code.address(place, element, lane) for place in places]
+            first, *others = (code.load(pointer, element, 1) for pointer in pointers)
+            code.store(first.intrinsic(name, *others), pointers[0])
+        return code.load(places[0], element, lanes)
+
+    return function
+
+
+LIBRARY_FUNCTIONS = {"power": _library("pow"), "sin": _library("sin"), "cos": _library("cos")}
+
+_ARITHMETIC: Functions = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
-    "divide": operator.truediv,
-    "negative": lambda x: x.derive(f"fneg {x}"),
     "square": lambda x: x * x,
-    "absolute": lambda x: x.intrinsic("fabs"),
-    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "positive": lambda x: x,
+}
+
+FLOAT_FUNCTIONS: Functions = {
+    **_ARITHMETIC,
+    **LIBRARY_FUNCTIONS,
+    **_comparisons("o", "oeq", "une"),
+    **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
+    **{function.__name__: function for function in (exp, expm1, log, log1p, tanh)},
+    "divide": operator.truediv,
+    "reciprocal": lambda x: 1.0 / x,
+    "negative": lambda x: x.derive(f"fneg {x}"),
+    "absolute": _intrinsic("fabs"),
     "sign": _sign,
-    "exp": exp,
-    "log": log,
-    "tanh": tanh,
     "maximum": _extreme("ugt"),
     "minimum": _extreme("ult"),
-    "less": _comparison("olt"),
-    "less_equal": _comparison("ole"),
-    "greater": _comparison("ogt"),
-    "greater_equal": _comparison("oge"),
-    "equal": _comparison("oeq"),
-    "not_equal": _comparison("une"),
+    "isnan": lambda x: x.compare("uno", x),
+    "isinf": lambda x: x.intrinsic("fabs").compare("oeq", math.inf),
+    "isfinite": lambda x: x.intrinsic("fabs").compare("olt", math.inf),
 }
 
-LOGIC_FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    "bitwise_and": lambda a, b: a.binary("and", b),
-    "bitwise_or": lambda a, b: a.binary("or", b),
-    "invert": lambda x: x.binary("xor", 1),
+
+def _whole_number_functions(sign: str) -> Functions:
+    """What booleans and integers share. `sign` is "s" for signed ones, and else "u"."""
+    return {
+        **_comparisons(sign, "eq", "ne"),
+        **{f"bitwise_{name}": _binary(name) for name in ("and", "or", "xor")},
+        "invert": lambda x: x.binary("xor", -1),
+        "maximum": _intrinsic(f"{sign}max"),
+        "minimum": _intrinsic(f"{sign}min"),
+    }
+
+
+_FUNCTIONS: dict[str, Functions] = {
+    "f": FLOAT_FUNCTIONS,
+    "i": _whole_number_functions("s") | _ARITHMETIC | {"negative": lambda x: 0 - x},
+    "u": _whole_number_functions("u") | _ARITHMETIC,
+    "b": {
+        **_whole_number_functions("u"),
+        **{f"logical_{name}": _binary(name) for name in ("and", "or", "xor")},
+        "logical_not": lambda x: x.binary("xor", 1),
+        "add": _binary("or"),
+        "multiply": _binary("and"),
+    },
 }
 
-FUNCTIONS = FLOAT_FUNCTIONS | LOGIC_FUNCTIONS | {"where": lambda mask, a, b: a.where(mask, b)}
+UFUNCS = sorted({name for functions in _FUNCTIONS.values() for name in functions})
+
+# About how long one vector takes. Any other function takes half a cycle.
+CYCLES = {"divide": 4, "reciprocal": 4, "sqrt": 5, "exp": 8, "tanh": 10, "log": 12, "log1p": 16}
+CYCLES |= {"expm1": 16, **dict.fromkeys(LIBRARY_FUNCTIONS, 200)}
 
 
-def convert(x: Vector, source: np.dtype[Any], target: np.dtype[Any]) -> Vector:
-    """`x` as a boolean, as a float, or unchanged."""
+def functions_for(dtype: np.dtype[Any]) -> Functions:
+    return {} if dtype.char in "eg" else _FUNCTIONS.get(dtype.kind, {})
+
+
+def evaluate(value: Value, operands: list[Vector]) -> Vector:
+    """The map `value`, of the vectors that hold its operands."""
+    source = value.operands[0].dtype
+    if value.detail == "convert":
+        return _convert(operands[0], source, value.dtype)
+    if value.detail == "where":
+        return operands[1].where(operands[0], operands[2])
+    return functions_for(source)[value.detail](*operands)
+
+
+def _convert(x: Vector, source: np.dtype[Any], target: np.dtype[Any]) -> Vector:
+    element, is_wider = element_type(target), target.itemsize >= source.itemsize
     if source == target:
         return x
     if target.kind == "b":
         return x.compare("une" if source.kind == "f" else "ne", 0)
-    if source.kind == "f":
-        instruction = "fpext" if target.itemsize > source.itemsize else "fptrunc"
-    else:
-        instruction = "sitofp" if source.kind == "i" else "uitofp"
-    return x.cast(instruction, element_type(target))
+    if target.kind == "f" and source.kind == "f":
+        return x.cast("fpext" if is_wider else "fptrunc", element)
+    if target.kind == "f":
+        return x.cast("sitofp" if source.kind == "i" else "uitofp", element)
+    if source.kind == "f":  # out of range, whatever the processor makes of it, as in NumPy
+        return x.derive(f"freeze {x.cast('fptosi', element)}", element)
+    return x.cast(("sext" if source.kind == "i" else "zext") if is_wider else "trunc", element)

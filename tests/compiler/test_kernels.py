@@ -1,7 +1,5 @@
 """Machine code against NumPy, for this processor and for narrower ones."""
 
-import platform
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,23 +7,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import autonn as an
-from autonn.compiler import native
-from autonn.compiler.builder import Target
-from autonn.compiler.scalar_math import FLOAT_FUNCTIONS
+from autonn.compiler.scalar_math import FLOAT_FUNCTIONS, functions_for
 
 SIDES = st.sampled_from([1, 2, 3, 5, 8, 13, 16, 33, 70])
 DTYPES = st.sampled_from([np.float32, np.float64])
-fewer = settings(max_examples=settings().max_examples // 3)
-
-
-@pytest.fixture(scope="module", params=["host", "baseline", "512-bit tiles"], autouse=True)
-def _processor(request):
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param == "baseline" and platform.machine() in ("x86_64", "AMD64"):
-            patch.setattr(native, "processor", lambda: ("x86-64", ""))
-        if request.param == "512-bit tiles":
-            patch.setattr(native, "target", lambda: Target(vector_bytes=64, registers=32))
-        yield
+fewer = settings(max_examples=settings().max_examples // 5)
+pytestmark = pytest.mark.usefixtures("machine")
 
 
 def whole_numbers(shape, dtype, seed=0):
@@ -38,6 +25,12 @@ def natively(function, *arrays):
     result = compiled(*arrays)
     assert "NumPy: none" in compiled.report()
     return result
+
+
+def assert_as_numpy(function, *arrays):
+    """`function` returns a sequence of arrays."""
+    for found, expected in zip(natively(function, *arrays), function(*arrays), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @fewer
@@ -59,10 +52,12 @@ def test_loops_over_views_with_broadcasting_and_sums(data, shape, dtype):
             z.reshape(-1),
             np.where((z > 0) & ~(y > 3), z, y),
             z < 2,
+            np.max(z, axes, keepdims=True) - z,
+            np.any(z > 70, axes),
+            z.T.reshape(viewed) + y,
         )
 
-    for found, expected in zip(natively(function, x, y), function(x, y), strict=True):
-        np.testing.assert_array_equal(found, expected, strict=True)
+    assert_as_numpy(function, x, y)
 
 
 @fewer
@@ -74,9 +69,125 @@ def test_products(rows, depth, columns, batch, flip_a, flip_b, dtype):
     b = whole_numbers(batch[:1] + ((columns, depth) if flip_b else (depth, columns)), dtype, seed=1)
 
     def function(a, b):
-        return (a.mT if flip_a else a) @ (b.mT if flip_b else b)
+        return [np.maximum((a.mT if flip_a else a) @ (b.mT if flip_b else b) + bias, -50)]
 
-    np.testing.assert_array_equal(natively(function, a, b), function(a, b), strict=True)
+    bias = whole_numbers(columns, dtype, seed=2)
+    assert_as_numpy(function, a, b)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(67, 300, 131), (3, 5000, 9), (40, 2049, 1), (130, 77, 515)]
+)
+def test_products_that_are_packed_or_cut_into_blocks(rows, depth, columns):
+    a, b = whole_numbers((rows, depth), "f4"), whole_numbers((depth, columns), "f4", seed=1)
+    assert_as_numpy(lambda a, at, b, bt: [a @ b, a @ bt.T, at.T @ b, at.T @ bt.T], a, a.T, b, b.T)
+
+
+@fewer
+@given(st.data(), DTYPES)
+def test_einsum_and_tensordot(data, dtype):
+    sizes = {label: data.draw(st.sampled_from([1, 2, 3, 9, 17])) for label in "ijkl"}
+    left, right = (data.draw(st.text("ijkl", min_size=1, max_size=3)) for _ in range(2))
+    kept = data.draw(st.lists(st.sampled_from(sorted(left + right)), unique=True))
+    a = whole_numbers([sizes[label] for label in left], dtype)
+    b = whole_numbers([sizes[label] for label in right], dtype, seed=1)
+    axes = list(zip(*{(left.find(x), right.find(x)) for x in left if x in right}, strict=True))
+    spec = f"{left},{right}->{''.join(kept)}"
+    assert_as_numpy(lambda a, b: [np.einsum(spec, a, b), np.tensordot(a, b, axes or 0)], a, b)
+
+
+@st.composite
+def indices(draw, shape):
+    """One part for each axis, with new axes between them and an ellipsis for some."""
+    common, parts = draw(hnp.array_shapes(min_dims=0, max_dims=2, max_side=4)), []
+    for size in shape:
+        positions = st.integers(-size, size - 1)
+        arrays = hnp.arrays(st.sampled_from(["i1", "i8"]), common, elements=positions)
+        slices = st.sampled_from([slice(None), slice(size // 2, None), slice(None, None, -2)])
+        parts += [None] * draw(st.integers(0, 1)) + [draw(positions | arrays | slices)]
+    start, stop = sorted(draw(st.integers(0, len(parts))) for _ in range(2))
+    return tuple([*parts[:start], ..., *parts[stop:]] if draw(st.booleans()) else parts)
+
+
+@fewer
+@given(st.data(), st.lists(SIDES, min_size=1, max_size=3).map(tuple), DTYPES)
+def test_reading_writing_and_adding_by_index(data, shape, dtype):
+    x, index = whole_numbers(shape, dtype), data.draw(indices(shape))
+    items = whole_numbers(x[index].shape, dtype, seed=1)
+    arrays = {place: part for place, part in enumerate(index) if isinstance(part, np.ndarray)}
+
+    def function(x, items, arrays):
+        given = tuple(arrays.get(place, part) for place, part in enumerate(index))
+        changed = x * 2
+        changed[given] = items + 1
+        gradient = an.grad(lambda t: np.sum(t[given] * items) + np.sum(t[index]))(x)
+        return x[given], x[index], changed, gradient
+
+    assert_as_numpy(function, x, items, arrays)
+
+
+@pytest.mark.parametrize("bad", [3, -4, 2**62, -(2**63)])
+def test_a_bad_index_raises_numpys_error_and_changes_nothing(bad):
+    table = an.Parameter(whole_numbers((3, 40), "f4"))
+    optimizer = an.optim.SGD([table], lr=lambda step: 1.0 + step)
+
+    @an.jit
+    def step(rows):
+        optimizer.zero_grad()
+        table[rows].sum().backward()
+        optimizer.step()
+
+    step(np.array([0, -3]))
+    before = table.numpy()
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds for axis 0 with size 3"):
+        step(np.array([1, bad]))
+    np.testing.assert_array_equal(table.numpy(), before)
+    step(np.array([1, 2]))
+    np.testing.assert_array_equal(table.numpy()[1:], before[1:] - 2)
+    assert "NumPy: none" in step.report()
+
+
+@fewer
+@given(st.data(), st.lists(SIDES, min_size=1, max_size=3).map(tuple), DTYPES)
+def test_joining_and_padding(data, shape, dtype):
+    x, axis = whole_numbers(shape, dtype), data.draw(st.integers(-len(shape), len(shape) - 1))
+    widths = [data.draw(st.tuples(st.integers(0, 2), st.integers(0, 2))) for _ in shape]
+
+    def function(x, order):
+        return (
+            np.concatenate([x.T * 2, np.ones(shape[::-1], dtype), x.T > 0], axis),
+            np.stack([x, x[::-1]], axis),
+            np.pad(x.T + 1, widths, constant_values=-np.inf),
+            np.take_along_axis(x, order, axis),
+        )
+
+    assert_as_numpy(function, x, np.argsort(x, axis))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "i8", "u8"])
+def test_whole_numbers_and_booleans(dtype):
+    x, y = np.meshgrid(*[np.array([0, 1, 2, 127, -1, -128, 2**62]).astype(dtype)] * 2)
+    ufuncs = [getattr(np, name) for name in functions_for(x.dtype)]
+
+    def function(x, y):
+        totals = [reduction(x, 1) for reduction in (np.sum, np.max, np.min, np.any, np.all)]
+        return [*(ufunc(*(x, y)[: ufunc.nin]) for ufunc in ufuncs), *totals, np.where(x > y, x, 1)]
+
+    assert_as_numpy(function, x, y)
+
+
+def test_nan_wins_a_reduction_wherever_it_stands():
+    x = np.where(np.eye(70, 69), np.nan, -np.inf).astype("f4")
+    assert_as_numpy(lambda x: [f(x, axis) for f in (np.max, np.min) for axis in (0, 1, None)], x)
+
+
+def test_empty_arrays_between_kernels():
+    def function(x, empty):
+        return np.concatenate([x * 2, empty + 1]) + 1, empty.T @ empty + x[0], empty.sum(0) + x
+
+    arrays = np.ones((2, 3)), np.ones((0, 3))
+    for found, expected in zip(an.jit(function)(*arrays), function(*arrays), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -100,7 +211,10 @@ def test_special_values_behave_as_in_numpy(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("function", "ulps"), [(np.exp, 1.5), (np.log, 1.5), (np.tanh, 3)])
+@pytest.mark.parametrize(
+    ("function", "ulps"),
+    [(np.exp, 1.5), (np.log, 1.5), (np.expm1, 2.5), (np.log1p, 2), (np.tanh, 3)],
+)
 def test_approximations_over_the_whole_range(function, ulps, dtype):
     generator = np.random.default_rng(0)
     everywhere = np.frombuffer(generator.bytes(800_000), dtype)
@@ -123,7 +237,12 @@ def test_conversions(dtype):
     x = np.array([0, 1, 100, -3, 2**40 + 1]).astype(dtype)
 
     def function(x):
-        return x * np.float64(0.5), x.astype(np.float32), x.astype(bool), x[::-1]
+        return (
+            x * np.float64(0.5),
+            x.astype(np.float32),
+            x.astype(bool),
+            x[::-1],
+            x[:4].astype("i4"),
+        )
 
-    for found, expected in zip(natively(function, x), function(x), strict=True):
-        np.testing.assert_array_equal(found, expected, strict=True)
+    assert_as_numpy(function, x)

@@ -1,0 +1,146 @@
+"""Planning a sum of products: matmul, tensordot, einsum, and so convolution too.
+
+The two operands come as views of one shape, and the strides tell what each axis is:
+
+rows       only `a` moves along it
+columns    only `b` does
+batch      both do
+summed     it is gone from the result
+
+Any axis may have any stride, so transposes and sliding windows need no copy.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autonn.compiler import native, threads
+from autonn.compiler.instructions import (
+    apply,
+    broadcast,
+    compact,
+    copy,
+    permute,
+    reduce,
+    reshape,
+    unpermute,
+)
+from autonn.compiler.products import WIDEST, best_tile, is_packed
+from autonn.compiler.program import Program, Value
+
+LONGEST_SUM = 2048  # terms; a longer one is cut into blocks, for the cache and for accuracy
+COPY_CYCLES = 0.25  # to transpose one element
+
+
+class Plan(NamedTuple):
+    """An order of the axes, outermost first. Vectors lie along the last summed one or column."""
+
+    a: Value
+    b: Value
+    batch: list[int]
+    rows: list[int]
+    columns: list[int]
+    summed: list[int]
+    is_dot: bool
+
+    @property
+    def kept(self) -> list[int]:
+        return self.batch + self.rows + self.columns
+
+    @property
+    def needs_copy(self) -> bool:
+        return not self.is_dot and self.b.strides[self.columns[-1]] != 1
+
+    def count(self, axes: list[int]) -> int:
+        return math.prod([self.a.shape[axis] for axis in axes])
+
+    def run(self, axes: list[int], *arrays: Value) -> int:
+        """How many elements the last of `axes` make, which `arrays` let merge into one axis."""
+        count = 1
+        for axis in reversed(axes):
+            if any(x.strides[axis] != x.strides[axes[-1]] * count for x in arrays):
+                break
+            count *= self.a.shape[axis]
+        return count
+
+    def cycles(self) -> float:
+        """A rough guess at the time, good enough to compare plans."""
+        rows, depth = self.run(self.rows, self.a), self.count(self.summed)
+        columns = self.run(self.columns, *[self.b] * (not self.needs_copy))
+        along = self.run(self.summed, self.a, self.b) if self.is_dot else None
+        tile = best_tile(rows, columns, depth, along, self.a.dtype.itemsize, native.target())
+        copied = self.needs_copy * self.count(self.batch + self.columns) * depth
+        # A result that is not in C order may well have to be copied later.
+        copied += (self.kept != sorted(self.kept)) * self.count(self.kept) // 2
+        return tile.cycles * self.count(self.kept) / (rows * columns) + COPY_CYCLES * copied
+
+
+def contract(program: Program, a: Value, b: Value, count: int) -> Value:
+    """The sum of a * b over the last `count` axes."""
+    shape = a.shape[: len(a.shape) - count]
+    plans = [*_plans(a, b, len(shape)), *_plans(b, a, len(shape))]
+    if not plans:  # no element is used more than once, so this is a job for a plain loop
+        terms = apply(program, "multiply", a, b)
+        if terms.size > math.prod(shape):
+            return reduce(program, "add", terms, range(len(shape), len(a.shape)), shape)
+        return reshape(program, apply(program, "add", terms, 0.0), shape)  # a sum is never -0.0
+    plan = min(plans, key=Plan.cycles)
+    if plan.count(plan.summed) > LONGEST_SUM:
+        return _in_blocks(program, plan, len(shape))
+    # Axes of size 1 stay where they are, so that a result in C order is no view.
+    moved = iter(plan.kept)
+    order = [axis if size == 1 else next(moved) for axis, size in enumerate(shape)]
+    a, b = (_only(program, x, order + plan.summed) for x in (plan.a, plan.b))
+    depth = plan.count(plan.summed)
+    packs = not plan.is_dot and is_packed(plan.count(plan.rows), depth, b)
+    if plan.needs_copy and not (packs and b.strides[-1] == 1):
+        last = order.index(plan.columns[0])  # the columns go behind the summed axes
+        b = _copy_in_order(program, b, [*range(last), *range(len(order), len(b.shape))])
+    panels = threads.MOST * depth * WIDEST * native.target().vector_bytes // a.dtype.itemsize
+    scratch = [program.add_new("blank", (panels,), a.dtype, ())] if packs else []
+    result = program.add("product", a.shape[: len(order)], a.dtype, [a, b, *scratch], plan.is_dot)
+    return unpermute(program, result, order)
+
+
+def _plans(a: Value, b: Value, rank: int) -> list[Plan]:
+    def outermost_first(array: Value, axes: Sequence[int]) -> list[int]:
+        return sorted(axes, key=lambda axis: -abs(array.strides[axis]))
+
+    kept = [axis for axis in range(rank) if a.shape[axis] > 1]
+    rows = outermost_first(a, [axis for axis in kept if a.strides[axis] and not b.strides[axis]])
+    columns = outermost_first(b, [axis for axis in kept if b.strides[axis] and not a.strides[axis]])
+    summed = outermost_first(b, [axis for axis in range(rank, len(a.shape)) if a.shape[axis] > 1])
+    if not (rows and columns and summed):
+        return []
+    batch = [axis for axis in kept if axis not in rows + columns]
+    can_dot = a.strides[summed[-1]] == b.strides[summed[-1]] == 1
+    return [Plan(a, b, batch, rows, columns, summed, is_dot) for is_dot in {False, can_dot}]
+
+
+def _only(program: Program, value: Value, axes: list[int]) -> Value:
+    return program.view(value, [value.shape[i] for i in axes], [value.strides[i] for i in axes])
+
+
+def _copy_in_order(program: Program, value: Value, first: list[int]) -> Value:
+    order = first + [axis for axis in range(len(value.shape)) if axis not in first]
+    dense = copy(program, permute(program, compact(program, value), order))
+    return broadcast(program, unpermute(program, dense, order), value.shape)
+
+
+def _in_blocks(program: Program, plan: Plan, rank: int) -> Value:
+    """The outermost summed axis is cut into blocks, which make a batch and are then added up."""
+    (axis, *inner), shape = plan.summed, plan.a.shape[:rank]
+    length = max(1, LONGEST_SUM // 2 // plan.count(inner))
+    blocks, rest = divmod(plan.a.shape[axis], length)
+
+    def part(start: int, blocks: int, length: int) -> Value:
+        views = []
+        for x in (plan.a, plan.b):
+            sizes = (blocks, *x.shape[:axis], length, *x.shape[axis + 1 :])
+            strides = (length * x.strides[axis], *x.strides)
+            views.append(program.view(x, sizes, strides, start * x.strides[axis]))
+        sums = contract(program, views[0], views[1], len(plan.a.shape) - rank)
+        return reduce(program, "add", sums, [0], shape)
+
+    total = part(0, blocks, length)
+    return apply(program, "add", total, part(blocks * length, 1, rest)) if rest else total

@@ -1,0 +1,130 @@
+"""What all kernels share: nested loops over tiles, and elementwise work on one tile."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from autonn.compiler import scalar_math
+from autonn.compiler.builder import Builder, Vector, Word, element_type
+from autonn.compiler.fuse import Step
+from autonn.compiler.program import Shape, Value
+
+
+@dataclass(eq=False)
+class Axis:
+    size: int
+    strides: dict[Value, int]  # for each array that the kernel touches
+    tile: int = 1
+    parts: int = 1  # how many threads share its tiles
+    overlaps: bool = False  # whether the last tile moves back, so as to be a whole one too
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.size // self.tile) if self.overlaps else self.size // self.tile
+
+
+class Tile(NamedTuple):
+    pointers: dict[Value, str]  # to each array's element in the tile's corner
+    lengths: dict[Axis, int]  # 1 along any other axis
+
+
+def merged_axes(shape: Shape, strides: dict[Value, Sequence[int]]) -> list[Axis]:
+    """The axes of a loop, with neighbours merged wherever every array allows it."""
+    axes: list[Axis] = []
+    for index, size in enumerate(shape):
+        if size == 1:
+            continue
+        axis = Axis(size, {array: strides[array][index] for array in strides})
+        if axes and axes[-1].strides == {x: stride * size for x, stride in axis.strides.items()}:
+            axis.size *= axes.pop().size
+        axes.append(axis)
+    return axes
+
+
+def share(axes: list[Axis], parts: int) -> int:
+    """Deal out the tiles of one of `axes` to `parts` threads, or to as many as can have one."""
+    if not axes:
+        return 1
+    evenly = (axis for axis in axes if axis.tiles % parts == 0 or axis.tiles >= 4 * parts)
+    chosen = next(evenly, None) or max(axes, key=lambda axis: axis.tiles)
+    chosen.parts = min(parts, chosen.tiles)
+    return chosen.parts
+
+
+class Kernel:
+    """Writes the code of `step`. Each thread runs it with its own number as `part`."""
+
+    def __init__(self, code: Builder, step: Step, axes: list[Axis], part: Word) -> None:
+        self.code, self.step, self.axes, self.part = code, step, axes, part
+
+    def visit(self, axes: Sequence[Axis], tile: Tile) -> Iterator[Tile]:
+        """Open a loop for each of `axes`. What the caller writes for each tile lands inside."""
+        if not axes:
+            yield tile
+            return
+        for start, length in self._spans(axes[0]):
+            yield from self.visit(axes[1:], self.moved(tile, axes[0], start, length))
+
+    def _spans(self, axis: Axis) -> Iterator[tuple[Word | int, int]]:
+        """The start and the length of a tile in a loop over whole ones, and then of the rest."""
+        code, rest = self.code, axis.size % axis.tile
+        first, stop = (0, axis.tiles) if axis.parts == 1 else self._own_tiles(axis)
+        with code.loop(stop, first) as index:
+            start = index * axis.tile
+            if rest and axis.overlaps:
+                start = code.call("llvm.umin", start, axis.size - axis.tile)
+            yield start, axis.tile
+        if rest and not axis.overlaps:
+            is_mine = "true" if axis.parts == 1 else self.part.compare("eq", axis.parts - 1)
+            with code.when(is_mine):
+                yield axis.size - rest, rest
+
+    def _own_tiles(self, axis: Axis) -> tuple[Word, Word]:
+        return self.part * axis.tiles // axis.parts, (self.part + 1) * axis.tiles // axis.parts
+
+    def moved(self, tile: Tile, axis: Axis, start: Word | int, length: int = 1) -> Tile:
+        pointers = dict(tile.pointers)
+        for array, stride in axis.strides.items():
+            if stride and array in pointers:
+                element = element_type(array.dtype)
+                pointers[array] = self.code.address(pointers[array], element, start * stride)
+        return Tile(pointers, tile.lengths | {axis: length})
+
+    def indices(self, tile: Tile) -> list[tuple[int, ...]]:
+        """For each lane of a tile, its index along every axis, counted from the tile's corner."""
+        return list(itertools.product(*(range(tile.lengths.get(axis, 1)) for axis in self.axes)))
+
+    def offsets(self, array: Value, tile: Tile) -> list[int]:
+        offsets = [0]
+        for axis in self.axes:
+            steps = [index * axis.strides[array] for index in range(tile.lengths.get(axis, 1))]
+            offsets = [offset + step for offset in offsets for step in steps]
+        return offsets
+
+    def load(self, array: Value, tile: Tile) -> Vector:
+        element = element_type(array.dtype)
+        if array.is_literal:
+            lanes = math.prod(tile.lengths.values())
+            vector = self.code.constant(array.base.detail.item(), element, lanes)
+        else:
+            vector = self.code.gather(tile.pointers[array], element, self.offsets(array, tile))
+        return vector.compare("ne", 0) if array.dtype.kind == "b" else vector
+
+    def store(self, vector: Vector, array: Value, tile: Tile) -> None:
+        """The tile is contiguous in `array`."""
+        self.code.store(vector.cast("zext", element_type(array.dtype)), tile.pointers[array])
+
+    def write_maps(self, tile: Tile, vectors: dict[Value, Vector]) -> dict[Value, Vector]:
+        """Add the step's maps and their operands to `vectors`, and then store what outlives it."""
+        for value in self.step.values:
+            for operand in value.operands if value.kind in ("map", "reduce") else ():
+                if operand not in vectors:
+                    vectors[operand] = self.load(operand, tile)
+            if value.kind == "map":
+                vectors[value] = scalar_math.evaluate(value, [vectors[x] for x in value.operands])
+        for value in self.step.stores:
+            if value.kind != "reduce":
+                self.store(vectors[value], value, tile)
+        return vectors

@@ -1,0 +1,148 @@
+"""Helper threads, which run parts of large kernels. They know nothing of Python.
+
+Each has a mailbox. The caller posts a part in each, runs the first part itself, and takes back any
+that no helper has started. So it never waits for a thread that is asleep, busy or lost in a fork.
+A part writes only its own elements, in a fixed order, so who runs it makes no difference.
+"""
+
+import ctypes
+import functools
+import os
+import platform
+import threading
+
+from autonn.compiler import native
+from autonn.compiler.builder import Builder, Word
+
+MOST = 16
+LEAST_CYCLES = 8_000  # for one part; a shorter one would gain less than handing it over costs
+SPINS = 4096  # about 0.1 ms, which bridges the gap between two kernels, or two steps
+
+# The words of a mailbox, which has two cache lines to itself. In the caller's, number 0, the state
+# says whether some caller is using the helpers.
+_STATE, _TABLE, _ROW, _IS_ASLEEP, _ALARM = range(5)
+_MAILBOX_BYTES = 128
+_IDLE, _POSTED, _TAKEN = range(3)
+
+_PAUSE = (
+    "llvm.x86.sse2.pause()" if platform.machine() in ("x86_64", "AMD64") else "llvm.donothing()"
+)
+
+
+def limit() -> int:
+    """The cores that this process may use, or OMP_NUM_THREADS if that is fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return max(1, min(MOST, cores or 1, int(wanted) if wanted.isdecimal() else MOST))
+
+
+def parts_for(cycles: float) -> int:
+    parts = int(cycles / LEAST_CYCLES)
+    return min(parts, limit()) if parts > 1 else 1
+
+
+def dispatcher(parts: int) -> int:
+    """The address of a function that runs the kernel in a row of a plan, in that many parts."""
+    pool = _pool()
+    with pool.lock:
+        while pool.size < parts:
+            pool.start_helper()
+    return pool.code.address("dispatch")
+
+
+class _Pool:
+    def __init__(self) -> None:
+        mailboxes = f"@mailboxes = global [{MOST * _MAILBOX_BYTES} x i8] zeroinitializer, align 128"
+        text = "\n".join([mailboxes, _write_dispatch(), _write_serve()])
+        self.code = native.Code(text, native.host())
+        self.forget_helpers()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.forget_helpers)
+
+    def forget_helpers(self) -> None:
+        self.lock, self.size = threading.Lock(), 1
+        ctypes.memset(self.code.address("mailboxes"), 0, MOST * _MAILBOX_BYTES)
+
+    def start_helper(self) -> None:
+        start = ctypes.PYFUNCTYPE(ctypes.c_ulong, ctypes.c_void_p, ctypes.c_size_t)
+        start(("PyThread_start_new_thread", ctypes.pythonapi))(
+            self.code.address("serve"), self.size
+        )
+        self.size += 1
+
+
+_pool = functools.cache(_Pool)
+
+
+def _mailbox(code: Builder, number: Word | int) -> Word:
+    return code.word("ptrtoint ptr @mailboxes to i64") + number * _MAILBOX_BYTES
+
+
+def _has(box: Word, field: int, content: int) -> str:
+    found = box.code.word(f"load atomic i64, ptr {(box + 8 * field).pointer()} acquire, align 8")
+    return found.compare("eq", content)
+
+
+def _set(box: Word, field: int, content: int) -> None:
+    box.code.line(f"store atomic i64 {content}, ptr {(box + 8 * field).pointer()} release, align 8")
+
+
+def _changes(box: Word, field: int, old: int, new: int) -> str:
+    """Whether this thread, and no other, was the one to change the field from `old` to `new`."""
+    operands = f"ptr {(box + 8 * field).pointer()}, i64 {old}, i64 {new}"
+    outcome = box.code.assign(f"cmpxchg {operands} seq_cst seq_cst")
+    return box.code.assign(f"extractvalue {{i64, i1}} {outcome}, 1")
+
+
+def _write_serve() -> str:
+    """A helper's life. Its alarm is a lock: it sleeps by taking it a second time."""
+    code = Builder(1)
+    (number,) = code.parameters
+    box = _mailbox(code, number)
+    box[_ALARM] = alarm = code.call(native.python_api(code, "PyThread_allocate_lock"))
+    code.line("br label %sleep\nsleep:")
+    code.call(native.python_api(code, "PyThread_acquire_lock"), alarm, 1)
+    code.line("br label %awake\nawake:")
+    with code.loop(SPINS):
+        with (
+            code.when(_has(box, _STATE, _POSTED)),
+            code.when(_changes(box, _STATE, _POSTED, _TAKEN)),
+        ):
+            code.call(box[_ROW][1], box[_TABLE], box[_ROW], number)
+            _set(box, _STATE, _IDLE)
+            code.line(f"br label %awake\n{code.label()}:")
+        code.line(f"call void @{_PAUSE}")
+    _set(box, _IS_ASLEEP, 1)
+    code.line(f"br label %sleep\n{code.label()}:")
+    return code.definition("serve")
+
+
+def _write_dispatch() -> str:
+    code = Builder(3)
+    table, row, _ = code.parameters
+    kernel, parts, own = row[1], row[2], _mailbox(code, 0)
+    with code.when(_changes(own, _STATE, _IDLE, _TAKEN)):
+        with code.loop(parts, 1) as number:
+            box = _mailbox(code, number)
+            box[_TABLE], box[_ROW] = table, row
+            _set(box, _STATE, _POSTED)
+            with code.when(_has(box, _IS_ASLEEP, 1)):
+                _set(box, _IS_ASLEEP, 0)
+                code.call(native.python_api(code, "PyThread_release_lock"), box[_ALARM])
+        code.call(kernel, table, row, 0)
+        with code.loop(parts, 1) as number:
+            box = _mailbox(code, number)
+            with (
+                code.when(_has(box, _STATE, _POSTED)),
+                code.when(_changes(box, _STATE, _POSTED, _IDLE)),
+            ):
+                code.call(kernel, table, row, number)
+        with code.loop(parts, 1) as number:
+            code.line("br label %wait\nwait:")
+            with code.when(_has(_mailbox(code, number), _STATE, _TAKEN)):
+                code.line(f"call void @{_PAUSE}\nbr label %wait\n{code.label()}:")
+        _set(own, _STATE, _IDLE)
+        code.return_if("true", 0)
+    with code.loop(parts) as number:  # another Python thread has the helpers
+        code.call(kernel, table, row, number)
+    return code.definition("dispatch")
