@@ -97,7 +97,9 @@ class Draws:
         return X(self.shape(least, most, side), values)
 
     def broadcastable(self, count, values=signed):
-        shapes = self.draw(hnp.mutually_broadcastable_shapes(count, max_dims=3, max_side=3))
+        shapes = self.draw(
+            hnp.mutually_broadcastable_shapes(num_shapes=count, max_dims=3, max_side=3)
+        )
         return [X(shape, values) for shape in shapes.input_shapes]
 
     def core(self, signature):
@@ -244,10 +246,15 @@ def _reduction(d):
     return call(x := d.x(), d.axes(x, 1), **d.maybe(keepdims=True))
 
 
-@record(*numpys("sum prod max min amax amin"), *map(with_gaps, numpys("nansum nanmax nanmin")))
+@record(*numpys("sum prod max min amax amin"))
 @record(*numpys("add.reduce multiply.reduce maximum.reduce minimum.reduce"))
 def _reduction_from_initial(d):
     return call(x := d.x(), d.axes(x), **d.maybe(keepdims=True, initial=0.75))
+
+
+@record(*map(with_gaps, numpys("nansum nanmax nanmin")))
+def _reduction_around_gaps(d):
+    return call(x := d.x(), d.axes(x, 1), **d.maybe(keepdims=True, initial=0.75))
 
 
 @record(np.var, np.std)
