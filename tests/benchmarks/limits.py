@@ -53,61 +53,43 @@ def long_run(compiled):
     }
 
 
-def scalar_chain(ops):
-    return functions.chain(an.Tensor(0.99, requires_grad=True), ops)
+def sized(unit, size):
+    if unit == "steps":
+        return replace(WORKLOADS["rnn"], steps=size)
+    if unit == "layers":
+        return replace(DIGITS, sizes=tuple(range(10, 11 + size)))  # no two are alike
+    return replace(DIGITS, batch=size)
 
 
-def loss_of(workload):
-    model, _ = prepare(workload)
-    x, y = workload.batches(1)[0]
-    return getattr(nn, workload.loss)(model(x), y)
+def graph(unit, size):
+    if unit == "ops":
+        return functions.chain(an.Tensor(0.99, requires_grad=True), size)
+    workload = sized(unit, size)
+    (model, _), (x, y) = prepare(workload), workload.batches(1)[0]
+    return nn.cross_entropy(model(x), y)
 
 
-def digits(rows):
-    return replace(DIGITS, batch=rows)
+def growing_call(action, unit, size):
+    if action == "fit":
+        return fit(DIGITS, size, epochs=2).run
+    if action == "compile":
+        return step(sized(unit, size), compiled=True).run
+    tensor = graph(unit, size)
+    return {
+        "backward": tensor.backward,
+        "draw": lambda: an.draw(tensor).pipe(format="svg"),
+        "explain": lambda: str(an.explain(tensor)),
+    }[action]
 
 
-def rnn(steps):
-    return replace(WORKLOADS["rnn"], steps=steps)
-
-
-def deep(layers):
-    return replace(DIGITS, sizes=tuple(range(10, 11 + layers)))  # no two layers are alike
-
-
-def drawing(tensor):
-    return lambda: an.draw(tensor).pipe(format="svg")
-
-
-def explaining(tensor):
-    return lambda: str(an.explain(tensor))
-
-
-# For each name: the smaller size, what that counts, and a function from a size to a call.
-GROWTH = {
-    "backward/graph": (20_000, "ops", lambda n: scalar_chain(n).backward),
-    "backward/batch": (5_000, "rows", lambda n: loss_of(digits(n)).backward),
-    "draw/graph": (1_000, "ops", lambda n: drawing(scalar_chain(n))),
-    "draw/batch": (5_000, "rows", lambda n: drawing(loss_of(digits(n)))),
-    "explain/graph": (100, "ops", lambda n: explaining(scalar_chain(n))),
-    "explain/batch": (5_000, "rows", lambda n: explaining(loss_of(digits(n)))),
-    "compile/loop": (10, "time steps", lambda n: step(rnn(n), compiled=True).run),
-    "compile/layers": (2, "layers", lambda n: step(deep(n), compiled=True).run),
-    "compile/batch": (500, "rows", lambda n: step(digits(n), compiled=True).run),
-    "fit/data": (1_000, "batches", lambda n: fit(DIGITS, n, epochs=2).run),
-}
-
-
-def growth(name):
-    size, unit, setup = GROWTH[name]
-
+def growth(action, unit, size):
     def seconds(size):
-        run = setup(size)
+        run = growing_call(action, unit, size)
         gc.collect()
         return seconds_each(run)
 
     def allocated(size):
-        run = setup(size)
+        run = growing_call(action, unit, size)
         tracemalloc.start()
         run()
         _, peak = tracemalloc.get_traced_memory()
@@ -116,7 +98,7 @@ def growth(name):
 
     sizes = size, 10 * size
     times = np.min([list(map(seconds, sizes)) for _ in range(2)], axis=0)
-    what = f"{size:,} {unit}, {10 * size:,}"
+    what = f"{size:,} and {10 * size:,} {unit}"
     return {
         f"time for {what}": (*times, "s", 12),
         f"memory for {what}": (*map(allocated, sizes), "B", 12),

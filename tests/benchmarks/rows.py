@@ -52,7 +52,7 @@ def fit(name, batches, epochs):
         entrants["MLPClassifier"] = [("with_sklearn.fit", workload, batches, min(epochs, 20) // 2)]
         goals["autonn", "MLPClassifier"] = 4
     # Rounding has two epochs to grow in, and scikit-learn places Adam's epsilon differently.
-    return Race(f"{batches * workload.batch:,} rows", entrants, goals, tolerance=1e-2)
+    return Race(f"{batches * workload.batch:,} rows", entrants, goals, tolerance=1e-3)
 
 
 def duel(about, task, arguments, peers, goal, **options):
@@ -116,15 +116,23 @@ RACES = {
     },
 }
 
-GROWTH = [
-    "backward/graph", "backward/batch", "draw/graph", "draw/batch", "explain/graph",
-    "explain/batch", "compile/loop", "compile/layers", "compile/batch", "fit/data",
-]  # fmt: skip
+# What grows, for each action, and its smaller size.
+GROWTH = {
+    "backward": {"ops": 20_000, "rows": 5_000},
+    "draw": {"ops": 1_000, "rows": 5_000},
+    "explain": {"ops": 100, "rows": 5_000},
+    "compile": {"steps": 10, "layers": 2, "rows": 500},
+    "fit": {"batches": 1_000},
+}
 
 # Each of these is a call, made in a process of its own.
 LIMITS = {
     "import": ("limits.importing",),
     "long/compiled": ("limits.long_run", True),
     "long/eager": ("limits.long_run", False),
-    **{f"growth/{name}": ("limits.growth", name) for name in GROWTH},
+    **{
+        f"growth/{action}/{unit}": ("limits.growth", action, unit, size)
+        for action, sizes in GROWTH.items()
+        for unit, size in sizes.items()
+    },
 }
