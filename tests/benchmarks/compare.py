@@ -4,6 +4,7 @@ Results are kept in build/benchmarks.json as they come, so any row can be measur
 """
 
 import argparse
+import compileall
 import contextlib
 import fnmatch
 import itertools
@@ -47,6 +48,7 @@ def measure(name, workers, only):
 
 def measure_all(names, only):
     """Yield each name with its figures, or with None where measuring failed."""
+    compileall.compile_dir(ROOT / "autonn", quiet=1)  # as pip did for the peers
     for _, group in itertools.groupby(names, process_group):
         with contextlib.closing(timing.Workers()) as workers:
             for name in group:
