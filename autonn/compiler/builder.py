@@ -209,12 +209,19 @@ class Builder:
         self._variables.append(f"{name} = alloca {type}")
         return name
 
+    def place(self, label: str) -> None:
+        self.line(f"br label %{label}\n{label}:")
+
+    def jump_if(self, condition: str, label: str) -> None:
+        otherwise = self.label()
+        self.line(f"br i1 {condition}, label %{label}, label %{otherwise}\n{otherwise}:")
+
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:
         inside, after = self.label(), self.label()
         self.line(f"br i1 {condition}, label %{inside}, label %{after}\n{inside}:")
         yield
-        self.line(f"br label %{after}\n{after}:")
+        self.place(after)
 
     def return_if(self, condition: str, result: Word | int) -> None:
         with self.when(condition):
@@ -226,13 +233,14 @@ class Builder:
         if (start, stop) == (0, 1):
             yield 0
             return
-        counter, top, end = self.allocate("i64"), self.label(), self.label()
-        self.line(f"store i64 {start}, ptr {counter}\nbr label %{top}\n{top}:")
+        counter, top = self.allocate("i64"), self.label()
+        self.line(f"store i64 {start}, ptr {counter}")
+        self.place(top)
         index = self.word(f"load i64, ptr {counter}")
         yield index
         following = self.word(f"add nuw nsw i64 {index}, 1")
         self.line(f"store i64 {following}, ptr {counter}")
-        self.line(f"br i1 {following.compare('eq', stop)}, label %{end}, label %{top}\n{end}:")
+        self.jump_if(following.compare("ne", stop), top)
 
     def address(self, pointer: str, element: str, offset: Word | int) -> str:
         if not offset:

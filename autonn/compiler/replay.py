@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler import memory, runtime
-from autonn.compiler.calls import HostInput
+from autonn.compiler.calls import Call, HostInput
 from autonn.compiler.emit import Kernels
 from autonn.compiler.fuse import Step, fuse
 from autonn.compiler.primitives import is_python_float
@@ -27,9 +27,6 @@ class Replay:
     """A compiled program. `run(args, kwargs)` gives the function's result, or a `Miss`."""
 
     def __init__(self, results: Results, checks: list[str], facts: list[Fact]) -> None:
-        writer = _Writer(results)
-        self.steps = [_describe(step) for step in writer.steps]
-        self.native_calls = writer.native_calls
         source = results.source
         if facts:
             entry = source.refer(runtime.fact_check(facts))
@@ -38,8 +35,12 @@ class Replay:
         vanished = source.refer(Miss("something that it reads is gone, or of another kind"))
         guarded = ["try:", *(f"    {line}" for line in checks)]
         guarded.append(f"except Exception: return {vanished}")
-        self.run = source.compile(guarded + writer.lines + results.lines)
-        self._hosts = writer.hosts
+        writer = Writer(results, guarded)
+        self.run = source.compile(writer.before + writer.lines + writer.after)
+        self.steps = [_describe(step) for step in writer.steps]
+        self.native_calls, self._hosts = writer.native_calls, writer.hosts
+        self.writer = writer if writer.can_repeat(results) else None  # see `repeat`
+        self.repeater: Any = None
 
     def run_first(self, args: Any, kwargs: Any) -> Any:
         """The call that was traced, whose host inputs have been drawn already."""
@@ -52,10 +53,10 @@ class Replay:
             self._hosts = []
 
 
-class _Writer:
-    """The lines between the checks and the results, and the machine code that they call."""
+class Writer:
+    """The `lines` that run the steps, those `before` and `after` them, and the machine code."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, checks: list[str]) -> None:
         self.source, self.outputs = results.source, results.outputs
         program = results.shadows.trace.program
         self.names = {value.owner: name for value, name in self.outputs.items()}
@@ -66,8 +67,13 @@ class _Writer:
         self.lines: list[str] = []
         self.hosts: list[tuple[str, HostInput]] = []
         self.native_calls = 0
-        self._check_inputs([value for value in program.values if value.kind == "input"])
-        spares = self._take_memory(workspace_size)
+        inputs = [value for value in program.values if value.kind == "input"]
+        self.carried = {x: results.carried[x.detail] for x in inputs if x.detail in results.carried}
+        self.returned: Any = results.returned
+        spares = self.source.refer([])
+        self.before = (
+            checks + self._check_inputs(inputs) + self._take_memory(spares, workspace_size)
+        )
         freed = memory.last_uses(self.steps)
         for is_call, group in itertools.groupby(self.steps, lambda step: step.kind == "call"):
             steps = list(group)
@@ -77,12 +83,29 @@ class _Writer:
                 if is_call:
                     self._call_python(step)
                 self._release(freed[step])
-        for value in self.outputs:
-            if value.kind == "constant":
-                self.lines.append(f"{self.outputs[value]} = {self.source.refer(value.detail)}")
-        self.lines.append(f"{spares}.append((workspace, previous, spare, outputs))")
+        self.after = [
+            *(
+                f"{name} = {self.name(x)}"
+                for x, name in self.outputs.items()
+                if x.kind == "constant"
+            ),
+            f"{spares}.append((workspace, previous, spare, outputs))",
+            *results.lines,
+        ]
 
-    def _name(self, value: Value) -> str:
+    def can_repeat(self, results: Results) -> bool:
+        """Whether nothing but arrays that kernels wrote passes from one call to the next."""
+        passed = [*self.carried.values(), self.returned]
+        return (
+            not results.has_python_effects
+            and not any("._grad" in line for line in self.before)  # gradients that add up
+            and all(x and x in self.outputs and memory.is_written(x) for x in passed)
+            and len(set(passed)) == len(passed)
+            and not any(value.kind == "result" for value in self.outputs)
+            and not any(isinstance(step.values[0].detail, Call) for step in self.steps)
+        )
+
+    def name(self, value: Value) -> str:
         if value.kind == "constant":
             return self.source.refer(value.detail)
         if value in self.offsets:
@@ -91,45 +114,49 @@ class _Writer:
             self.names[value] = self.source.variable()
         return self.names[value]
 
-    def _check_inputs(self, inputs: list[Value]) -> None:
+    def _check_inputs(self, inputs: list[Value]) -> list[str]:
         refer = self.source.refer
-        self.lines += [f"{self._name(value)} = {value.detail}" for value in inputs]
-        names = "".join(f"{self._name(value)}, " for value in inputs)
+        names = "".join(f"{self.name(value)}, " for value in inputs)
         expected = [
             ("an argument" if v.is_argument else "a tensor", Spec(v.shape, v.dtype)) for v in inputs
         ]
-        self.lines += [
+        return [
+            *(f"{self.name(value)} = {value.detail}" for value in inputs),
             f"if not {refer(runtime.input_check(inputs))}({names}):",
             f"    inputs = {refer(_conform)}([{names}], {refer(expected)})",
             f"    if type(inputs) is {refer(Miss)}: return inputs",
             f"    [{names}] = inputs",
         ]
 
-    def _take_memory(self, workspace_size: int) -> str:
+    def _take_memory(self, spares: str, workspace_size: int) -> list[str]:
         """The outputs of the call before the previous one are the likeliest to be free."""
         written = [value.owner for value in self.outputs if memory.is_written(value)]
         store = memory.Memory(workspace_size, [Spec(value.shape, value.dtype) for value in written])
-        spares, refer = self.source.refer([]), self.source.refer
+        refer = self.source.refer
         is_free = refer(runtime.sharing_check())
-        self.lines += [
+        return [
             f"try: workspace, outputs, spare, previous = {spares}.pop()",
             f"except IndexError: workspace, outputs, spare, previous = {refer(store)}.allocate()",
             f"if not {is_free}(outputs):",
             "    outputs, spare = spare, outputs",
             f"    if not {is_free}(outputs): outputs = {refer(store)}.replace_shared(outputs)",
-            f"[{', '.join(map(self._name, written))}] = outputs",
+            f"[{', '.join(map(self.name, written))}] = outputs",
         ]
-        return spares
 
-    def _call_kernels(self, steps: list[Step]) -> None:
+    def plan(self, steps: list[Step]) -> tuple[list[list[int]], list[str]]:
+        """The rows of a plan for `steps`, and the variables that it takes as arguments."""
         arguments: dict[str, int] = {}
 
         def locate(value: Value) -> tuple[int, int]:
-            position = arguments.setdefault(self._name(value), len(arguments))
+            position = arguments.setdefault(self.name(value), len(arguments))
             return position, self.offsets.get(value, 0)
 
+        return self.kernels.plan(steps, locate), list(arguments)
+
+    def _call_kernels(self, steps: list[Step]) -> None:
+        rows, arguments = self.plan(steps)
         is_long = sum(x.size for step in steps for x in step.loads) >= LEAST_WORK_WITHOUT_GIL
-        run = runtime.runner(self.kernels.plan(steps, locate), is_long, self.kernels.code)
+        run = runtime.runner(rows, is_long, self.kernels.code)
         call, refer = f"{self.source.refer(run)}({', '.join(arguments)})", self.source.refer
         checks = {n: step.values[0] for n, step in enumerate(steps, 1) if step.kind == "check"}
         self.lines.append(f"if failed := {call}:" if checks else call)
@@ -148,15 +175,15 @@ class _Writer:
                 owned = f"{refer(_owned)}(drawn, {refer(Spec(value.shape, value.dtype))})"
                 checked = "drawn if type(drawn) is float else float(drawn)"
                 self.lines.append(
-                    f"{self._name(value)} = {checked if is_python_float(value) else owned}"
+                    f"{self.name(value)} = {checked if is_python_float(value) else owned}"
                 )
             return
         operands = ", ".join(map(self._as_array, call.operands))
         self.lines.append(f"results = {refer(call.detail.run)}({operands})")
-        self.lines += [f"{self._name(value)} = results[{value.detail}]" for value in step.stores]
+        self.lines += [f"{self.name(value)} = results[{value.detail}]" for value in step.stores]
 
     def _as_array(self, value: Value) -> str:
-        name = self._name(value.owner)
+        name = self.name(value.owner)
         if value.kind != "view" and value.owner not in self.offsets:
             return name
         size, refer = value.dtype.itemsize, self.source.refer
@@ -169,7 +196,7 @@ class _Writer:
     def _release(self, values: Iterable[Value]) -> None:
         for value in values:
             if value.kind == "result" and value.shape and value not in self.outputs:
-                self.lines.append(f"del {self._name(value)}")
+                self.lines.append(f"del {self.name(value)}")
 
 
 def _owned(data: Any, spec: Spec) -> Any:

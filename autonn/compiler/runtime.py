@@ -28,6 +28,16 @@ def runner(rows: list[list[int]], frees_gil: bool, code: native.Code) -> Callabl
     return _bind("run", rows, frees_gil, code)
 
 
+def repeater(rows: list[list[int]], code: native.Code) -> Callable[[Any], int]:
+    """A function that runs a plan for each row of an array of addresses, until one fails."""
+    return _bind("repeat", rows, keep=code)
+
+
+def word_check(rows: list[list[int]], keep: Any) -> Callable[[], int]:
+    """A function that gives the number of the first row that no longer holds, or 0. See `facts`."""
+    return _bind("check_words", rows, keep=keep)
+
+
 def input_check(inputs: Sequence[Value]) -> Callable[..., int]:
     """A function that says whether its arguments are just what the kernels expect."""
     rows = []
@@ -67,9 +77,12 @@ def _write_check_facts() -> str:
             lambda: code.call(native.python_api(code, "PyDict_GetItem"), container, key),
         )
         for number, look_up in enumerate(look_ups):
-            with code.when(kind.compare("eq", number)):
-                _return_if(code, look_up().compare("ne", expected), index + 1)
-    _return_if(code, "true", 0)
+            with (
+                code.when(kind.compare("eq", number)),
+                code.when(look_up().compare("ne", expected)),
+            ):
+                _return(code, index + 1)
+    _return(code, 0)
     return code.definition("check_facts")
 
 
@@ -82,13 +95,7 @@ def _bind(name: str, rows: list[list[int]], option: int = 0, keep: Any = None) -
 
 @functools.cache
 def _code() -> native.Code:
-    writers = (
-        _write_run_plan,
-        _write_run,
-        _write_check_inputs,
-        _write_is_unshared,
-        _write_check_facts,
-    )
+    writers = [write for name, write in globals().items() if name.startswith("_write_")]
     return native.Code("".join(write() for write in writers), native.host())
 
 
@@ -99,9 +106,9 @@ def _builtin() -> tuple[Builder, Word, Word, Word]:
     return code, bound.field(_TUPLE_ITEMS).field(_BODY), arguments, count
 
 
-def _return_if(code: Builder, condition: str, number: Word | int) -> None:
-    with code.when(condition):
-        code.return_if("true", code.call(native.python_api(code, "PyLong_FromSsize_t"), number))
+def _return(code: Builder, number: Word | int) -> None:
+    """Return `number` as a Python int."""
+    code.return_if("true", code.call(native.python_api(code, "PyLong_FromSsize_t"), number))
 
 
 def _row(table: Word, index: Word | int) -> Word:
@@ -125,28 +132,57 @@ def _write_run() -> str:
         addresses[index] = thing.field(_BODY)
         with code.when(thing.field(_TYPE).compare("eq", id(float))):
             addresses[index] = thing + _BODY
-    _return_if(
-        code, "true", _maybe_without_gil(plan, lambda: code.call("run_plan", plan, addresses))
-    )
+    with code.when(plan[2].compare("eq", 0)):
+        _return(code, code.call("run_plan", plan, addresses))
+    _return(code, code.call("run_without_gil", plan, addresses, 1, 0))
     return code.definition("run")
 
 
-def _maybe_without_gil(plan: Word, write: Callable[[], Word]) -> Word:
-    code = plan.code
-    with code.when(plan[2].compare("ne", 0)):
-        thread = code.call(native.python_api(code, "PyEval_SaveThread"))
-        outcome = write()
-        code.call(native.python_api(code, "PyEval_RestoreThread"), thread)
-        _return_if(code, "true", outcome)
-    return write()
+def _write_repeat() -> str:
+    code, plan, arguments, _ = _builtin()
+    addresses, shape = arguments[0].field(_BODY), arguments[0].field(_SHAPE)
+    _return(code, code.call("run_without_gil", plan, addresses, shape[0], shape[1]))
+    return code.definition("repeat")
+
+
+def _write_run_without_gil() -> str:
+    code = Builder(4)
+    plan, addresses, count, width = code.parameters
+    thread = code.call(native.python_api(code, "PyEval_SaveThread"))
+    with code.loop(count) as index:
+        failed = code.call("run_plan", plan, addresses + 8 * width * index)
+        code.jump_if(failed.compare("ne", 0), "end")
+    code.place("end")
+    code.call(native.python_api(code, "PyEval_RestoreThread"), thread)
+    code.return_if("true", failed)
+    return code.definition("run_without_gil")
+
+
+def _write_check_words() -> str:
+    """A row is an address, the word there, and look-ups that excuse a change of that word."""
+    code, table, _, _ = _builtin()
+    with code.loop(table[0]) as index:
+        row = _row(table, index)
+        found = row[0][0]
+        with code.when(found.compare("ne", row[1])):
+            code.jump_if(row[3].compare("eq", 0), "false")
+            with code.loop(row[3]) as number:
+                entry = row[2] + 3 * 8 * number
+                item = code.call(native.python_api(code, "PyDict_GetItem"), entry[0], entry[1])
+                code.jump_if(item.compare("ne", entry[2]), "false")
+            with code.when(found.compare("ne", 0)):
+                row[1] = found  # a version stamp, so next time the look-ups are skipped
+    _return(code, 0)
+    code.place("false")
+    _return(code, index + 1)
+    return code.definition("check_words")
 
 
 def _write_check_inputs() -> str:
     code, table, arguments, count = _builtin()
 
     def require(found: Word, expected: Word | int) -> None:
-        with code.when(found.compare("ne", expected)):
-            code.line(f"br label %no\n{code.label()}:")
+        code.jump_if(found.compare("ne", expected), "no")
 
     with code.when(count.compare("ne", 0)), code.loop(count) as index:
         array, row = arguments[index], _row(table, index)
@@ -156,9 +192,9 @@ def _write_check_inputs() -> str:
         require(array.field(_RANK, "i32"), row[1])
         with code.when(row[1].compare("ne", 0)), code.loop(row[1]) as axis:
             require(array.field(_SHAPE)[axis], row[axis + 2])
-    _return_if(code, "true", 1)
-    code.line("br label %no\nno:")
-    _return_if(code, "true", 0)
+    _return(code, 1)
+    code.place("no")
+    _return(code, 0)
     return code.definition("check_inputs")
 
 
@@ -166,6 +202,7 @@ def _write_is_unshared() -> str:
     code, _, arguments, _ = _builtin()
     items, count = arguments[0] + _TUPLE_ITEMS, arguments[0].field(_BODY)
     with code.when(count.compare("ne", 0)), code.loop(count) as index:
-        _return_if(code, items[index][0].compare("ne", 1), 0)  # its count of references
-    _return_if(code, "true", 1)
+        with code.when(items[index][0].compare("ne", 1)):  # its count of references
+            _return(code, 0)
+    _return(code, 1)
     return code.definition("is_unshared")

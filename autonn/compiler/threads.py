@@ -100,9 +100,9 @@ def _write_serve() -> str:
     (number,) = code.parameters
     box = _mailbox(code, number)
     box[_ALARM] = alarm = code.call(native.python_api(code, "PyThread_allocate_lock"))
-    code.line("br label %sleep\nsleep:")
+    code.place("sleep")
     code.call(native.python_api(code, "PyThread_acquire_lock"), alarm, 1)
-    code.line("br label %awake\nawake:")
+    code.place("awake")
     with code.loop(SPINS):
         with (
             code.when(_has(box, _STATE, _POSTED)),
@@ -110,10 +110,10 @@ def _write_serve() -> str:
         ):
             code.call(box[_ROW][1], box[_TABLE], box[_ROW], number)
             _set(box, _STATE, _IDLE)
-            code.line(f"br label %awake\n{code.label()}:")
+            code.jump_if("true", "awake")
         code.line(f"call void @{_PAUSE}")
     _set(box, _IS_ASLEEP, 1)
-    code.line(f"br label %sleep\n{code.label()}:")
+    code.jump_if("true", "sleep")
     return code.definition("serve")
 
 
@@ -138,9 +138,10 @@ def _write_dispatch() -> str:
             ):
                 code.call(kernel, table, row, number)
         with code.loop(parts, 1) as number:
-            code.line("br label %wait\nwait:")
+            code.place("wait")
             with code.when(_has(_mailbox(code, number), _STATE, _TAKEN)):
-                code.line(f"call void @{_PAUSE}\nbr label %wait\n{code.label()}:")
+                code.line(f"call void @{_PAUSE}")
+                code.jump_if("true", "wait")
         _set(own, _STATE, _IDLE)
         code.return_if("true", 0)
     with code.loop(parts) as number:  # another Python thread has the helpers

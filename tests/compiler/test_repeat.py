@@ -1,0 +1,69 @@
+"""`repeat` against the plain calls that it stands for."""
+
+import numpy as np
+import pytest
+
+import autonn as an
+from autonn import nn, optim
+from autonn.compiler import repeat as module
+from autonn.compiler.repeat import repeat
+
+X = np.random.default_rng(0).normal(size=(5, 6, 3))
+LABELS = np.random.default_rng(1).integers(0, 2, (5, 6))
+
+
+def trainer(zeroes_gradients=True, finish=lambda logits: logits):
+    an.seed(0)
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.3), nn.Linear(4, 2))
+    optimizer = optim.Adam(model.parameters(), lr=lambda step: 0.1 / (1 + step))
+
+    @an.jit
+    def step(x, y):
+        if zeroes_gradients:
+            optimizer.zero_grad()
+        loss = nn.cross_entropy(finish(model(x)), y)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    def state():
+        gradients = [parameter.grad.tolist() for parameter in model.parameters()]
+        return [value.tolist() for value in model.state_dict().values()], gradients
+
+    return step, state
+
+
+@pytest.mark.parametrize(
+    ("count", "options"),
+    [
+        (1, {}),
+        (2, {}),
+        (13, {}),
+        (13, {"zeroes_gradients": False}),
+        (13, {"finish": lambda logits: np.cumprod(logits, 1)}),
+    ],
+)
+def test_it_gives_exactly_what_plain_calls_give(count, options, monkeypatch):
+    monkeypatch.setattr(module, "MOST_STEPS", 5)
+    step, state = trainer(**options)
+    expected = (
+        [step(X[i % 5], LABELS[i % 5]).item() for i in range(count)],
+        state(),
+        an.rand().item(),
+    )
+    step, state = trainer(**options)
+    assert (repeat(step, count, X, LABELS).tolist(), state(), an.rand().item()) == expected
+    if count > 1 and not options:
+        assert step.programs.replays[0].repeater
+
+
+def test_a_bad_label_stops_it_where_plain_calls_stop():
+    labels = LABELS.copy()
+    labels[3, 2] = 2
+    outcomes = []
+    for run in (lambda: [step(*batch) for batch in zip(X, labels, strict=True)], None):
+        step, state = trainer()
+        with pytest.raises(IndexError, match="label 2"):
+            run() if run else repeat(step, 5, X, labels)
+        outcomes.append((state(), step(X[0], labels[0]).item(), state()))
+    assert outcomes[0] == outcomes[1]
