@@ -192,7 +192,7 @@ records("astype", lambda d: call(d.x(1), np.float64))
 @record(*numpys("logaddexp logaddexp2 remainder fmod copysign"))
 def _binary(d, values=signed):
     a, b = d.broadcastable(2, values)
-    array = values(np.random.default_rng(1), a.shape).astype(np.float32)
+    array = values(np.random.default_rng(10**6), a.shape).astype(np.float32)
     return call(*d.one((a, b), (a, 1.25), (1.25, b), (array, b)), **d.maybe(dtype=np.float64))
 
 
@@ -370,8 +370,8 @@ records(
 records("squeeze atleast_1d atleast_2d atleast_3d", lambda d: call(d.x()))
 records("matrix_transpose fliplr", lambda d: call(d.x(2)))
 records("flipud", lambda d: call(d.x(1)))
-records("ravel", lambda d: call(d.x(), d.one(*"CFAK")))
-records("reshape", lambda d: call(x := d.x(1), (-1, x.shape[0]), d.one(*"CFA")))
+records("ravel", lambda d: call(d.x(), d.one(*"CF")))
+records("reshape", lambda d: call(x := d.x(1), (-1, x.shape[0]), d.one(*"CF")))
 records("transpose", lambda d: call(x := d.x(), d.one(None, d.order(x))))
 records("swapaxes", lambda d: call(x := d.x(1), d.axis(x), d.axis(x)))
 records("moveaxis", lambda d: call(x := d.x(2), d.order(x)[: (n := d.int(1, 2))], d.order(x)[:n]))

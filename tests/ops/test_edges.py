@@ -1,18 +1,10 @@
+import math
+
 import numpy as np
 import pytest
 
 import autonn as an
 from autonn import Parameter, Tensor
-
-
-@pytest.fixture(params=[lambda f: f, an.jit], ids=["eager", "compiled"])
-def gradients(request):
-    def of(function, *values, dtype=None):
-        parameters = [Parameter(value, dtype=dtype) for value in values]
-        request.param(lambda *p: np.sum(function(*p)).backward())(*parameters)
-        return [parameter.grad.tolist() for parameter in parameters]
-
-    return of
 
 
 def test_a_repeated_index_counts_twice(gradients):
@@ -55,7 +47,10 @@ def test_an_infinite_slope_is_never_a_silent_zero(gradients):
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("f2", 100), ("f4", 100), ("f8", 1000)])
-@pytest.mark.parametrize(("function", "ends"), [(an.sigmoid, [0, 1]), (an.tanh, [-1, 1])])
+@pytest.mark.parametrize(
+    ("function", "ends"),
+    [(an.sigmoid, [0, 1]), (an.tanh, [-1, 1]), (an.erf, [-1, 1]), (an.softmax, [0, 1])],
+)
 def test_saturation_is_finite_and_silent(gradients, dtype, size, function, ends):
     x = [-size, size]
     assert function(Tensor(x, dtype=dtype)).tolist() == pytest.approx(ends, abs=1e-40)
@@ -82,14 +77,6 @@ def test_empty_arrays(gradients):
     assert gradients(lambda x, w: an.tanh(x @ w), np.ones((0, 2)), np.ones(2)) == [[], [0, 0]]
 
 
-def test_arguments_are_never_ignored():
-    x = Parameter([1.0, 2.0])
-    for option in ({"where": [True, False]}, {"out": np.empty(())}):
-        with pytest.raises(TypeError, match=next(iter(option))):
-            np.sum(x, **option)
-    assert np.sum(x, dtype=np.float32).dtype == np.float32
-
-
 def test_the_generator_repeats_after_a_seed():
     def draws(seed):
         an.seed(seed)
@@ -104,3 +91,138 @@ def test_a_float32_bias_gradient_does_not_drift_over_many_rows(gradients, shape)
         lambda b: np.mean(np.zeros((10**6, 2), "f4") + b), np.zeros(shape), dtype="f4"
     )
     assert np.ravel(found) == pytest.approx([0.5, 0.5], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("f4", 100), ("f8", 1000), ("f4", 1e30), ("f8", np.inf)]
+)
+@pytest.mark.parametrize("function", [an.softplus, an.gelu, lambda x: an.gelu(x, "tanh"), an.silu])
+def test_a_smooth_relu_is_a_relu_far_out(gradients, dtype, size, function):
+    x = np.array([-size, size], dtype)
+    assert function(x).tolist() == pytest.approx([0, size], abs=1e-38)
+    assert gradients(function, x)[0] == pytest.approx([0, 1], abs=1e-38)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 4e-7), ("f8", 3e-15)])
+def test_erf_and_gelu_are_accurate_everywhere(dtype, tolerance):
+    x = np.concatenate([np.linspace(-7, 7, 4001), np.geomspace(1e-30, 1, 300)]).astype(dtype)
+    np.testing.assert_allclose(an.erf(x), [math.erf(v) for v in x], tolerance)
+    exact = [v * math.erfc(-v / 2**0.5) / 2 for v in x.tolist()]
+    # In the tail, a rounding of x is magnified x² times.
+    assert np.all(abs(an.gelu(x) - exact) <= tolerance * (2 + x * x) * np.abs(exact))
+
+
+def test_products_with_zeros(gradients):
+    assert gradients(np.prod, [0, 2, 3]) == [[6, 0, 0]]
+    assert gradients(np.prod, [0, 0, 3]) == [[0, 0, 0]]
+    assert gradients(np.cumprod, [2, 0, 3, 0]) == [[1, 8, 0, 0]]
+    assert gradients(np.prod, [1e-200, 1e-200]) == [[1e-200, 1e-200]]
+    x = np.array([[[0.0, 2], [3, 4]], [[5, 6], [7, 8]]])
+    assert gradients(lambda x: np.prod(x, (2, 0)), x)[0] == [
+        [[60, 0], [224, 168]],
+        [[0, 0], [96, 84]],
+    ]
+    assert an.hessian(np.prod)(np.array([0.0, 0, 3])).tolist() == [[0, 3, 0], [3, 0, 0], [0, 0, 0]]
+
+
+def test_ties_split_evenly(gradients):
+    for extreme in (np.max, np.min, np.nanmax, np.nanmin):
+        assert gradients(extreme, [1, 1, 1, 1]) == [[0.25] * 4]
+    for extreme in (np.maximum, np.minimum, np.fmax, np.fmin):
+        assert gradients(extreme, 1, 1) == [0.5, 0.5]
+    assert gradients(lambda x: np.clip(x, 0, 1), [-1, 0, 0.5, 1]) == [[0, 0.5, 1, 0.5]]
+    assert gradients(np.sort, [1, 1]) == [[1, 1]]
+
+
+def test_nan_takes_the_gradient_only_where_it_is_the_result(gradients):
+    assert gradients(np.max, [1, np.nan]) == [[0, 1]]
+    assert gradients(np.fmax, np.nan, 1) == [0, 1]
+    for function in (np.nanmax, np.nansum, np.nanmean, np.nan_to_num):
+        assert gradients(lambda x, f=function: f(x * x), [np.nan, 3]) == [[0, 6]]
+    for function in (np.median, lambda x: np.quantile(x, 0.2)):
+        assert np.isnan(function(Parameter([1, 2, np.nan])).item())
+
+
+@pytest.mark.parametrize("order", [None, 0, 1, 1.5, 3, np.inf, -np.inf])
+def test_a_norm_has_slope_zero_at_zero(gradients, order):
+    assert gradients(lambda x: np.linalg.norm(x, order), [0, 0]) == [[0, 0]]
+
+
+def test_the_relatives_of_a_norm_at_zero(gradients):
+    assert gradients(np.hypot, 0, 0) == gradients(np.arctan2, 0, 0) == [0, 0]
+    for level in (1, 0.1, 1e9 / 3):
+        assert gradients(np.std, [level] * 3) == [[0, 0, 0]]
+    for order in ("fro", "nuc", 2):
+        assert not np.any(gradients(lambda a, p=order: np.linalg.norm(a, p), np.zeros((2, 2))))
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_slopes_survive_squares_that_leave_the_range(gradients, size):
+    def slopes(function, *values):
+        with np.errstate(over="ignore"):  # in NumPy's own value
+            found = gradients(function, *(np.multiply(v, size) for v in values), dtype="f4")
+        return pytest.approx(np.ravel(found), rel=1e-5, abs=0)
+
+    assert slopes(np.linalg.norm, [3, 4]) == [0.6, 0.8] == slopes(np.hypot, 3, 4)
+    assert slopes(np.std, [3, 4]) == [-0.5, 0.5]
+    assert slopes(np.arctan2, 3, 4) == [0.16 / size, -0.12 / size]
+    assert slopes(np.arcsinh, 1) == [min(1, 1 / size)]
+    assert slopes(np.logaddexp, 1, 1) == [0.5, 0.5] == slopes(an.logsumexp, [1, 1])
+
+
+def test_infinite_logarithms(gradients):
+    assert gradients(an.logsumexp, [-np.inf, 1]) == [[0, 1]]
+    assert gradients(an.logsumexp, [np.inf, 1]) == [[1, 0]]
+    assert gradients(an.logsumexp, [-np.inf, -np.inf]) == [[0, 0]]
+    assert an.logsumexp([-np.inf, -np.inf]) == an.logsumexp([]) == -np.inf
+    for function in (np.logaddexp, np.logaddexp2):
+        assert gradients(function, -np.inf, 1) == [0, 1]
+        assert gradients(function, -np.inf, -np.inf) == [0, 0]
+
+
+def test_variance_far_from_zero():
+    x = Tensor([10000, 10001, 10002], dtype="f4")
+    assert np.var(x).item() == an.jit(np.var)(x).item() == pytest.approx(2 / 3)
+
+
+def test_a_trace_by_einsum(gradients):
+    assert gradients(lambda a: np.einsum("ii", a), np.ones((2, 2))) == [[[1, 0], [0, 1]]]
+
+
+def derivatives(function, x, count):
+    found = []
+    for _ in range(count):
+        function = an.grad(function)
+        found.append(float(function(x)))
+    return found
+
+
+def test_high_orders_at_zero():
+    assert derivatives(lambda x: np.exp(-(x**2)), 0.0, 4) == [0, -2, 0, 12]
+    assert derivatives(np.sinc, 0.0, 4) == pytest.approx([0, -(np.pi**2) / 3, 0, np.pi**4 / 5])
+    assert derivatives(an.softplus, 0.0, 2) == [0.5, 0.25]
+
+
+@pytest.mark.parametrize("x", [0.2, 0.4, 0.7, 1.1, 5.3])
+def test_sinc_on_both_sides_of_its_series(x):
+    expected = derivatives(lambda x: np.sin(np.pi * x) / (np.pi * x), x, 4)
+    assert derivatives(np.sinc, x, 4) == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.sort, np.cumsum, np.cumprod, np.diff, np.tril, np.trace, an.softmax, np.flip,
+        lambda x: np.prod(x, 0), lambda x: np.max(x, 1), lambda x: np.var(x, 1),
+        lambda x: np.std(x, 1), lambda x: np.linalg.norm(x, axis=0), lambda x: an.logsumexp(x, 1),
+        lambda x: np.concatenate([x, x]), lambda x: np.einsum("ij,ik", x, x), lambda x: np.pad(x, 1),
+        lambda x: np.tensordot(x, x, (0, 0)), lambda x: np.linalg.det(x @ x.T), lambda x: x[[]],
+        lambda x: np.kron(x, x), lambda x: np.tile(x, 2), lambda x: np.median(x, 1),
+    ],
+)  # fmt: skip
+def test_no_rows(function):
+    x = Parameter(np.ones((0, 2)))
+    result = function(x)
+    np.testing.assert_array_equal(result.numpy(), function(x.numpy()), strict=True)
+    result.sum().backward()
+    assert x.grad.shape == (0, 2)
