@@ -58,8 +58,8 @@ def _is_repeated(values: Array, a: Array) -> Array:
 
 
 def _over(dividend: Array, divisor: Array, values: Array, a: Array) -> Array:
-    is_zero = is_negligible(divisor, values, a)
-    return zero_where(dividend / np.where(is_zero, 1, divisor), is_zero)
+    """The quotient, or 0 where the divisor is 0. The NaN from `no_slope_where` stays NaN."""
+    return dividend / np.where(is_negligible(divisor, values, a), np.inf, divisor)
 
 
 def _as_diagonal(values: Array) -> Array:

@@ -8,9 +8,18 @@ import numpy as np
 from autonn.core.context import Recording, context
 from autonn.core.node import Node, history
 from autonn.core.op import Op
+from autonn.core.shares import Lift
 from autonn.core.tensor import Tensor, wrap
 from autonn.core.values import Array, as_array, leaves, map_leaves, snapshot
-from autonn.transforms.paths import Paths, handle, node_of, tracks, zeros
+from autonn.transforms.paths import (
+    Paths,
+    as_tensors,
+    gradient_as_tensor,
+    handle,
+    node_of,
+    tracks,
+    zeros,
+)
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -74,8 +83,11 @@ class Call:
         """Whether these depend on a parameter, or on the variables of an enclosing transform."""
         return any(node.tracks and (node.serial < self.start or not node.op) for node in nodes)
 
-    def needs_graph(self, seeds: Iterable[Any] = ()) -> bool:
-        return context.recording and (self._is_nested or any(map(tracks, seeds)))
+    def lift(self, seeds: Iterable[Any] = ()) -> Lift | None:
+        """How much of a backward pass to record: all that could be differentiated later."""
+        if context.recording and self._is_nested:
+            return as_tensors
+        return gradient_as_tensor if context.recording and any(map(tracks, seeds)) else None
 
     def pusher(self, paths: Paths) -> Callable[[list[Any]], Any]:
         """A function from the inputs' tangents to the output's.
@@ -84,8 +96,9 @@ class Call:
         """
         probe = _variable(zeros(paths.root.value))
         origin = node_of(probe)
+        lift = self.lift() or gradient_as_tensor
         with Recording(True), np.errstate(all="ignore"):  # only the slopes of these matter
-            pulled = paths.pull(probe, create_graph=True)
+            pulled = paths.pull(probe, lift)
         transposed = {
             number: Paths(history(node_of(gradient), origin.serial), [origin])
             for number, gradient in enumerate(pulled)
@@ -93,15 +106,16 @@ class Call:
         }
 
         def push(tangents: list[Any]) -> Any:
-            create_graph = self.needs_graph(tangents)
-            parts = (each.pull(tangents[i], create_graph)[0] for i, each in transposed.items())
+            parts = (
+                each.pull(tangents[i], self.lift(tangents))[0] for i, each in transposed.items()
+            )
             return sum(parts, zeros(probe))
 
         return push
 
     def finish(self, result: Any, seeds: Iterable[Any] = (), is_fresh: bool = False) -> Any:
         """A tensor if `result` still depends on one that tracks gradients, and else an array."""
-        if tracks(result) and self.needs_graph(seeds):
+        if tracks(result) and self.lift(seeds):
             nodes = history(node_of(result), self.start)
             if any(map(tracks, seeds)) or self._leads_outside(nodes):
                 return handle(result)

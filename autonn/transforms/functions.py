@@ -42,7 +42,7 @@ def _gradient(call: Call) -> Any:
             "grad needs a function that returns one number, but this returned shape "
             f"{map_leaves(np.shape, call.result)}. Sum the result, or use an.jacobian or an.vjp."
         )
-    pulled = call.paths[0].pull(call.result._unit_seed(), call.needs_graph())
+    pulled = call.paths[0].pull(call.result._unit_seed(), call.lift())
     return rebuild(call.arguments, map(call.finish, pulled))
 
 
@@ -58,7 +58,7 @@ def vjp(f: Function, *args: Any) -> tuple[Any, Function]:
     def pullback(cotangent: Any) -> Any:
         seeds = _matched(cotangent, call.result, "cotangent")
         pulled = [
-            paths.pull(seed, call.needs_graph(seeds))
+            paths.pull(seed, call.lift(seeds))
             for paths, seed in zip(call.paths, seeds, strict=True)
         ]
         totals = (functools.reduce(np.add, parts) for parts in zip(*pulled, strict=True))

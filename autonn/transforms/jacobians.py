@@ -61,7 +61,7 @@ def _jacobian(f: Function, argnums: Argnums, order: int) -> Function:
 def _blocks(call: Call, output: Tensor, paths: Paths) -> list[Any]:
     """The Jacobian of one output, for each input."""
     if not output.shape:
-        return paths.pull(output._unit_seed(), call.needs_graph())
+        return paths.pull(output._unit_seed(), call.lift())
     if not context.tracer:  # which cannot look for NaN
         with np.errstate(invalid="ignore"):
             blocks = _by_unit_seeds(call, output, paths)
@@ -76,15 +76,14 @@ def _by_unit_seeds(call: Call, output: Tensor, paths: Paths) -> list[Any]:
     if 0 < 4 * sum(x.size for x in call.inputs) < output.size:
         with suppress(TypeError, ValueError, AttributeError):  # a custom rule that needs arrays
             return _by_columns(call, output, paths)
-    create_graph = call.needs_graph()
-    return _stacked(call, output, (paths.pull(seed, create_graph) for seed in _units(output)))
+    return _stacked(call, output, (paths.pull(seed, call.lift()) for seed in _units(output)))
 
 
 def _row(call: Call, output: Tensor, index: tuple[int, ...]) -> list[Any]:
     with Recording(True):
         element = output[index]
     paths = Paths(history(node_of(element), call.start), call.targets)
-    return paths.pull(element._unit_seed(), call.needs_graph())
+    return paths.pull(element._unit_seed(), call.lift())
 
 
 def _by_columns(call: Call, output: Tensor, paths: Paths) -> list[Any]:
@@ -107,7 +106,7 @@ def _units(like: Tensor) -> Iterable[Array]:
 def _stacked(call: Call, along: Tensor, rows: Iterable[list[Any]], like: Any = None) -> list[Any]:
     """Arrays with the axes of `along` in front, from a row of parts for each of its elements."""
     like = like or call.inputs
-    if along.size and (call.needs_graph() or context.tracer):
+    if along.size and (call.lift() or context.tracer):
         blocks = [np.stack(parts) for parts in zip(*rows, strict=True)]
     else:  # filled as the rows come, so that none is held twice
         blocks = [np.empty((along.size, *x.shape), x.dtype) for x in like]

@@ -8,6 +8,7 @@ import numpy as np
 from autonn.core.backward import backpropagate
 from autonn.core.context import Recording
 from autonn.core.node import Node, history
+from autonn.core.shares import Lift
 from autonn.core.tensor import Tensor, wrap
 from autonn.core.values import Array, as_array, snapshot
 from autonn.ops.elementwise import cast
@@ -25,19 +26,18 @@ class Paths:
                 reached.add(node)
         self.nodes = [node for node in nodes if node in reached]
 
-    def pull(self, seed: Any, create_graph: bool) -> list[Any]:
-        """The gradient of each target, from that of the last node."""
+    def pull(self, seed: Any, lift: Lift | None) -> list[Any]:
+        """The gradient of each target, from that of the last node. With `lift`, it is recorded."""
         found: dict[Node, Any] = dict.fromkeys(self.targets)
-        if isinstance(seed, Tensor) and not create_graph:
+        if isinstance(seed, Tensor) and not lift:
             seed = seed._value
-        node, lift = self.root, as_tensors if create_graph else None
-        nodes = self.nodes or [self.root]
+        node, nodes = self.root, self.nodes or [self.root]
         try:
             for node, gradient in backpropagate(self.root, seed, nodes, lift):
                 if node in found:
                     found[node] = gradient
         except (TypeError, ValueError, AttributeError) as error:
-            if create_graph and node.op:
+            if lift and node.op:
                 error.add_note(
                     f"The rules of {node.op.name} were given tensors, so that this gradient can "
                     "be differentiated. Write them in NumPy functions that have rules, or else "
@@ -52,6 +52,11 @@ def as_tensors(node: Node, gradient: Any) -> list[Any]:
     pairs = zip((node.value, *node.inputs), (node, *node.sources), strict=True)
     values = (wrap(value, source) if source and source.tracks else value for value, source in pairs)
     return [handle(gradient), *values]
+
+
+def gradient_as_tensor(node: Node, gradient: Any) -> list[Any]:
+    """The same, for when only the dependence on the seed matters."""
+    return [handle(gradient), node.value, *node.inputs]
 
 
 def handle(value: Any) -> Any:
@@ -111,7 +116,7 @@ def gradients(
     with Recording(create_graph):
         seed = output._unit_seed() if seed is None else fitted(seed, output, "seed")
         paths = Paths(nodes, [node for group in groups for node in group])
-        pulled = iter(paths.pull(seed, create_graph))
+        pulled = iter(paths.pull(seed, as_tensors if create_graph else None))
         totals = [functools.reduce(np.add, [next(pulled) for _ in group]) for group in groups]
         # Even a constant gradient has a derivative, which is zero, so it must track too.
         return [handle(x) if tracks(x) else Tensor(x, create_graph) for x in totals]

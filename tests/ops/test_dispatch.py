@@ -47,7 +47,8 @@ METHODS = {
     "flatten": ("F",), "item": (4,), "max": (0,), "mean": (), "min": (), "nonzero": (),
     "partition": (1,), "prod": (1,), "put": ([0, 4], 7), "ravel": (), "repeat": (2, 0),
     "reshape": (3, 2), "round": (1,), "sort": (), "squeeze": (), "std": (0,), "sum": (-1,),
-    "swapaxes": (0, 1), "take": ([5, 0],), "tolist": (), "trace": (), "transpose": (1, 0), "var": (),
+    "swapaxes": (0, 1), "take": ([5, 0],), "tolist": (), "trace": (), "transpose": (1, 0),
+    "var": (),
 }  # fmt: skip
 
 

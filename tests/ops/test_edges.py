@@ -99,7 +99,7 @@ def test_a_float32_bias_gradient_does_not_drift_over_many_rows(gradients, shape)
 @pytest.mark.parametrize("function", [an.softplus, an.gelu, lambda x: an.gelu(x, "tanh"), an.silu])
 def test_a_smooth_relu_is_a_relu_far_out(gradients, dtype, size, function):
     x = np.array([-size, size], dtype)
-    assert function(x).tolist() == pytest.approx([0, size], abs=1e-38)
+    assert function(x).tolist() == pytest.approx([0, x[1]], abs=1e-38)
     assert gradients(function, x)[0] == pytest.approx([0, 1], abs=1e-38)
 
 
@@ -215,7 +215,8 @@ def test_sinc_on_both_sides_of_its_series(x):
         np.sort, np.cumsum, np.cumprod, np.diff, np.tril, np.trace, an.softmax, np.flip,
         lambda x: np.prod(x, 0), lambda x: np.max(x, 1), lambda x: np.var(x, 1),
         lambda x: np.std(x, 1), lambda x: np.linalg.norm(x, axis=0), lambda x: an.logsumexp(x, 1),
-        lambda x: np.concatenate([x, x]), lambda x: np.einsum("ij,ik", x, x), lambda x: np.pad(x, 1),
+        lambda x: np.concatenate([x, x]), lambda x: np.einsum("ij,ik", x, x),
+        lambda x: np.pad(x, 1),
         lambda x: np.tensordot(x, x, (0, 0)), lambda x: np.linalg.det(x @ x.T), lambda x: x[[]],
         lambda x: np.kron(x, x), lambda x: np.tile(x, 2), lambda x: np.median(x, 1),
     ],

@@ -5,7 +5,7 @@ import pytest
 
 import autonn as an
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in (log|sqrt|divide|exp)$")
+pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in (log|divide|exp|multiply)$")
 
 
 def test_where_guards_a_root(gradients):
