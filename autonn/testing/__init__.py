@@ -5,10 +5,23 @@ from typing import Any
 
 from autonn.testing.differences import finite_difference
 from autonn.testing.equations import four_equations
+from autonn.testing.functions import gradcheck
+from autonn.testing.laws import LAWS, check_call
+from autonn.testing.many_calls import check_op
 from autonn.testing.three_way import check_equations
-from autonn.testing.verdict import GradientMismatch
+from autonn.testing.verdict import GradientMismatch, Inconclusive
 
-__all__ = ["GradientMismatch", "check_equations", "finite_difference", "four_equations"]
+__all__ = [
+    "LAWS",
+    "GradientMismatch",
+    "Inconclusive",
+    "check_call",
+    "check_equations",
+    "check_op",
+    "finite_difference",
+    "four_equations",
+    "gradcheck",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,23 +1,15 @@
 """A dense network in plain NumPy, and what two more methods say of its gradients."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from autonn.testing.equations import ACTIVATIONS, Activation, Floats, Gradients, four_equations
+from autonn.testing.slopes import EPSILON, Difference, Estimate, best_slope
 
-EPSILON = float(np.finfo(float).eps)
-STEPS = (1e-5, 1e-3, 1e-7, 1e-9)  # as changes of z, the likeliest first; none suits every network
 MOST_PROBED = 32  # units, and weights, of one layer; each costs several forward passes
-
-
-class Estimate(NamedTuple):
-    """Values, and how wrong each may be. That is inf where the method cannot tell."""
-
-    values: Floats
-    errors: Floats
 
 
 @dataclass
@@ -133,21 +125,16 @@ class _Probe:
 
     def slopes(self, unit: int, push: Floats) -> Estimate:
         scale = np.abs(push).max()
-        best = Estimate(np.zeros(len(push)), np.where(push == 0, 0.0, np.inf))
-        for step in STEPS if scale else ():
-            coarse, fine = (self._central(unit, push / scale, size) for size in (2 * step, step))
-            # Halving the step cuts the truncation error fourfold, so the change bounds it.
-            errors = np.abs(fine.values - coarse.values) + fine.errors + coarse.errors
-            is_better = errors < best.errors
-            best.values[is_better], best.errors[is_better] = (
-                fine.values[is_better],
-                errors[is_better],
-            )
-            if best.errors.max() <= 1e-7 * np.abs(best.values).max():
-                break
-        return Estimate(best.values * scale, best.errors * scale)
+        if not scale:
+            return Estimate(np.zeros(len(push)), np.zeros(len(push)))
+        best, _ = best_slope(
+            functools.partial(self._central, unit, push / scale),
+            np.ones(1),  # activations vary on this scale, however large z is
+            lambda estimate: estimate.errors.max() <= 1e-7 * np.abs(estimate.values).max(),
+        )
+        return Estimate(best.values * scale, np.where(push == 0, 0, best.errors * scale))
 
-    def _central(self, unit: int, push: Floats, step: float) -> Estimate:
+    def _central(self, unit: int, push: Floats, step: float) -> Difference:
         costs, is_smooth = [], np.ones(len(push), bool)
         for change in (step * push, -step * push):
             z = self.z.copy()
@@ -158,4 +145,4 @@ class _Probe:
         slopes = (costs[0] - costs[1]) / (2 * step)
         # The costs are rounded, and so was the step, on being added to z.
         rounding = self.rounding + EPSILON * (costs[0] + np.abs(slopes * self.z[:, unit]))
-        return Estimate(slopes, np.where(is_smooth, rounding / step, np.inf))
+        return Difference(slopes, np.where(is_smooth, rounding / step, np.inf))

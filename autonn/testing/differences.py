@@ -11,11 +11,11 @@ import numpy as np
 from autonn.core.context import no_grad
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array, as_array, snapshot
+from autonn.testing.isolation import save
+from autonn.testing.slopes import EPSILON, Difference, Estimate, best_slope
 
-# For a function that varies on the scale of 1: the step at which truncation and rounding errors are
-# about equal, and how closely two such steps then agree.
-_USUAL = {"central": (6e-6, 1e-8), "forward": (1.5e-8, 1e-6)}
-_RUNG = 5.3  # between steps; not a whole number, so that rounding errors do not line up
+# Each method's order, and how closely two usual steps agree where they suit the function.
+_METHODS = {"central": (2, 1e-8), "forward": (1, 1e-6)}
 
 
 @no_grad()
@@ -32,7 +32,7 @@ def finite_difference(
     >>> gradient.round(6)
     array([2., 4.])
     """
-    if method not in _USUAL:
+    if method not in _METHODS:
         raise ValueError(f"method is 'central' or 'forward', not {method!r}.")
     if eps is not None and not 0 < eps < math.inf:
         raise ValueError(f"eps must be a positive number, not {eps!r}.")
@@ -41,24 +41,26 @@ def finite_difference(
     with _evaluator(f, inputs, points) as evaluate:
         value = evaluate()
 
-        def slope(point: Array, index: tuple[int, ...], step: float) -> float:
+        def slope(point: Array, index: tuple[int, ...], step: float) -> Difference:
             start = float(point[index])
             high, low = start + step, start - step if method == "central" else start
             if high == low:
                 raise ValueError(f"A step of {step} does not change {start}. Pass a larger eps.")
             try:
                 point[index] = high
-                rise = evaluate()
+                above = evaluate()
                 point[index] = low
-                rise -= evaluate() if method == "central" else value
+                below = evaluate() if method == "central" else value
             finally:
                 point[index] = start
-            return rise / (high - low)  # the step as it was really taken, after rounding
+            run = high - low  # the step as it was really taken, after rounding
+            bend = ((above - value) - (value - below)) / run if method == "central" else 0.0
+            return Difference((above - below) / run, EPSILON * abs(value) / step, bend)
 
         for point, gradient in zip(points, gradients, strict=True):
             for index in np.ndindex(point.shape):
                 at, size = functools.partial(slope, point, index), abs(float(point[index]))
-                gradient[index] = at(eps) if eps else _best_slope(at, method, size, value)
+                gradient[index] = at(eps).slope if eps else _best_slope(at, method, size, value)
     return gradients
 
 
@@ -70,7 +72,7 @@ def _evaluator(
     tensors = [data for data in inputs if isinstance(data, Tensor)]
     if len(set(tensors)) < len(tensors):
         raise ValueError("One tensor is given twice. Give it once, and use it twice inside f.")
-    originals = [(tensor._value, tensor._node) for tensor in tensors]
+    restores = [save(tensor) for tensor in tensors]
 
     def moved(data: Any, point: Array) -> Any:
         if not isinstance(data, Tensor):
@@ -87,44 +89,23 @@ def _evaluator(
     try:
         yield evaluate
     finally:
-        for tensor, original in zip(tensors, originals, strict=True):
-            tensor._value, tensor._node = original
+        for restore in restores:
+            restore()
 
 
-def _best_slope(at: Callable[[float], float], method: str, size: float, value: float) -> float:
-    """The slope at the usual step if another step confirms it, or else the best of many."""
+def _best_slope(at: Callable[[float], Difference], method: str, size: float, value: float) -> float:
+    order, agreement = _METHODS[method]
 
-    def tried(step: float) -> float:
+    def difference(step: float) -> Difference:
         try:
-            with np.errstate(all="ignore"):
-                return at(step)
+            return at(step)
         except (ValueError, ArithmeticError):  # the step has left the function's domain
-            return math.nan
+            return Difference(math.nan, 0.0)
 
-    relative_step, agreement = _USUAL[method]
-    usual = relative_step * max(size, 1.0)
-    slope = tried(usual)
-    if abs(tried(usual * 1.7) - slope) < agreement * abs(slope):
-        return slope
+    def is_enough(estimate: Estimate) -> bool:
+        return estimate.errors < agreement * abs(estimate.values)
+
     if not math.isfinite(value + size):
         return math.nan
-    # The function may vary on the scale of its input, as log does, or of 1, as sin does.
-    largest = 0.5 * max(size, 1.0)
-    smallest = max(1e-10 * min(size or 1.0, 1.0), 4 * math.ulp(size))
-    rungs = math.ceil((math.log(largest) - math.log(smallest)) / math.log(_RUNG))
-    steps = np.geomspace(largest, smallest, rungs + 1)
-    return _most_credible(np.array([tried(step) for step in steps]), steps, value)
-
-
-@np.errstate(all="ignore")
-def _most_credible(slopes: Array, steps: Array, value: float) -> float:
-    """Of slopes at ever smaller steps, the one that its neighbours and the finer ones support."""
-    changes = np.abs(np.diff(slopes, prepend=slopes[0], append=np.nan))
-    # No change at all may only mean that the function rounds to float32 somewhere.
-    resolution = np.where(slopes == 0, 1e-6, 2e-16) * abs(value) + np.finfo(float).tiny
-    doubts = np.maximum(changes[:-1], changes[1:]) + resolution / steps
-    doubts[np.isnan(doubts)] = np.inf
-    # A large step can miss a narrow feature, so it answers for contradicting any smaller one.
-    conflicts = np.triu(np.abs(slopes[:, None] - slopes) - 4 * doubts)
-    errors = np.fmax(doubts, np.fmax.reduce(conflicts, axis=1))
-    return slopes[errors.argmin()] if errors.min() < np.inf else math.nan
+    (slope, error), _ = best_slope(difference, size, is_enough, order, 1e-6 * abs(value))
+    return slope if error < math.inf else math.nan

@@ -12,8 +12,9 @@ from autonn.core.tensor import Parameter, Tensor
 from autonn.core.values import as_array
 from autonn.nn.layers import ACTIVATIONS
 from autonn.ops import elementwise
-from autonn.testing.dense import Dense, Estimate, by_differences, by_equations
+from autonn.testing.dense import Dense, by_differences, by_equations
 from autonn.testing.equations import Floats
+from autonn.testing.slopes import Estimate
 from autonn.testing.verdict import Comparison, GradientMismatch, Row, Table
 
 EQUATIONS_TOLERANCE = 1e-12  # of the gradient's size
@@ -82,7 +83,7 @@ def _layers_of(model: Any) -> list[Layer]:
             raise TypeError(
                 f"The four equations do not cover this {type(module).__name__}. They need a "
                 "Sequential of Linear layers, each followed by at most one Sigmoid, Tanh or ReLU. "
-                "For other models, compare with finite_difference."
+                "For other models, use gradcheck."
             )
     return layers
 

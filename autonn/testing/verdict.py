@@ -8,6 +8,38 @@ class GradientMismatch(AssertionError):
     """Two ways of computing a gradient disagree by more than rounding can explain."""
 
 
+class Inconclusive(AssertionError):
+    """The numbers cannot tell whether a gradient is right, which is not a pass."""
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `gradcheck` found to be right."""
+
+    order: int
+    checked: list[tuple[str, tuple[int, ...]]]  # the name and shape of each input and parameter
+    kinks: dict[str, int]  # for each op that has some
+    faint: int  # elements that agree only as far as can be told beside much larger ones
+    by_ops: int  # elements that rest on the check of each op alone
+    constants: list[str]
+
+    def __repr__(self) -> str:
+        what = "The gradient agrees"
+        if self.order > 1:
+            what = f"Derivatives up to order {self.order} agree"
+        width = max(len(name) for name, _ in self.checked)
+        lines = [f"{what} with finite differences."]
+        lines += [f"  {name:{width}}  {shape}" for name, shape in self.checked]
+        kinks = ", ".join(f"{count:,} in {name}" for name, count in self.kinks.items())
+        notes = {
+            "Integers, and so held constant": ", ".join(self.constants),
+            "At a kink, and judged by the slopes on both sides": kinks,
+            "Elements too faint to check beside the others": self.faint,
+            "Elements that only the check of each op could decide": self.by_ops,
+        }
+        return "\n".join(lines + [f"{label}: {note}" for label, note in notes.items() if note])
+
+
 class Comparison(NamedTuple):
     """The engine against another method. Errors are relative to the size of the gradient."""
 

@@ -96,7 +96,7 @@ def programs(
         raise ValueError("A program needs at least one op. Leave ops= out for the built-in ones.")
     # Hypothesis deletes at most five draws at once, so a step must take no more, with the list's.
     choices = st.builds(
-        lambda template, ages, variant: _Choice(template, *ages, variant),
+        lambda template, ages, variant: _Choice(template, ages[0], ages[1], variant),
         st.one_of([st.sampled_from(group) for group in groups]),
         st.sampled_from(list(itertools.product([0, 0, 0, 0, 1, 2], [0, 0, 1, 2, 3, 4]))),
         st.integers(0, 23),
@@ -139,7 +139,7 @@ def _template_of(op: Op, namespace: dict[str, Any]) -> str:
 
 @dataclass
 class _Builder:
-    """Runs each step as it is added, and leaves out those that fail or are not finite."""
+    """Runs each step as it is added, and leaves out those that do not suit the values."""
 
     namespace: dict[str, Any]
     new_array: Callable[[Shape], Array]
@@ -164,12 +164,21 @@ class _Builder:
                     break
 
     def _try(self, expression: str, new_inputs: dict[str, Array]) -> bool:
+        known = self.values | new_inputs
+        operands = {name: known[name] for name in _names_in(expression)}
+
+        def shifted(shift: float) -> Array:
+            moved = enumerate(operands.items(), start=1)
+            return eval(expression, self.namespace | {k: x + i * shift for i, (k, x) in moved})
+
         try:
             with np.errstate(all="ignore"):
-                value = eval(expression, self.namespace | self.values | new_inputs)
+                value = shifted(0)
+                # A jump, a pole or the edge of a domain has no gradient to test. A kink has.
+                is_tame = all(np.all(abs(shifted(s) - value) < 5e-3) for s in (1e-6, -1e-6))
         except (ValueError, IndexError, TypeError):  # the shapes do not fit
             return False
-        if not (0 < np.size(value) <= MOST_ELEMENTS and np.all(np.abs(value) <= LARGEST_VALUE)):
+        if not (is_tame and 0 < value.size <= MOST_ELEMENTS and abs(value).max() <= LARGEST_VALUE):
             return False
         name = f"v{len(self.lines)}"
         self.values |= {**new_inputs, name: value}
@@ -181,10 +190,14 @@ class _Builder:
         needed = {list(self.lines)[-1]}
         for name, expression in reversed(self.lines.items()):
             if name in needed:
-                needed.update(re.findall(r"\b[xv]\d+\b", expression))
+                needed.update(_names_in(expression))
         lines = [f"{name} = {line}" for name, line in self.lines.items() if name in needed]
         names = [name for name in self.values if name in needed and name not in self.lines]
         return Program(lines, names, [self.values[name] for name in names], self.namespace)
+
+
+def _names_in(expression: str) -> list[str]:
+    return re.findall(r"\b[xv]\d+\b", expression)
 
 
 def _arguments(shape: Shape, variant: int) -> dict[str, Any]:

@@ -17,11 +17,9 @@ Domain = str | tuple[float, float]
 
 DOMAINS = {
     "real": (-10, 10),
-    "positive": (0.1, 10),
-    "negative": (-10, -0.1),
+    "positive": (0.01, 10),
+    "negative": (-10, -0.01),
     "unit": (0.05, 0.95),
-    "nonzero": (-10, 10),
-    "smooth": (-10, 10),  # away from kinks: not near 0, and no two elements equal in size
 }
 MOST_DRAWN = 200  # elements drawn one by one; more would use up Hypothesis's buffer
 
@@ -79,6 +77,22 @@ def matmul_operands(
     return _operands(drawn.map(lambda shapes: shapes.input_shapes), domain, dtype, requires_grad)
 
 
+def calls(choices: Sequence[Any]) -> st.SearchStrategy[list[Any]]:
+    """Lists of operands. Each choice is an operand, or a strategy for one or for a tuple."""
+    return st.tuples(*map(as_strategy, choices)).map(
+        lambda drawn: [x for part in drawn for x in (part if type(part) is tuple else [part])]
+    )
+
+
+def any_calls(count: int, domain: Domain | None) -> st.SearchStrategy[tuple[Tensor, ...]]:
+    """Operands for an op of which nothing is known, so that some will suit it."""
+    domains = [domain] if domain else ["nonzero", "nonzero", "positive", "unit"]
+    choices = [broadcastable(count, domain=each) for each in domains]
+    if count == 2:
+        choices.append(matmul_operands(domain=domains[0]))
+    return st.one_of(choices)
+
+
 def as_strategy(choice: Any) -> st.SearchStrategy[Any]:
     return choice if isinstance(choice, st.SearchStrategy) else st.just(choice)
 
@@ -111,7 +125,8 @@ def values(draw: st.DrawFn, count: int, domain: Domain) -> Array:
         return draw(values(count, "positive")) * draw(_picks(count, (1.0, -1.0)))
     bounds = DOMAINS.get(domain, ()) if isinstance(domain, str) else domain
     if len(bounds) != 2 or not -math.inf < bounds[0] < bounds[1] < math.inf:
-        raise ValueError(f"domain is one of {list(DOMAINS)} or a pair (low, high), not {domain!r}.")
+        names = [*DOMAINS, "nonzero", "smooth"]
+        raise ValueError(f"domain is one of {names} or a pair (low, high), not {domain!r}.")
     return draw(_picks(count, _round_numbers(*bounds, 1000)))
 
 

@@ -1,0 +1,156 @@
+"""The gradient checker's verdict: from each op on its own, and from the function as a whole.
+
+The whole function shows what no op can, such as a graph that was cut. Single ops show what rounding
+hides in the whole, as in a deep or saturated network, and they show whose rule is wrong.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autonn.testing import blame
+from autonn.testing.blame import Names
+from autonn.testing.examine import Outcome, examine
+from autonn.testing.search import Line, Measurement
+from autonn.testing.subject import Subject, joined, op_subject, tracked_positions
+from autonn.testing.verdict import GradientMismatch, Inconclusive
+
+
+class Passed(NamedTuple):
+    whole: Outcome
+    kinks: Counter[str]  # by op
+
+
+def check_orders(subject: Subject, names: Names, order: int, is_quick: bool) -> list[Passed]:
+    """Each order's derivative is checked as the gradient of the backward pass before it."""
+    passed = [check(subject, names, is_quick)]
+    for current in range(2, order + 1):
+        subject = passed[-1].whole.subject.gradient_subject()
+        names = Names(
+            [*names.inputs, f"the gradient g of order {current - 1}"],
+            [f"the gradient of {name}" for name in names.inputs],
+        )
+        try:
+            passed.append(check(subject, names, is_quick))
+        except GradientMismatch as error:
+            first = passed[0].whole.subject
+            raise GradientMismatch(
+                f"A derivative of order {current} is wrong. {error}{_culprit(first, current)}"
+            ) from None
+    return passed
+
+
+def check(subject: Subject, names: Names, is_quick: bool) -> Passed:
+    """With `is_quick`, ops are examined only if the whole function leaves a question."""
+    _require_finite(subject, names)
+    if is_quick:
+        whole = examine(subject)
+        if not (whole.fault or whole.kinks or whole.is_undecided.any()):
+            return Passed(whole, Counter())
+    kinks: Counter[str] = Counter()
+    unclear = None
+    for name, local in _examine_ops(subject, names):
+        kinks[name] += local.kinks
+        unclear = name if local.is_undecided.any() else unclear
+    whole = examine(subject, has_kink_inside=kinks.total() > 0)
+    if isinstance(whole.fault, Measurement):
+        if whole.subject is not subject:
+            list(_examine_ops(whole.subject, names))  # beside a kink, other ops come into play
+        raise GradientMismatch(
+            f"{blame.describe(whole.fault, names)}\n"
+            + (blame.find_cut(subject) or "No op's rule is wrong on its own.")
+            + " Look for .detach(), .numpy(), .item() or no_grad(), or a branch on this value."
+        )
+    if whole.is_undecided.any():
+        _require_ops_to_decide(whole, unclear, names)
+    return Passed(whole, +kinks or +Counter(f=whole.kinks))
+
+
+def _examine_ops(subject: Subject, names: Names) -> Iterator[tuple[str, Outcome]]:
+    """Yield each op's name and outcome, or raise at one whose rule spoils the gradient."""
+    twins = functools.cache(lambda: blame.twins(subject))
+    for node, gradient in _ops(subject):
+        alone = op_subject(node, gradient)
+        local = examine(alone, is_op=True)
+        found = local.fault and blame.consequence(subject, node, local)
+        if local.fault and not found and node in twins():
+            # Perhaps that element is constant here, as a dead unit is. Look among the others.
+            nearby = twins()[node].inputs
+            alone.can_move &= alone.point != joined([nearby[i] for i in tracked_positions(node)])
+            local = examine(alone, is_op=True)
+            found = local.fault and blame.consequence(subject, node, local)
+        if found:
+            raise GradientMismatch(
+                f"{blame.describe(found, names)}\n{blame.describe_rule(node, local)}"
+            )
+        yield node.op.name, local
+
+
+def _ops(subject: Subject) -> list[tuple[Any, Any]]:
+    return [(node, g) for node, g in subject.pullback.arrived.items() if node.op and g.any()]
+
+
+def _culprit(subject: Subject, order: int) -> str:
+    """Names an op whose rule gives the right values, but has the wrong derivative itself."""
+    for node, gradient in _ops(subject):
+        local = op_subject(node, gradient)
+        for _ in range(order - 1):
+            local = local.gradient_subject()
+        if examine(local).fault or not np.isfinite(local.pullback.gradient).all():
+            return f"\nThat is inside the rules of {node.op.name}, which must be differentiable."
+    return ""
+
+
+def _require_finite(subject: Subject, names: Names) -> None:
+    if not np.isfinite(subject.value).all():
+        raise Inconclusive("The output holds NaN or inf, so it has no slope. Check other inputs.")
+    if subject.change(..., 0.0).any():
+        raise Inconclusive(
+            "f gives different results for the same inputs. Draw random numbers with an.rand or "
+            "an.randn, or seed the generator inside f."
+        )
+    gradient = subject.pullback.gradient
+    bad = np.flatnonzero(~np.isfinite(gradient) & subject.can_move)
+    for element in subject.generator.permutation(bad)[:8]:
+        line = Line(subject, subject.pullback, element)
+        sides = line.one_sided(-1), line.one_sided(1)
+        if all(side.errors < 1e-3 * max(abs(side.values), 1) for side in sides):
+            # The slopes are for a weighted sum. Of a single output, they can be given as they are.
+            weight = subject.pullback.weights[0] if subject.value.size == 1 else 1
+            left, right = (side.values / weight + 0.0 for side in sides)
+            raise GradientMismatch(
+                f"The gradient for {names.element(subject, element)} is "
+                f"{gradient[element] / weight}, but finite differences give {left:.6g} on the left "
+                f"and {right:.6g} on the right.\n{blame.describe_non_finite(subject)}"
+            )
+    if bad.size:
+        raise Inconclusive(
+            f"The gradient for {names.element(subject, bad[0])} is {gradient[bad[0]]}, and finite "
+            f"differences find no finite slope either. {blame.describe_non_finite(subject)} "
+            "Check at a point inside the function's domain."
+        )
+
+
+def _require_ops_to_decide(whole: Outcome, unclear: str | None, names: Names) -> None:
+    """Right rules make a right gradient, provided that the graph is the whole story."""
+    subject, pullback = whole.subject, whole.subject.pullback
+    parts = zip(pullback.variables, subject.inputs.split(whole.is_undecided), strict=True)
+    unseen = [node for node, is_undecided in parts if is_undecided.size and is_undecided.all()]
+    if whole.has_jump:
+        reason = "f jumps here, or is too rough to have a slope"
+    elif unclear:
+        reason = f"{unclear} rounds its slope away, or its domain ends here"
+    elif any(node not in pullback.arrived for node in unseen) or (
+        unseen and blame.find_cut(subject)
+    ):
+        reason = "rounding hides the slope, and a part of f is off the graph"
+    else:
+        return
+    found = Line(subject, pullback, whole.is_undecided.argmax()).measure()
+    raise Inconclusive(
+        f"The numbers cannot decide {whole.is_undecided.sum():,} of {subject.point.size:,} "
+        f"elements: {reason}. Check other inputs.\n{blame.describe(found, names)}"
+    )

@@ -1,0 +1,60 @@
+"""All that the numbers say about one subject, be it a whole function or a single op."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from autonn.core.values import Array
+from autonn.testing.kinks import KinkFault, beside, is_hidden_kink, judge_kinks, survey
+from autonn.testing.search import Measurement, Search
+from autonn.testing.subject import Subject, finite
+
+WIDE_RANGE = 1e4  # between outputs, beyond which the large ones could drown the small
+
+
+@dataclass
+class Outcome:
+    subject: Subject  # at the point that was searched, which is beside the given one at a kink
+    fault: Measurement | KinkFault | None
+    is_faint: Array  # elements that agree, as far as can be told beside the larger ones
+    is_undecided: Array
+    kinks: int = 0
+    has_jump: bool = False
+
+
+def examine(subject: Subject, is_op: bool = False, has_kink_inside: bool = False) -> Outcome:
+    """Search for a fault. At a kink, search on both sides of it, and judge an op's rule there."""
+    kinks, has_jump, sizes = survey(subject)
+    if not (kinks.size or has_kink_inside):
+        outcome = _search(subject, sizes)
+        outcome.has_jump = has_jump
+        if not (isinstance(outcome.fault, Measurement) and is_hidden_kink(outcome.fault)):
+            return outcome
+    first, second = (_search(near, survey(near).sizes) for near in beside(subject))
+    outcome = second if second.fault and not first.fault else first
+    outcome.kinks = kinks.size or int(not has_kink_inside)
+    if has_jump:
+        outcome.has_jump, outcome.is_undecided = True, np.ones(subject.point.size, bool)
+    if is_op and not outcome.fault and (fault := judge_kinks(subject, kinks)):
+        outcome.subject, outcome.fault = subject, fault
+    return outcome
+
+
+def _search(subject: Subject, sizes: Array) -> Outcome:
+    plain = Search(subject, subject.pullback, np.ones(subject.point.size))
+    fault, is_settled, is_negligible = plain.fault, plain.is_settled, plain.is_negligible
+    largest = sizes.max(initial=0)
+    sizes = np.where(sizes > 0, np.maximum(sizes, 1e-100 * largest), largest)
+    if (
+        not fault
+        and largest
+        and (largest > WIDE_RANGE * sizes.min() or not np.all(is_settled | is_negligible))
+    ):
+        # Again in relative terms: every input moves, and every output counts, by its own size.
+        pullback = subject.pull(subject.pullback.weights * (largest / sizes))
+        scales = np.abs(finite(subject.point))
+        relative = Search(subject, pullback, np.where(scales > 0, scales, 1.0))
+        fault = relative.fault
+        is_settled = is_settled | (relative.is_settled & np.isfinite(pullback.gradient))
+    is_faint = ~is_settled & is_negligible & (plain.sizes > 0)
+    return Outcome(subject, fault, is_faint, ~(is_settled | is_negligible))

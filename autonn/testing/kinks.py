@@ -1,0 +1,116 @@
+"""Points where a function has no single slope, as relu has none at 0."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from autonn.core.values import Array
+from autonn.testing.search import RULE_ROUNDING, SAFETY, Line, Measurement, narrow
+from autonn.testing.subject import Pullback, Subject, finite
+
+TINY_STEP = 1e-8  # of an array's largest element
+NUDGE = 1e-3  # of an element: far enough from a kink for steps to fit between
+MOST_JUDGED = 16  # kinks of one op
+
+
+class Surroundings(NamedTuple):
+    kinks: Array  # the outputs that have one
+    has_jump: bool
+    sizes: Array  # of each output, or of its changes if it happens to be near 0
+
+
+class KinkFault(NamedTuple):
+    """A rule whose slope is not between the op's slopes on the two sides."""
+
+    output: int
+    element: int
+    is_alone: bool  # or else all elements moved together with it
+    analytic: float
+    left: float
+    right: float
+
+
+def survey(subject: Subject) -> Surroundings:
+    """Seen closely, a curve straightens, but a kink keeps its angle and a jump its height."""
+    direction = subject.random(subject.point.size) * _reach(subject)
+    (bend, move), (wider_bend, wider_move) = (
+        ((up + down) / step, np.abs(up) + np.abs(down))
+        for step in (TINY_STEP, 4 * TINY_STEP)
+        for up, down in [[subject.change(..., side * step * direction) for side in (1, -1)]]
+    )
+    noise = 100 * subject.pullback.noise
+    is_kink = (np.abs(bend) * TINY_STEP > noise) & (np.abs(wider_bend - bend) < 0.1 * np.abs(bend))
+    has_jump = np.any((move > 10 * noise) & (move > 0.7 * wider_move))
+    sizes = np.abs(finite(subject.value)) + finite(move) / TINY_STEP
+    return Surroundings(np.flatnonzero(is_kink), bool(has_jump), sizes)
+
+
+def beside(subject: Subject) -> list[Subject]:
+    """The subject at two points nearby, on opposite sides, where there are no ties or zeros."""
+    sizes = np.abs(finite(subject.point))
+    shift = NUDGE * subject.random(sizes.size) * np.where(sizes > 0, sizes, _reach(subject))
+    return [subject.at(subject.point + side * shift) for side in (1, -1)]
+
+
+def judge_kinks(subject: Subject, kinks: Array) -> KinkFault | None:
+    """At a kink, a rule may give any slope between those on the two sides."""
+    for output in subject.generator.permutation(kinks)[:MOST_JUDGED]:
+        row = subject.pull(1.0 * (np.arange(subject.value.size) == output))
+        movable = np.flatnonzero(subject.can_move & np.isfinite(row.gradient))
+        if not movable.size:
+            continue
+        steepest = _steepest(subject, row, movable)
+        # The elements of a tie must also move together: each may get a share, but not all of it.
+        for elements in (steepest, movable):
+            line = Line(subject, row, elements)
+            left, right = line.one_sided(-1), line.one_sided(1)
+            middle, half = (right.values + left.values) / 2, abs(right.values - left.values) / 2
+            slack = SAFETY * (left.errors + right.errors)
+            slack += RULE_ROUNDING * np.abs(row.gradient[elements]).sum()
+            gap = abs(line.analytic - middle) - half
+            if gap > slack and not _is_a_slope_nearby(line, gap):
+                slopes = line.analytic, left.values, right.values
+                return KinkFault(output, steepest, elements is steepest, *slopes)
+    return None
+
+
+def is_hidden_kink(fault: Measurement) -> bool:
+    """Whether a kink explains a fault. That of a median of three equal numbers has no bend."""
+    return _is_a_slope_nearby(Line(fault.subject, fault.pullback, fault.element), fault.gap)
+
+
+def _steepest(subject: Subject, row: Pullback, elements: Array) -> Array:
+    """The element that the rule favours, or failing that, one that moves the output."""
+    if row.gradient[elements].any():
+        return elements[np.abs(row.gradient[elements]).argmax()]
+    steps = TINY_STEP * _reach(subject)[elements]
+
+    def movement(part: Array) -> float:
+        line = Line(subject, row, elements[part], steps[part])
+        return abs(line.rise(1)) + abs(line.rise(-1))
+
+    return elements[narrow(len(elements), movement)]
+
+
+def _is_a_slope_nearby(line: Line, gap: float) -> bool:
+    """Whether the rules' slopes jump by about `gap` around here, and span the one that they give.
+
+    A kink that is neither convex nor concave has slopes that no one line shows.
+    """
+    subject, count = line.subject, line.subject.point.size
+    # A ramp breaks ties as a stable sort does.
+    shifts = [np.linspace(1, 2, count), *(subject.random(count) for _ in range(7))]
+    points = (subject.point + s * TINY_STEP * _reach(subject) * x for x in shifts for s in (1, -1))
+    try:
+        slopes = [
+            subject.pull(line.pullback.weights, p).gradient[line.elements].sum() for p in points
+        ]
+    except Exception:  # the function ends here, as in `Subject.change`
+        return False
+    low, high = min(slopes), max(slopes)
+    return high - low > gap / 2 and low - 1e-3 * gap <= line.analytic <= high + 1e-3 * gap
+
+
+def _reach(subject: Subject) -> Array:
+    largest = subject.inputs.largest(subject.point)
+    return np.where(largest > 0, largest, 1.0)

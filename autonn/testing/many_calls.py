@@ -1,0 +1,106 @@
+"""`check_op`: the laws, on calls that Hypothesis draws and shrinks."""
+
+import inspect
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from autonn.core.op import Op
+from autonn.core.values import Array, leaves
+from autonn.testing.laws import LAWS, check_call, in_order, values_of
+from autonn.testing.verdict import Inconclusive
+
+LEAST_DECIDED = 0.1  # of the calls drawn
+
+
+def check_op(
+    op: Callable[..., Any],
+    *operands: Any,
+    domain: str | tuple[float, float] | None = None,
+    laws: Collection[str] = LAWS,
+    max_examples: int | None = None,
+    **params: Any,
+) -> None:
+    """Run all the op laws on `op(*operands, **params)`, and raise at the simplest call that fails.
+
+    `operands` are strategies, each for one operand or for a tuple of them. Without any, they are
+    tensors from `domain`, in shapes that broadcast or multiply. Calls at which the op fails or is
+    not finite are left out.
+
+    >>> cube = an.Op("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
+    >>> an.testing.check_op(cube, max_examples=10)
+    """
+    from autonn.testing.strategies import operands as strategies  # it explains a missing Hypothesis
+
+    if operands and domain is not None:
+        raise TypeError("domain= is for the default operands. Pass it to your strategies instead.")
+    calls = strategies.calls(operands) if operands else strategies.any_calls(_count(op), domain)
+    laws = in_order(laws)
+    if quick_laws := [law for law in laws if law != "compiled"]:
+        _run(op, params, calls, quick_laws, max_examples, share=1)
+    if "compiled" in laws:  # compiling is slow, and depends little on the values
+        _run(op, params, calls, ["compiled"], max_examples, share=0.1)
+
+
+def _count(op: Callable[..., Any]) -> int:
+    if isinstance(op, Op):
+        return len(op.vjps)
+    if isinstance(op, np.ufunc):
+        return op.nin
+    parameters = inspect.signature(op).parameters.values()
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) or 1
+
+
+def _run(
+    op: Any, params: Any, calls: Any, laws: list[str], max_examples: int | None, share: float
+) -> None:
+    import hypothesis
+
+    skipped: list[str] = []
+    decided = 0
+
+    @hypothesis.settings(
+        max_examples=max(round(share * (max_examples or hypothesis.settings().max_examples)), 3),
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=[hypothesis.HealthCheck.filter_too_much],
+        phases=set(hypothesis.settings().phases) - {hypothesis.Phase.explain},
+    )
+    @hypothesis.given(calls)
+    def check(operands: list[Array]) -> None:
+        nonlocal decided
+        try:
+            _check_one(op, [values_of(operand) for operand in operands], params, laws)
+        except Inconclusive as error:
+            skipped.append(str(error))
+            hypothesis.reject()
+        decided += 1
+
+    with suppress(hypothesis.errors.Unsatisfiable):
+        check()
+    if decided <= LEAST_DECIDED * share * (decided + len(skipped)):
+        raise Inconclusive(
+            f"Only {decided} of {decided + len(skipped)} calls could be checked. Pass a domain=, "
+            f"or strategies for the operands. The last one: {''.join(skipped[-1:])}"
+        )
+
+
+def _check_one(op: Any, arrays: list[Array], params: Any, laws: list[str]) -> None:
+    try:
+        with np.errstate(all="ignore"):
+            results = leaves(op(*(array.copy() for array in arrays), **params))
+    except (ValueError, IndexError) as error:
+        raise Inconclusive(str(error)) from error
+    if not all(np.isfinite(values_of(result)).all() for result in results):
+        raise Inconclusive("The result holds NaN or inf.")
+    rules = op.vjps if isinstance(op, Op) else [True] * len(arrays)
+    positions = [position for position, rule in enumerate(rules) if rule]  # the rest are constants
+
+    def function(*variables: Any) -> Any:
+        operands = dict(enumerate(arrays)) | dict(zip(positions, variables, strict=True))
+        return op(*operands.values(), **params)
+
+    check_call(function, *(arrays[position] for position in positions), laws=laws)

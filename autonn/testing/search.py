@@ -1,0 +1,161 @@
+"""Comparing a gradient with finite differences, many elements at a time.
+
+Moving a group of elements in a random direction measures the sum of their slopes. If the gradient
+predicts that sum, no element of it can be wrong by much more than the sum's error. That settles
+the large elements, and the faint ones get another direction to themselves. If it does not,
+halving the group leads to an element at fault.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from autonn.core.values import Array
+from autonn.testing.slopes import EPSILON, Difference, Estimate, best_slope
+from autonn.testing.subject import Pullback, Subject, finite, norm
+
+SAFETY = 10  # times the error of a difference, which is an estimate and not a bound
+RULE_ROUNDING = 1e-6  # of an element: a rule may hold a constant in single precision
+SETTLED = 1e-4  # of an element: when it is known this well, it needs no further look
+NEGLIGIBLE = 1e-6  # of the largest element of the same array
+LIKE_ZERO = 1e-9  # of the largest element of all, or of the weights
+
+
+class Measurement(NamedTuple):
+    """One slope, by the rules and by finite differences."""
+
+    subject: Subject
+    pullback: Pullback
+    element: int  # the one that moved, or the first of them
+    analytic: float
+    numerical: float
+    error: float
+    step: float
+
+    @property
+    def gap(self) -> float:
+        return abs(self.analytic - self.numerical)
+
+    @property
+    def disagrees(self) -> bool:
+        return self.gap > SAFETY * self.error + RULE_ROUNDING * abs(self.analytic) + 1e-300
+
+    @property
+    def bound(self) -> float:
+        """How wrong the rules' slope can be, at most."""
+        return self.gap + 2 * self.error
+
+
+class Line:
+    """The weighted sum of a subject's outputs, while some elements move in one direction."""
+
+    def __init__(
+        self, subject: Subject, pullback: Pullback, elements: Array, direction: Array = 1.0
+    ) -> None:
+        self.subject, self.pullback = subject, pullback
+        self.elements, self.direction = np.atleast_1d(elements), direction
+        self.analytic = float(np.sum(pullback.gradient[elements] * direction))
+        self.sizes = np.abs(subject.point[self.elements] / direction)
+
+    def rise(self, step: float) -> float:
+        # Subtract first and sum afterwards, so that outputs that stay put add no noise.
+        return self.pullback.weights @ self.subject.change(self.elements, step * self.direction)
+
+    def central(self, step: float) -> Difference:
+        right, left = self.rise(step) / step, -self.rise(-step) / step
+        rounding = self.pullback.noise / step + EPSILON * (abs(right) + abs(left))
+        return Difference((right + left) / 2, rounding, (right - left) / 2)
+
+    def one_sided(self, side: int) -> Estimate:
+        """The slope on the right (1) or on the left (−1)."""
+
+        def at(step: float) -> Difference:
+            return Difference(self.rise(side * step) / (side * step), self.pullback.noise / step)
+
+        return best_slope(at, self.sizes, lambda e: e.errors < 1e-6 * abs(e.values), order=1)[0]
+
+    def measure(self, wanted_error: float = 0) -> Measurement:
+        """With the usual step if that agrees to `wanted_error`, and else with the best one."""
+        weights = self.pullback.weights
+        # An op may round to float32 inside, or lose a small number by adding it to 1.
+        resolution = 1e-6 * norm(weights * self.subject.value) + 4 * EPSILON * np.abs(weights).max(
+            initial=0
+        )
+
+        def is_enough(estimate: Estimate) -> bool:
+            return abs(estimate.values - self.analytic) <= 2 * estimate.errors < wanted_error
+
+        (slope, error), step = best_slope(self.central, self.sizes, is_enough, 2, resolution)
+        if slope == 0:
+            error += min(abs(self.analytic), resolution / step)
+        first = int(self.elements[0])
+        return Measurement(self.subject, self.pullback, first, self.analytic, slope, error, step)
+
+
+class Search:
+    """Looks for a fault in one pullback. Each element moves in proportion to its `scales`."""
+
+    def __init__(self, subject: Subject, pullback: Pullback, scales: Array) -> None:
+        self.subject, self.pullback, self.scales = subject, pullback, scales
+        self.sizes = np.abs(finite(pullback.gradient))
+        can_move = subject.can_move & np.isfinite(pullback.gradient)
+        self.bounds = np.where(can_move, np.inf, 0.0)  # how wrong each element can still be
+        self.fault = self._run()
+
+    @property
+    def is_settled(self) -> Array:
+        return self.bounds <= SETTLED * self.sizes
+
+    @property
+    def is_negligible(self) -> Array:
+        """Elements that are not known for themselves, but are too faint to matter."""
+        unit = max(self.sizes.max(initial=0), np.abs(self.pullback.weights).max(initial=0))
+        is_like_zero = (100 * self.sizes <= self.bounds) & (self.bounds <= LIKE_ZERO * unit)
+        return is_like_zero | (self.bounds <= NEGLIGIBLE * self.subject.inputs.largest(self.sizes))
+
+    def _run(self) -> Measurement | None:
+        is_open, is_zero = self.bounds > 0, self.sizes == 0
+        starts = (np.flatnonzero(is_open & ~is_zero), np.flatnonzero(is_open & is_zero))
+        groups = deque(group for group in starts if group.size)
+        work = sum(node.value.size + 1000 for node in self.pullback.arrived)
+        for _ in range(int(np.clip(4e6 / (work + 1), 5, 64))):
+            if not groups:
+                break
+            group = groups.popleft()
+            if fault := self._probe(group):
+                return fault
+            rest = group[self.bounds[group] > SETTLED * self.sizes[group]]
+            if 0 < len(rest) < len(group):
+                groups.append(rest)
+            elif len(rest) > 1 and not self.is_negligible[rest].all():
+                # Numbers of very different sizes may have no step in common.
+                groups += np.array_split(rest[np.argsort(np.abs(self.subject.point[rest]))], 2)
+        return None
+
+    def _probe(self, group: Array) -> Measurement | None:
+        subject, pullback = self.subject, self.pullback
+        direction = subject.random(len(group)) * self.scales[group]
+        typical = np.mean(self.sizes[group] * np.abs(direction))
+        found = Line(subject, pullback, group, direction).measure(SETTLED * typical / 100)
+        self.bounds[group] = np.fmin(self.bounds[group], found.bound / np.abs(direction))
+        if not found.gap > SAFETY * found.error:
+            return None
+
+        def gap(part: Array) -> float:
+            line = Line(subject, pullback, group[part], direction[part])
+            # Only a large step resolves a faint fault, but it needs extrapolating.
+            coarse, fine = (line.central(found.step * size).slope for size in (2, 1))
+            return abs(line.analytic - fine - (fine - coarse) / 3)
+
+        suspect = Line(subject, pullback, group[narrow(len(group), gap)]).measure()
+        return suspect if suspect.disagrees else None
+
+
+def narrow(count: int, score: Callable[[Array], float]) -> int:
+    """One of `count` positions, found by keeping the half with the higher score."""
+    positions = np.arange(count)
+    while len(positions) > 1:
+        positions = max(np.array_split(positions, 2), key=score)
+    return int(positions[0])

@@ -1,0 +1,98 @@
+"""Choosing the step of a finite difference, and saying how wrong the result may be.
+
+A large step measures the curve and not its slope, and a small one measures rounding. No step suits
+every function, so we try the usual one, and if that is not enough, a whole ladder of them.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from autonn.core.values import Array
+
+EPSILON = float(np.finfo(float).eps)
+# By order: where the two errors are about equal, for a function that varies on the scale of 1.
+USUAL_STEPS = {1: 1.5e-8, 2: 6e-6}
+RUNG = 5.3  # between steps; not a whole number, so that rounding errors do not line up
+
+
+class Difference(NamedTuple):
+    """What one step measures. Each field is a number, or an array for many slopes at once."""
+
+    slope: Array
+    rounding: Array  # how much of the slope is known to be noise
+    bend: Array = 0.0  # half of how far the slopes on the two sides differ
+
+
+class Estimate(NamedTuple):
+    """Values, and how wrong each may be. That is inf where the method cannot tell."""
+
+    values: Array
+    errors: Array
+
+
+@np.errstate(all="ignore")
+def best_slope(
+    at: Callable[[float], Difference],
+    sizes: Array,
+    is_enough: Callable[[Estimate], bool],
+    order: int = 2,
+    resolution: Array = 0.0,
+) -> tuple[Estimate, Array]:
+    """The slope that `at(step)` tends to, and the step that measured it best.
+
+    `sizes` are those of the numbers that move. `order` is 2 for central differences and 1 for
+    one-sided ones. `resolution` is the largest change that the function might round to nothing.
+    """
+    # The function may vary on the scale of its input, as log does, or of 1, as sin does.
+    scale = max(float(np.max(sizes)), 1.0)
+    usual, largest = USUAL_STEPS[order] * scale, 0.5 * scale
+    fine, coarse = at(usual), at(1.7 * usual)
+    kink = abs(_at_zero(fine.bend, coarse.bend, 1.7))
+    estimate = Estimate(fine.slope, abs(fine.slope - coarse.slope) + fine.rounding + kink)
+    if _is_flat(fine) and _is_flat(widest := at(largest)):
+        return Estimate(widest.slope, widest.rounding), largest
+    if is_enough(estimate):
+        return estimate, usual
+    least = np.min(sizes, initial=1.0, where=sizes > 0)
+    smallest = max(1e-10 * least, 4 * math.ulp(np.max(sizes)), 1e-320)
+    rungs = math.ceil((math.log(largest) - math.log(smallest)) / math.log(RUNG))
+    steps = np.geomspace(largest, smallest, rungs + 1)
+    return _most_credible([at(step) for step in steps], steps, order, resolution)
+
+
+def _is_flat(difference: Difference) -> bool:
+    return not np.any(difference.slope) and not np.any(difference.bend)
+
+
+def _at_zero(fine: Array, coarse: Array, shrinkage: float) -> Array:
+    """Richardson's extrapolation, for an error that shrinks by a known factor between two steps."""
+    return fine + (fine - coarse) / (shrinkage - 1)
+
+
+def _most_credible(
+    differences: list[Difference], steps: Array, order: int, resolution: Array
+) -> tuple[Estimate, Array]:
+    """Of slopes at ever smaller steps, the one that the finer ones support best."""
+    # Steps run along the last axis.
+    raw, rounding, bends = (np.array(field, float).T for field in zip(*differences, strict=True))
+    ratio = steps[0] / steps[1]
+    # No change at all, where larger steps find a smooth slope, may only be coarse rounding.
+    is_smooth = np.abs(bends) + np.abs(np.diff(raw, append=np.nan)) < 0.05 * np.abs(raw)
+    steepest = np.max(np.abs(raw), axis=-1, keepdims=True, initial=0, where=is_smooth)
+    rounding += (raw == 0) * np.fmin(np.divide.outer(resolution, steps), steepest)
+    slopes = _at_zero(raw[..., 1:], raw[..., :-1], ratio**order)
+    kinks = np.abs(_at_zero(bends[..., 1:], bends[..., :-1], ratio))
+    changes, slopes = np.abs(np.diff(slopes)), slopes[..., :-1]
+    # Two steps can agree by chance, but noise that shows at a finer step is in this one too.
+    noise = np.fmax.accumulate((changes * steps[2:])[..., ::-1], axis=-1)[..., ::-1]
+    doubts = np.maximum(changes, noise / steps[1:-1]) + rounding[..., 1:-1] + kinks[..., :-1]
+    doubts[np.isnan(doubts)] = np.inf
+    # A large step can miss a narrow feature, so it answers for contradicting any smaller one.
+    conflicts = np.abs(slopes[..., None] - slopes[..., None, :]) - 4 * doubts[..., None, :]
+    errors = np.fmax(doubts, np.fmax.reduce(np.triu(conflicts), axis=-1))
+    best = errors.argmin(axis=-1)
+    values = np.take_along_axis(slopes, best[..., None], -1)[..., 0]
+    return Estimate(values[()], errors.min(axis=-1)), steps[1:][best]
