@@ -1,5 +1,6 @@
 """Steps of a program that run in Python, between its kernels."""
 
+import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,15 @@ import numpy as np
 from autonn.compiler.errors import TraceError
 from autonn.compiler.program import Spec
 from autonn.core.values import leaves, map_leaves
+
+
+def _error_settings() -> contextvars.ContextVar[Any]:
+    np.seterr(**np.geterr())
+    return next(iter(contextvars.copy_context()))
+
+
+# Where NumPy keeps what `np.errstate` has set. Reading it is forty times quicker than np.geterr().
+ERROR_SETTINGS = contextvars.Context().run(_error_settings)
 
 
 def is_array(thing: Any) -> bool:
@@ -24,7 +34,10 @@ def describe(results: list[Any]) -> list[Any]:
 class Slot:
     """Where an operand goes among the arguments of a call."""
 
-    is_scalar: bool
+    kind: Any  # an array, a NumPy scalar or a Python number
+
+    def fill(self, operand: Any) -> Any:
+        return operand if issubclass(self.kind, np.ndarray) else self.kind(operand)
 
 
 @dataclass(eq=False)
@@ -36,22 +49,22 @@ class Call:
     arguments: Any  # (args, kwargs), with a Slot for each operand
     specs: list[Any]  # of its results, which later kernels rely on
     line: str
+    errors: Any = None  # what `np.errstate` had set, if that matters
+    is_repeatable: bool = True  # whether the same operands are sure to give the same results
 
     @property
     def is_pure(self) -> bool:
-        return isinstance(self.function, np.ufunc)
+        return isinstance(self.function, np.ufunc) and not self.errors
 
     def run(self, *operands: Any) -> list[Any]:
         remaining = iter(operands)
 
         def fill(leaf: Any) -> Any:
-            if type(leaf) is not Slot:
-                return leaf
-            operand = next(remaining)
-            return operand[()] if leaf.is_scalar and type(operand) is np.ndarray else operand
+            return leaf.fill(next(remaining)) if type(leaf) is Slot else leaf
 
         args, kwargs = map_leaves(fill, self.arguments)
-        returned = leaves(self.function(*args, **kwargs))
+        function = np.errstate(**self.errors)(self.function) if self.errors else self.function
+        returned = leaves(function(*args, **kwargs))
         # Any function but a ufunc might return a view of memory that the program will reuse.
         results = [
             np.array(result, order="C", copy=None if self.is_pure else True)
@@ -77,4 +90,4 @@ class HostInput:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     first: Any  # what it gave to the trace, which the first run uses again
-    is_pure = False
+    is_pure = is_repeatable = False

@@ -1,22 +1,29 @@
 """`jit` itself: it keeps a function's programs, and records a new one when none fits."""
 
 import functools
+import os
 import threading
 import warnings
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from autonn.compiler.errors import TraceError
 from autonn.compiler.source import Miss
 from autonn.core.context import context
 
 if TYPE_CHECKING:
+    from autonn.compiler.record import Recording
     from autonn.compiler.replay import Replay
 
 MOST_PROGRAMS = 32  # for one function; the one that has gone unused longest makes room
 
 _tracing = threading.RLock()  # one trace at a time, since it changes the class Tensor
+if hasattr(os, "register_at_fork"):  # a child must not inherit half a trace
+    os.register_at_fork(
+        before=_tracing.acquire, after_in_parent=_tracing.release, after_in_child=_tracing.release
+    )
 
 
 def jit(function: Callable[..., Any]) -> Any:
@@ -44,7 +51,10 @@ def jit(function: Callable[..., Any]) -> Any:
 
     # A plain function is the cheapest thing to call, and it binds as a method by itself.
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        result = programs.latest(args, kwargs)
+        try:
+            result = programs.latest(args, kwargs)
+        except Exception as error:
+            return programs.recover(args, kwargs, error)
         return programs.find(args, kwargs, result) if type(result) is Miss else result
 
     if not isinstance(function, FunctionType):
@@ -95,30 +105,60 @@ class Programs:
         self.replays: list[Replay] = []
         self.latest: Callable[[Any, Any], Any] = lambda args, kwargs: Miss("first call")
         self.reasons: Counter[str] = Counter()
+        self.history: ChainMap[Any, Any] = ChainMap()  # what the latest traces found in each place
+        self.has_host_inputs = False
 
     def find(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         """Make a call that the latest program does not fit."""
         if context.tracer:
             return self.function(*args, **kwargs)  # it becomes part of the outer program
-        while True:
-            replays = self.replays
-            for replay in replays[1:]:
+        result = self._try(self.replays[1:], args, kwargs)
+        if type(result) is not Miss:
+            return result
+        with _tracing:
+            # Another thread may have been tracing, which fails some checks, or have compiled this.
+            result = self._try(self.replays, args, kwargs)
+            return (
+                self._compile_and_run(args, kwargs, miss.reason) if type(result) is Miss else result
+            )
+
+    def _try(self, replays: list["Replay"], args: Any, kwargs: Any) -> Any:
+        for replay in replays:
+            try:
                 result = replay.run(args, kwargs)
-                if type(result) is not Miss:
-                    self._promote(replay)
-                    return result
-            with _tracing:
-                # Another thread may have compiled the very program while we waited.
-                result = self.latest(args, kwargs)
-                if type(result) is Miss and self.replays is replays:
-                    result = self._compile_and_run(args, kwargs, miss.reason)
+            except Exception as error:
+                return self.recover(args, kwargs, error)
             if type(result) is not Miss:
+                self._promote(replay)
                 return result
+        return Miss("no program fits")
+
+    def recover(self, args: Any, kwargs: Any, error: Exception) -> Any:
+        """A run has failed, and changed nothing. A trace shows if the function would catch that."""
+        if isinstance(error, TraceError):
+            raise error
+        with _tracing:
+            try:
+                self._trace(args, kwargs).trace.undo_host_inputs()
+            except TraceError:
+                if self.has_host_inputs:  # the failed run has used up some random draws, say
+                    raise
+            except Exception:
+                raise error from None
+        if self.has_host_inputs:
+            raise error
+        return self.function(*args, **kwargs)
+
+    def _trace(self, args: Any, kwargs: Any) -> "Recording":
+        from autonn.compiler.record import trace_call  # here, since LLVM is slow to import
+
+        self.history = ChainMap({}, *self.history.maps[:MOST_PROGRAMS])
+        return trace_call(self.function, self.name, args, kwargs, self.history)
 
     def _compile_and_run(self, args: Any, kwargs: Any, reason: str) -> Any:
-        from autonn.compiler.record import record  # here, since LLVM is slow to import
-
-        replay, result = record(self.function, self.name, args, kwargs)
+        recording = self._trace(args, kwargs)
+        replay, result = recording.compile_and_run(args, kwargs)
+        self.has_host_inputs |= bool(recording.trace.hosts)
         self._promote(replay)
         self.reasons[reason if reason in self.reasons or len(self.reasons) < 20 else "other"] += 1
         if self.reasons.total() == MOST_PROGRAMS + 1:

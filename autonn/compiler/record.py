@@ -1,63 +1,105 @@
 """The first call of a program: trace the function, compile what was recorded, and run it."""
 
+from collections import ChainMap
 from collections.abc import Callable
 from typing import Any
 
-from autonn.compiler.arguments import bind_items
-from autonn.compiler.errors import side_effect
+import numpy as np
+
+from autonn.compiler.arguments import Binder
+from autonn.compiler.calls import ERROR_SETTINGS
+from autonn.compiler.errors import TraceError, side_effect
 from autonn.compiler.replay import Replay
 from autonn.compiler.results import Results
-from autonn.compiler.shadows import Shadows
 from autonn.compiler.source import Miss, Source
-from autonn.compiler.trace import Trace
+from autonn.compiler.trace import LONGEST_TRACE
+from autonn.compiler.tracer import Tracer
 from autonn.compiler.watch import Watcher
 from autonn.core.context import context
-from autonn.core.values import leaves
 
 
-def record(function: Callable[..., Any], name: str, args: Any, kwargs: Any) -> tuple[Replay, Any]:
-    """A program for calls like this one, and its result. If that fails, no tensor has changed."""
-    source = Source()
-    watcher = Watcher(source)
-    trace = Trace(watcher.state.seen)
-    shadows = Shadows(trace, source)
-    mode = source.assign(f"{source.refer(context)}.__dict__")
-    source.require(f"{mode}['tracer'] is None", "it is called inside another compiled function")
-    source.require(f"{mode}['recording'] is {context.recording}", "no_grad() began or ended")
-    bound = (
-        bind_items(args, "args", "argument ", shadows, watcher),
-        bind_items(kwargs, "kwargs", "argument ", shadows, watcher),
-    )
-    watcher.watch(function, name)
-    try:
-        returned = _run_traced(function, bound, shadows, watcher)
-        shadows.require_same_sharing()
-        checks = source.lines + watcher.state.checks
-        replay = Replay(Results(returned, shadows), checks, watcher.state.facts)
-        result = replay.run_first(args, kwargs)
-        if type(result) is Miss:  # its checks describe the state before the trace
-            raise side_effect(function, result.reason)
-    except BaseException:
-        trace.undo_host_inputs()
-        raise
-    return replay, result
+class Recording:
+    """One trace of one call. Whether it succeeds or not, it changes no tensor and no variable."""
 
+    def __init__(self, function: Callable[..., Any], history: ChainMap[Any, Any] | None) -> None:
+        self.function, self.trace = function, Tracer(Source())
+        self.binder = Binder(self.trace, history)
+        self.returned: Any = None
 
-def _run_traced(
-    function: Callable[..., Any], bound: Any, shadows: Shadows, watcher: Watcher
-) -> Any:
-    trace, given = shadows.trace, leaves(bound)
-    context.tracer = trace
-    try:
-        with shadows.installed(), watcher.installed():
-            returned = function(*bound[0], **bound[1])
-    except Exception:
-        if trace.refusal is None:
+    def run(self, name: str, args: Any, kwargs: Any) -> None:
+        trace, binder = self.trace, self.binder
+        self._require_same_modes()
+        try:
+            try:
+                watcher = Watcher(binder)
+                bound = binder.bind_items(args, "args", "argument ")
+                binder.bind_items(kwargs, "kwargs", "argument ")
+                watcher.watch(self.function, name)
+                self._call(watcher, bound, kwargs)
+            finally:
+                trace.is_over = True
+                binder.state.note_new_attributes()
+                changed = trace.places.restore()
+            if refusal := trace.refusal or trace.caught:
+                raise refusal
+            if changed:
+                raise side_effect(self.function, f"{changed[0].path} changed")
+        except BaseException:
+            trace.undo_host_inputs()
             raise
-    finally:
-        context.tracer, trace.is_over = None, True
-    if refusal := trace.refusal or watcher.refusal or trace.caught:
-        raise refusal
-    if list(map(id, leaves(bound))) != list(map(id, given)):
-        raise side_effect(function, "a list or dict among its arguments changed")
-    return returned
+
+    def _call(self, watcher: Watcher, args: Any, kwargs: Any) -> None:
+        context.tracer = self.trace
+        try:
+            with self.binder.shadows.installed(), watcher.installed():
+                self.returned = self.function(*args, **kwargs)
+        except Exception:
+            if self.trace.refusal is None:
+                raise
+        finally:
+            context.tracer = None
+
+    def _require_same_modes(self) -> None:
+        source = self.trace.source
+        refer, mode = source.refer, source.assign(f"{source.refer(context)}.__dict__")
+        source.require(f"{mode}['tracer'] is None", "it is called inside another compiled function")
+        source.require(f"{mode}['recording'] is {context.recording}", "no_grad() began or ended")
+        is_same = f"{refer(ERROR_SETTINGS)}.get() is {refer(ERROR_SETTINGS.get())}"
+        source.require(
+            f"{is_same} or {refer(np.geterr)}() == {refer(np.geterr())}", "np.errstate changed"
+        )
+
+    def compile_and_run(self, args: Any, kwargs: Any) -> tuple[Replay, Any]:
+        binder, source = self.binder, self.trace.source
+        try:
+            results = Results(self.returned, binder)
+            binder.require_same_sharing()
+            replay = Replay(results, [binder.facts.check(source), *source.lines])
+            result = replay.run_first(args, kwargs)
+            if type(result) is Miss:  # its checks describe the state before the trace
+                raise side_effect(self.function, result.reason)
+        except BaseException:
+            self.trace.undo_host_inputs()
+            raise
+        return replay, result
+
+
+def trace_call(
+    function: Callable[..., Any], name: str, args: Any, kwargs: Any, history: ChainMap[Any, Any]
+) -> Recording:
+    """Trace with stand-ins for captured arrays and changing numbers or, failing that, without."""
+    errors: list[Exception] = []
+    for known in (history, None):
+        recording = Recording(function, known)
+        try:
+            recording.run(name, args, kwargs)
+            return recording
+        except Exception as error:
+            errors.append(error)
+        if not recording.trace.has_used_guess or recording.trace.length > LONGEST_TRACE:
+            break
+    if isinstance(errors[-1], TraceError):
+        raise next(error for error in errors if isinstance(error, TraceError))
+    for show, values, options in recording.trace.messages:  # they may help to explain the error
+        show(*values, **options)
+    raise errors[-1]

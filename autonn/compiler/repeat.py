@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.compiler import memory, runtime
+from autonn.compiler.origins import slots_of
 from autonn.compiler.program import Spec, Value
 from autonn.compiler.replay import Writer
 from autonn.compiler.source import Miss
-from autonn.compiler.state import slots_of
 from autonn.ops import random
 
 MOST_STEPS = 4096  # in a block

@@ -17,7 +17,7 @@ from autonn.compiler.fuse import Step, fuse
 from autonn.compiler.primitives import is_python_float
 from autonn.compiler.program import Spec, Value
 from autonn.compiler.results import Results
-from autonn.compiler.source import Fact, Miss
+from autonn.compiler.source import Miss
 from autonn.ops.checks import require
 
 LEAST_WORK_WITHOUT_GIL = 100_000  # elements; for fewer, handing it over costs more than it gives
@@ -26,12 +26,8 @@ LEAST_WORK_WITHOUT_GIL = 100_000  # elements; for fewer, handing it over costs m
 class Replay:
     """A compiled program. `run(args, kwargs)` gives the function's result, or a `Miss`."""
 
-    def __init__(self, results: Results, checks: list[str], facts: list[Fact]) -> None:
+    def __init__(self, results: Results, checks: list[str]) -> None:
         source = results.source
-        if facts:
-            entry = source.refer(runtime.fact_check(facts))
-            miss = source.refer(lambda number: Miss(f"{facts[number - 1].path} changed"))
-            checks = [*checks, f"if false := {entry}(): return {miss}(false)"]
         vanished = source.refer(Miss("something that it reads is gone, or of another kind"))
         guarded = ["try:", *(f"    {line}" for line in checks)]
         guarded.append(f"except Exception: return {vanished}")

@@ -13,7 +13,6 @@ import numpy as np
 from autonn.compiler import native
 from autonn.compiler.builder import Builder, Word
 from autonn.compiler.program import Value
-from autonn.compiler.source import ABSENT, Fact
 
 # Offsets in bytes, from the public C structs of CPython and NumPy.
 _BODY = object.__basicsize__  # where a float keeps its number, and an array its data pointer
@@ -50,40 +49,6 @@ def input_check(inputs: Sequence[Value]) -> Callable[..., int]:
 def sharing_check() -> Callable[[tuple[Any, ...]], int]:
     """A function that says whether a tuple holds the only references to its items."""
     return _bind("is_unshared", [])
-
-
-def fact_check(facts: Sequence[Fact]) -> Callable[[], int]:
-    """A function that gives the number of the first false fact, or 0."""
-    return _bind("check_facts", [_fact_row(fact) for fact in facts])
-
-
-def _fact_row(fact: Fact) -> list[int]:
-    """A list's length is always checked before its items, so no index is out of range."""
-    if fact.kind == "length":
-        return [0, id(fact.container), 0, fact.expected]
-    if fact.kind == "item":
-        return [1, id(fact.container), fact.key, id(fact.expected)]
-    expected = 0 if fact.expected is ABSENT else id(fact.expected)
-    return [2, id(fact.container), id(fact.key), expected]
-
-
-def _write_check_facts() -> str:
-    code, table, _, _ = _builtin()
-    with code.loop(table[0]) as index:
-        kind, container, key, expected = map(_row(table, index).__getitem__, range(4))
-        look_ups: tuple[Callable[[], Word], ...] = (
-            lambda: container.field(_BODY),
-            lambda: container.field(_BODY + 8)[key],
-            lambda: code.call(native.python_api(code, "PyDict_GetItem"), container, key),
-        )
-        for number, look_up in enumerate(look_ups):
-            with (
-                code.when(kind.compare("eq", number)),
-                code.when(look_up().compare("ne", expected)),
-            ):
-                _return(code, index + 1)
-    _return(code, 0)
-    return code.definition("check_facts")
 
 
 def _bind(name: str, rows: list[list[int]], option: int = 0, keep: Any = None) -> Any:

@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autonn.compiler.errors import TraceError, user_line
-from autonn.compiler.source import Source
-from autonn.compiler.trace import Trace
+from autonn.compiler.facts import Facts
+from autonn.compiler.tracer import Tracer
 from autonn.core.node import Node
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor, wrap
@@ -48,13 +48,13 @@ class Shadow:
 
 
 class Shadows:
-    def __init__(self, trace: Trace, source: Source) -> None:
-        self.trace, self.source = trace, source
+    def __init__(self, trace: Tracer, facts: Facts) -> None:
+        self.trace, self.source, self._facts = trace, trace.source, facts
         self.known: dict[int, Shadow] = {}
         self.outer_nodes: dict[Node, Shadow] = {}  # each stands for the tensor's node in each run
         self.took_gradient = False
         self._created: set[int] = set()
-        self._thread = threading.get_ident()
+        self._thread: int | None = threading.get_ident()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -65,6 +65,15 @@ class Shadows:
         finally:
             for name, slot in _SLOTS.items():
                 setattr(Tensor, name, slot)
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Let this thread see the real tensors, as other threads do."""
+        thread, self._thread = self._thread, None
+        try:
+            yield
+        finally:
+            self._thread = thread
 
     def bind(self, tensor: Tensor, expression: str) -> None:
         """In each run, let whichever tensor `expression` gives take the place of `tensor`."""
@@ -83,16 +92,14 @@ class Shadows:
                 condition = f"{shadow.expression} is {source.refer(shadow.tensor)}"
                 source.require(condition, "a tensor is no longer used twice")
         varying = [shadow.expression for shadow in shadows if not shadow.is_fixed]
-        if varying:
-            fixed = source.refer({shadow.tensor for shadow in shadows if shadow.is_fixed})
-            condition = f"len({{{', '.join(varying)}}} - {fixed}) == {len(varying)}"
-            source.require(condition, "one tensor is used twice")
+        fixed = {shadow.tensor for shadow in shadows if shadow.is_fixed}
+        source.require_distinct(varying, fixed, "one tensor is used twice")
 
     def _property(self, name: str) -> property:
-        slot = _SLOTS[name]
+        slot, created = _SLOTS[name], self._created
 
         def read(tensor: Tensor) -> Any:
-            shadow = self._shadow(tensor)
+            shadow = None if id(tensor) in created else self._shadow(tensor)
             if shadow is None:
                 return slot.__get__(tensor)
             if name not in shadow.fields:
@@ -100,7 +107,7 @@ class Shadows:
             return shadow.fields[name]
 
         def write(tensor: Tensor, content: Any) -> None:
-            shadow = self._shadow(tensor)
+            shadow = None if id(tensor) in created else self._shadow(tensor)
             if shadow is None:
                 slot.__set__(tensor, content)
                 return
@@ -121,7 +128,7 @@ class Shadows:
 
     def _shadow(self, tensor: Tensor) -> Shadow | None:
         key = id(tensor)
-        if threading.get_ident() != self._thread or key in self._created:
+        if threading.get_ident() != self._thread:
             return None
         if key not in self.known:
             try:
@@ -137,7 +144,7 @@ class Shadows:
         if name == "_value":
             return self.trace.input(f"{tensor}._value", content)
         if name == "_tracks":
-            require(f"{tensor}._tracks is {content}", "requires_grad of a tensor changed")
+            self._require_same(shadow, name, content, "requires_grad of a tensor changed")
         if name == "_node":
             if isinstance(shadow.tensor, Parameter):  # always a leaf
                 return None
@@ -153,12 +160,19 @@ class Shadows:
             )
             self.outer_nodes[content] = shadow
         if name == "_grad":
-            state = "is" if content is None else "is not"
-            require(f"{tensor}._grad {state} None", "a .grad was set or cleared")
-            if content is not None:
+            if content is None:
+                self._require_same(shadow, name, None, "a .grad was set or cleared")
+            else:
+                require(f"{tensor}._grad is not None", "a .grad was set or cleared")
                 content = self._as_older_tensor(shadow.tensor, content)
                 self.bind(content, self.source.assign(f"{tensor}.grad"))
         return content
+
+    def _require_same(self, shadow: Shadow, name: str, content: bool | None, reason: str) -> None:
+        if shadow.is_fixed:
+            self._facts.slot(shadow.tensor, _SLOTS[name], reason)
+        else:
+            self.source.require(f"{shadow.expression}.{name} is {content}", reason)
 
     def _as_older_tensor(self, owner: Tensor, gradient: Any) -> Tensor:
         """What `owner.grad` would have been just before the trace."""

@@ -1,14 +1,14 @@
-"""Python objects as checks: all that can be reached from a root by the names known so far."""
+"""Python objects as places: all that can be reached from a root by the names known so far."""
 
 import _thread
 import argparse
 import functools
-import gc
 import inspect
 import operator
-import pickle
+import sys
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from types import (
     CodeType,
     FunctionType,
@@ -22,106 +22,145 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler import origins
-from autonn.compiler.source import ABSENT, Fact, Source
+from autonn.compiler.facts import Facts, namespace_of
+from autonn.compiler.places import ABSENT, Place
+from autonn.compiler.proxies import Proxy
+from autonn.compiler.source import is_immutable
+from autonn.compiler.tracer import Tracer
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor
+from autonn.core.values import StandIn
 
-_IMMUTABLE = (type(None), type(...), bool, int, float, complex, str, bytes, range)
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
 _TRANSPARENT = (SimpleNamespace, argparse.Namespace, *_COLLECTIONS)
-_STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock)
+_STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, StandIn, Proxy)
 _STATELESS_BASES = ("abc", "builtins", "collections.abc", "contextlib", "enum", "typing")
-_WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "func", "args", "keywords")
+_WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "fset", "func", "args", "keywords")
+_NEVER_STATE = {"__dict__", "__weakref__", "__slotnames__", "__annotations__"}
 
 
-def fingerprint(thing: Any) -> Any:
-    """Something that is equal for two objects only if they hold the same."""
-    if type(thing) is np.ndarray and not thing.dtype.hasobject:
-        return thing.shape, thing.dtype, thing.tobytes()
-    return pickle.dumps(thing)
+@dataclass
+class _Holder:
+    """An object whose attributes become places as the code mentions them."""
 
-
-def _same(value: Any, known: Any) -> bool:
-    """Equality that tells 1 from 1.0 and 0.0 from -0.0, and takes NaN for NaN."""
-    return type(value) is type(known) and repr(value) == repr(known)
-
-
-def is_immutable(thing: Any) -> bool:
-    if type(thing) is slice:
-        return all(map(is_immutable, (thing.start, thing.stop, thing.step)))
-    return type(thing) in _IMMUTABLE or issubclass(type(thing), (np.number, np.bool, np.dtype))
-
-
-def still_gives(source: Source, expression: str, value: Any) -> str:
-    """The condition that `expression` gives `value` itself or, if that cannot change, its equal."""
-    known = source.refer(value)
-    is_equal = f" or {source.refer(_same)}({expression}, {known})" if is_immutable(value) else ""
-    return f"{expression} is {known}{is_equal}"
+    thing: Any
+    path: str
+    owner: str | None  # its expression, if it is another object in each run
+    own: set[str]  # the attributes that it had at first
+    unwatched: set[str]  # with those whose absence matters
+    slots: list[str]
+    is_read_unseen: bool  # by a library's methods
+    watched: set[str] = field(default_factory=set)
 
 
 class State:
-    """`checks` and `facts` hold for as long as the objects in `seen` stay as they were."""
+    """Finds places, and hands each to `decide`, which has it checked or makes an input of it."""
 
-    def __init__(self, source: Source, refuse: Callable[[str, str], None]) -> None:
-        self.source, self._refuse = source, refuse
-        self.checks: list[str] = []
-        self.facts: list[Fact] = []
-        self.seen: dict[int, Any] = {}
+    def __init__(self, tracer: Tracer, facts: Facts, decide: Callable[[Place], None]) -> None:
+        self.tracer, self.facts, self._decide = tracer, facts, decide
         self.names: set[str] = set()  # the attributes that any code so far has mentioned
         self.texts: set[str] = set()  # and its strings, which getattr may take for attributes
         self.has_computed_names = False
-        self._holders: list[tuple[Any, str, set[str]]] = []  # with the attributes now watched
+        self.libraries: set[str] = set()  # the installed packages that were reached
+        self._known: set[Any] = set()
+        self._holders: list[_Holder] = []
         self._queue: deque[tuple[Any, str]] = deque()
 
     def add(self, thing: Any, path: str) -> None:
         if not is_immutable(thing):
+            self.tracer.captured[id(thing)] = thing
             self._queue.append((thing, path))
 
-    def add_entry(self, mapping: dict[Any, Any], key: Any, path: str) -> None:
-        value, refer = mapping.get(key, ABSENT), self.source.refer
-        # An equal number or string may be another object, so for those, identity is too strict.
-        if value is None or not is_immutable(value):
-            self.facts.append(Fact("entry", mapping, key, value, path))
-            self.add(value, path)
-        else:
-            self._add_value(f"{refer(mapping)}.get({refer(key)}, {refer(ABSENT)})", value, path)
+    def add_variable(self, holder: Any, name: str, path: str, owner: str | None = None) -> None:
+        if place := self.new_place(holder, name, path, owner):
+            self.tracer.places.variables.append(place)
+            self._decide(place)
+
+    def new_place(self, holder: Any, key: Any, path: str, owner: str | None) -> Place | None:
+        return Place(holder, key, path, owner) if self._is_new((id(holder), key)) else None
+
+    def add_instance(self, thing: Any, path: str, owner: str | None = None) -> None:
+        self.add(type(thing), type(thing).__name__)
+        self._add_holder(thing, path, owner)
+        # Modules find their layers and parameters by looking, not by name.
+        attributes = namespace_of(thing)
+        self.names.update(name for name in attributes if _holds_parameters(attributes[name]))
 
     def catch_up(self) -> None:
         """Follow what was added, and any new names."""
         while True:
             while self._queue:
                 thing, path = self._queue.popleft()
-                if id(thing) not in self.seen:
-                    self.seen[id(thing)] = thing
+                if self._is_new(id(thing)):
                     self._visit(thing, path)
-            for holder, path, watched in self._holders:
-                for name in sorted(self._attributes_read(holder) - watched):
-                    watched.add(name)
-                    self._add_attribute(holder, name, f"{path}.{name}")
+            for holder in self._holders:
+                for name in sorted(self._attributes_read(holder)):
+                    self._add_attribute(holder, name)
             if not self._queue:
                 return
 
+    def note_new_attributes(self) -> None:
+        """An attribute that the function has added is a place that was empty."""
+        for holder in self._holders:
+            if not isinstance(holder.thing, ModuleType | type):
+                namespace, owner = namespace_of(holder.thing), holder.owner
+                for name in sorted(namespace.keys() - holder.own):
+                    path = f"{holder.path}.{name}"
+                    if place := self.new_place(namespace, name, path, owner and f"vars({owner})"):
+                        place.original = place.shown = ABSENT
+                        self.tracer.places.variables.append(place)
+
+    def _is_new(self, key: Any) -> bool:
+        count = len(self._known)
+        self._known.add(key)
+        return len(self._known) > count
+
     def _visit(self, thing: Any, path: str) -> None:
         kind = type(thing)
-        if thing is ABSENT or isinstance(thing, _STATELESS) or kind in (Tensor, Parameter):
+        if is_stateless(thing) or kind in (Tensor, Parameter):
             return  # of a tensor, its shadow knows what was read
         if isinstance(thing, ModuleType):
-            if origins.is_users(vars(thing)) or not _is_library(thing):
-                self._holders.append((thing, path, set()))
+            self.libraries.add(origins.package_of(thing.__name__))
+            self._add_holder(thing, path)
         elif isinstance(thing, type):
-            self._queue.extend((base, base.__name__) for base in thing.__bases__)
-            if origins.is_users_class(thing):
-                self._holders.append((thing, path, set()))
+            self._visit_class(thing, path)
         elif isinstance(thing, FunctionType):
             self._visit_function(thing, path)
         elif origins.is_followed(kind) or isinstance(thing, _TRANSPARENT):
             self._visit_instance(thing, path)
         elif _is_wrapper(thing):
+            self.libraries.add(origins.package_of(getattr(thing, "__module__", None)))
             self._visit_wrapped(thing, path)
         else:
-            self._add_content(thing, path)
+            self.require_content(self.tracer.source.refer(thing), thing, path)
+
+    def require_content(self, expression: str, thing: Any, path: str) -> bool:
+        """Have a foreign object compared with its pickle in each run, if it has one."""
+        try:
+            self.tracer.source.require_content(expression, thing, path)
+        except Exception:  # pickle raises whatever the object does
+            cause = f"uses {path}, a {type(thing).__name__} whose state cannot be checked"
+            self.tracer.object(cause, "Use it outside, and pass what it gives as an array")
+            return False
+        return True
+
+    def _visit_class(self, kind: type, path: str) -> None:
+        for base in kind.__bases__:
+            self.add(base, base.__name__)
+        if origins.is_users_class(kind):
+            self._add_holder(kind, path)
+            # Python calls these without any code mentioning them.
+            self.names.update(name for name in vars(kind) if name.startswith("__"))
+        elif origins.is_autonns(kind):  # only a patch could change these
+            for name in _inherited(kind) - _NEVER_STATE:
+                content = vars(kind).get(name, ABSENT)
+                self.facts.entry(kind, name, content, f"{kind.__name__}.{name}")
+                if type(content) is FunctionType and origins.is_users_code(content):
+                    self.add(content, f"{kind.__name__}.{name}")
 
     def _visit_wrapped(self, wrapper: Any, path: str) -> None:
+        if origins.is_users_cache(wrapper):
+            self.tracer.object(f"reaches the cache of {path} indirectly", "Call it by its name")
         for name in _WRAPPED:
             # Never through a __getattr__ or a property, which could do anything.
             found = inspect.getattr_static(wrapper, name, None)
@@ -130,110 +169,100 @@ class State:
             self.add(found, path)
 
     def _visit_function(self, function: FunctionType, path: str) -> None:
-        refer, is_users = self.source.refer, origins.is_users(function.__globals__)
+        is_users = origins.is_users(function.__globals__)
         if is_users or hasattr(function, "__wrapped__"):
-            self._holders.append((function, path, set()))
+            self._add_holder(function, path)
         if is_users:
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
-                if content := getattr(function, name):
-                    self._add_value(f"{refer(function)}.{name}", content, f"{path}.{name}")
+                if getattr(function, name):
+                    self.add_variable(function, name, f"{path}.{name}")
         elif hasattr(function, "__wrapped__"):  # a library's decorator, or jit itself
-            self.add(function.__wrapped__, path)
-            self._queue.extend((f, path) for f in getattr(function, "registry", {}).values())
+            for wrapped in (function.__wrapped__, *getattr(function, "registry", {}).values()):
+                self.add(wrapped, path)
             return
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            try:
-                self._add_value(f"{refer(cell)}.cell_contents", cell.cell_contents, name)
-            except ValueError:  # not assigned yet, so this trace has not read it
-                continue
+        cells = function.__closure__ or ()
+        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
+            self.tracer.captured[id(cell)] = cell
+            self.add_variable(cell, "cell_contents", name)
 
     def _visit_instance(self, thing: Any, path: str) -> None:
-        self.add(type(thing), type(thing).__name__)
-        if hasattr(thing, "__dict__"):
-            self._add_length(vars(thing), f"the set of attributes of {path}")
         if type(thing) not in _COLLECTIONS:
-            self._holders.append((thing, path, set()))
+            self.facts.instance(thing, path)
+            self.add_instance(thing, path)
         if isinstance(thing, _COLLECTIONS):
             self._visit_collection(thing, path)
         if isinstance(thing, np.ndarray):
-            self._add_content(thing.view(np.ndarray), path)
+            plain = thing.view(np.ndarray)
+            self.require_content(self.tracer.source.refer(plain), plain, path)
         if isinstance(thing, Op):
             self.names.update(["forward", "vjps"])
-        if callable(thing):
+        elif callable(thing) and not hasattr(type(thing), "named_parameters"):
             self._visit_wrapped(thing, path)
-        # Modules find their layers and parameters by looking, not by name.
-        attributes = _namespace(thing)
-        self.names.update(name for name in attributes if _holds_parameters(attributes[name]))
 
     def _visit_collection(self, collection: Any, path: str) -> None:
-        refer = self.source.refer
-        if not isinstance(collection, tuple | frozenset):
-            self._add_length(collection, path)
-        if isinstance(collection, dict | set | deque):  # their order can change as well
-            members = f"{refer(collection)}, {refer(list(collection))}"
-            self._check(f"all(map({refer(operator.is_)}, {members}))", path)
-        for index, member in enumerate(collection):
-            self.add(member, f"{path}[{index}]")
-            if isinstance(collection, list):
-                self.facts.append(Fact("item", collection, index, member, path))
-            elif isinstance(collection, dict) and len(collection) > 100:  # too many to compare
-                self.facts.append(Fact("entry", collection, member, collection[member], path))
-                self.add(collection[member], f"{path}[{member!r}]")
-            elif isinstance(collection, dict):
-                self.add_entry(collection, member, f"{path}[{member!r}]")
-
-    def _attributes_read(self, holder: Any) -> set[str]:
-        """The attributes that matter so far, with those whose absence does."""
-        kind, own = type(holder), {*_namespace(holder)}
-        if isinstance(holder, ModuleType) and not origins.is_users(vars(holder)):
-            return own & self.names
-        ancestors = holder.__mro__ if isinstance(holder, type) else kind.__mro__
-        inherited = [
-            name for base in filter(origins.is_users_class, ancestors) for name in vars(base)
-        ]
-        names = (self.names | self.texts) & {*own, *inherited, *slots_of(kind)}
-        if isinstance(holder, ModuleType | FunctionType | type):  # whose length is not checked
-            names |= {text for text in self.texts if text.isidentifier()}
-        if (self.has_computed_names and kind is not FunctionType) or _has_hidden_readers(kind):
-            everything = [*own, *slots_of(kind, with_autonns=False)]
-            names.update(name for name in everything if not name.startswith(("__", "_abc")))
-        return names - {"__dict__", "__weakref__"}
-
-    def _add_attribute(self, holder: Any, name: str, path: str) -> None:
-        if name in slots_of(type(holder)):
-            arguments = ", ".join(map(self.source.refer, [holder, name, ABSENT]))
-            self._add_value(f"getattr({arguments})", getattr(holder, name, ABSENT), path)
-        elif hasattr(holder, "__dict__"):
-            self.add_entry(_namespace(holder), name, path)
-
-    def _add_length(self, collection: Any, path: str) -> None:
+        source, members = self.tracer.source, list(collection)
         if isinstance(collection, dict | list):
-            self.facts.append(Fact("length", collection, None, len(collection), path))
-        else:
-            self._check(f"len({self.source.refer(collection)}) == {len(collection)}", path)
+            self.facts.length(collection, path)
+        elif not isinstance(collection, tuple | frozenset):
+            source.require(f"len({source.refer(collection)}) == {len(members)}", f"{path} changed")
+        if members and isinstance(collection, dict | set | deque):  # their order can change as well
+            arguments = ", ".join(map(source.refer, (operator.is_, collection, members)))
+            source.require(f"all(map({arguments}))", f"{path} changed")
+        for index, member in enumerate(members):
+            if not isinstance(collection, list):
+                self.add(member, f"{path}[{index}]")
+            if isinstance(collection, dict | list):
+                key = member if isinstance(collection, dict) else index
+                if place := self.new_place(collection, key, f"{path}[{key!r}]", None):
+                    self.tracer.places.items.append(place)
+                    self._decide(place)
 
-    def _add_value(self, expression: str, value: Any, path: str) -> None:
-        self._check(still_gives(self.source, expression, value), path)
-        self.add(value, path)
+    def _add_holder(self, thing: Any, path: str, owner: str | None = None) -> None:
+        own, kind = set(namespace_of(thing)), type(thing)
+        inherited = _inherited(thing if isinstance(thing, type) else kind)
+        slots = origins.slots_of(kind)
+        names = {*own, *inherited, *slots} - _NEVER_STATE
+        self._holders.append(
+            _Holder(thing, path, owner, own, names, slots, _has_hidden_readers(kind))
+        )
 
-    def _add_content(self, thing: Any, path: str) -> None:
-        try:
-            known = fingerprint(thing)
-        except Exception:  # pickle raises whatever the object does
-            cause = f"uses {path}, a {type(thing).__name__} whose state cannot be checked"
-            self._refuse(cause, "Use it outside, and pass what it gives as an array")
-            return
-        refer = self.source.refer
-        self._check(f"{refer(fingerprint)}({refer(thing)}) == {refer(known)}", path)
+    def _attributes_read(self, holder: _Holder) -> set[str]:
+        """The attributes that have come to matter, with those whose absence does."""
+        thing, kind = holder.thing, type(holder.thing)
+        if kind is ModuleType and not origins.is_users(vars(thing)):
+            return (self.names & vars(thing).keys()) - holder.watched - _NEVER_STATE
+        names = (holder.unwatched & self.names) | (holder.unwatched & self.texts)
+        if isinstance(thing, ModuleType | FunctionType | type):  # whose length is not checked
+            names |= self.texts - holder.watched - _NEVER_STATE
+        if (self.has_computed_names and kind is not FunctionType) or holder.is_read_unseen:
+            everything = holder.unwatched & {*holder.own, *origins.slots_of(kind, False)}
+            names.update(name for name in everything if not name.startswith(("__", "_abc")))
+        return names
 
-    def _check(self, condition: str, path: str) -> None:
-        self.checks.append(self.source.check(condition, f"{path} changed"))
+    def _add_attribute(self, holder: _Holder, name: str) -> None:
+        holder.unwatched.discard(name)
+        holder.watched.add(name)
+        thing, path, owner = holder.thing, f"{holder.path}.{name}", holder.owner
+        if isinstance(thing, type) or name in holder.slots:
+            self.add_variable(thing, name, path, owner)
+        elif hasattr(thing, "__dict__"):
+            self.add_variable(vars(thing), name, path, owner and f"vars({owner})")
 
 
-def _is_library(module: ModuleType) -> bool:
-    return origins.package_of(module.__name__) in origins.LIBRARIES
+def is_stateless(thing: Any) -> bool:
+    logger = getattr(sys.modules.get("logging"), "Logger", ())  # its calls are repeated instead
+    return thing is ABSENT or issubclass(type(thing), (*_STATELESS, logger))
+
+
+def is_foreign(thing: Any) -> bool:
+    """Whether this is an object of which we can see no more than its pickle."""
+    return not (
+        is_immutable(thing)
+        or is_stateless(thing)
+        or isinstance(thing, (ModuleType, type, *_TRANSPARENT))
+        or origins.is_followed(type(thing))
+        or _is_wrapper(thing)
+    )
 
 
 def _is_wrapper(thing: Any) -> bool:
@@ -246,6 +275,10 @@ def _is_wrapper(thing: Any) -> bool:
     )
 
 
+def _inherited(kind: type) -> set[str]:
+    return {name for base in filter(origins.is_followed, kind.__mro__) for name in vars(base)}
+
+
 def _has_hidden_readers(kind: type) -> bool:
     """Whether it inherits methods from a library, which read attributes without our seeing."""
     return origins.is_users_class(kind) and not all(
@@ -253,25 +286,8 @@ def _has_hidden_readers(kind: type) -> bool:
     )
 
 
-def _namespace(holder: Any) -> dict[str, Any]:
-    if isinstance(holder, type):  # vars() of a class is a read-only view of this dict
-        return gc.get_referents(vars(holder))[0]
-    return getattr(holder, "__dict__", {})
-
-
-def slots_of(kind: type, with_autonns: bool = True) -> list[str]:
-    return [
-        name
-        for base in kind.__mro__
-        if "__slots__" in vars(base) and base is not Tensor
-        if with_autonns or not origins.is_autonns(base)
-        for name, member in vars(base).items()
-        if isinstance(member, MemberDescriptorType)
-    ]
-
-
 def _holds_parameters(thing: Any, depth: int = 8) -> bool:
-    if isinstance(thing, _COLLECTIONS):
+    if issubclass(type(thing), _COLLECTIONS):
         items = thing.values() if isinstance(thing, dict) else thing
         return depth > 0 and any(_holds_parameters(item, depth - 1) for item in items)
     return isinstance(thing, Parameter) or hasattr(type(thing), "named_parameters")

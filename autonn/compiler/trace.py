@@ -4,152 +4,209 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from autonn.compiler import primitives
-from autonn.compiler.calls import Call, HostInput, Slot, describe, is_array
+from autonn.compiler.calls import ERROR_SETTINGS, Call, Slot, describe, is_array
 from autonn.compiler.errors import TraceError, user_line
-from autonn.compiler.origins import is_followed
-from autonn.compiler.program import Program, Spec, Value
-from autonn.compiler.state import slots_of
+from autonn.compiler.program import Program, Value
+from autonn.compiler.proxies import Number, Proxy, is_python_number
+from autonn.compiler.source import Source
+from autonn.compiler.traced import Traced
 from autonn.core.context import context
-from autonn.core.dispatch import ArrayMethods
-from autonn.core.op import Op
-from autonn.core.tensor import Tensor
-from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves
+from autonn.core.values import leaves, map_leaves
 
-LONGEST_TRACE = 100_000  # instructions, of which an op with its gradient makes several
+LONGEST_TRACE = 120_000  # ops and NumPy calls; their gradients do not count
 
 # These look at shapes and dtypes alone, which are the same in every run of a program.
 _QUERIES = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 _BLANKS = {np.zeros_like, np.ones_like, np.empty_like}
+# The shapes of their results depend on the data, so captured data is better pinned.
+_SELECTORS = {np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.bincount}
 
 
 class Trace:
-    """The program so far. `core` reaches it as `context.tracer`."""
+    """The program so far."""
 
-    def __init__(self, captured: dict[int, Any]) -> None:
-        self.program = Program()
-        self.captured = captured  # by id, the objects that are older than the trace
-        self.is_over = self.ran_backward = False
-        self.whole_ops: set[Op] = set()
+    def __init__(self, source: Source) -> None:
+        self.program, self.source = Program(), source
+        self.is_over = False
+        self.length = 0
+        self.hook: Any = None  # the profile hook, which finds the state that the user's code reads
         # Both are kept, because NumPy or the function itself may swallow the exception.
         self.refusal: TraceError | None = None
         self.caught: TraceError | None = None
-        self._host_states: list[tuple[Any, dict[str, Any]]] = []
+        self.pins: dict[Value, Callable[[], None]] = {}  # how to make an input a checked constant
+        self.has_used_guess = False  # a stand-in for something that could have been a constant
+        self.calls_back = False  # whether runs call code of the user's that was made in the trace
+        self._pinned: set[Value] = set()
+        self._outer_settings = self._settings = ERROR_SETTINGS.get()
+        self._errors = np.geterr()
 
     def refuse(self, message: str) -> NoReturn:
         self.refusal = self.refusal or TraceError(message + user_line())
         raise self.refusal
 
-    def input(self, expression: str, data: Array) -> Traced:
+    def object(self, cause: str, remedy: str) -> None:
+        """Refuse once the function has run. Raising inside a profile hook would switch it off."""
+        message = f"The function {cause}, which a compiled call would not repeat. {remedy}."
+        self.refusal = self.refusal or TraceError(message + user_line())
+
+    # Inputs, and making constants of them
+
+    def input(self, expression: str, data: Any) -> Traced:
         """A stand-in for the array that `expression` will give in each run."""
-        data, dtype = _if_live(data), data.dtype.newbyteorder("=")
+        data = data.concrete if type(data) is Traced else data  # left by a refused function
+        dtype = data.dtype.newbyteorder("=")
         value = self.program.add("input", data.shape, dtype, (), expression)
-        return Traced(self, value, data.astype(dtype, copy=False), is_shared=True)
+        return Traced(self, value, data.astype(dtype, copy=False))._locked()
+
+    def captured_input(self, array: Traced) -> Value:
+        expression, data = str(array.expression), array.concrete
+        value = self.program.add("input", data.shape, data.dtype, (), expression)
+        self.pins[value] = lambda: self.source.require_content(expression, data, "a captured array")
+        self.has_used_guess = True
+        return value
+
+    def pin(self, array: Traced) -> bool:
+        """Check in each run all that `array` comes from, unless that is the data of the call."""
+        values, seen = [array.value], {array.value}
+        for value in values if not self.is_over else ():
+            is_fresh = value.kind == "call" and not value.detail.is_repeatable
+            if is_fresh or (value.kind == "input" and value not in self.pins):
+                return False
+            unseen = [x for x in value.operands if x not in seen and x not in self._pinned]
+            seen.update(unseen)
+            values += unseen
+        for value in values if not self.is_over else ():
+            if value.kind == "input" and value not in self._pinned:
+                self.pins[value]()
+        self._pinned |= seen
+        return True
+
+    def known(self, thing: Any, message: str) -> Any:
+        """The data of a stand-in, which the program will check, or else a refusal."""
+        if type(thing) is not Traced:
+            return thing.pinned() if issubclass(type(thing), Proxy) else thing
+        if not thing.tracer.pin(thing):
+            self.refuse(message)
+        return _read_only(thing.concrete) if context.tracer is thing.tracer else thing.concrete
+
+    # Recording
+
+    def unobserved(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Run one op or NumPy call with the profile hook off, since that triples the time."""
+        if sys.getprofile() is not self.hook:
+            return function(*args, **kwargs)
+        self.length += 1
+        if self.length > LONGEST_TRACE:
+            self.refuse(
+                f"The trace has passed {LONGEST_TRACE:,} ops. Loops are unrolled, so compile the "
+                "body of the loop, not the loop."
+            )
+        sys.setprofile(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            sys.setprofile(self.hook)
 
     def apply(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Call a NumPy function on the traced data, and record it."""
-        args, kwargs = map_leaves(_if_live, (args, kwargs))
-        if self.is_over:
+        if context.tracer is self:
+            return self.unobserved(self._apply, function, args, kwargs)
+        message = (
+            "A traced value was used in another thread, or in an op that did not get it as an "
+            "operand. Pass it as an operand, in the thread that called the function."
+        )
+        args, kwargs = _each(
+            lambda x: self.known(x, message) if _is_of(self, x) else x, args, kwargs
+        )
+        return function(*args, **kwargs)
+
+    def _apply(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function in _QUERIES:
+            args, kwargs = _each(_concrete, args, kwargs)
             return function(*args, **kwargs)
-        self._require_recordable(function, args, kwargs)
+        args, kwargs = self._prepared(function, args, kwargs)
+        operands = _each(_value, args, kwargs)
         try:
-            result = _call_on_data(function, args, kwargs)
+            result = call_on_data(function, args, kwargs)
         except Exception as error:
             self.caught = TraceError(
                 f"The function caught a {type(error).__name__}, and a branch on an error cannot be "
                 f"compiled. Catch it outside the function.{user_line()}"
             )
             raise
-        if function in _QUERIES:
-            return result
         if function in _BLANKS:
             return Traced(self, self.program.constant(result), result)
-        operands = map_leaves(lambda x: x.value if type(x) is Traced else x, (args, kwargs))
-        value = primitives.lower(self.program, function, result, *operands)
+        if Traced not in map(type, args) and Traced not in map(type, leaves((args, kwargs))):
+            return result
+        value = (
+            None
+            if self._must_raise()
+            else primitives.lower(self.program, function, result, *operands)
+        )
         if value is None:
-            if not all(map(is_array, leaves(result))):
-                self.refuse(
-                    f"{_name_of(function)} does not return arrays, so it cannot be compiled. "
-                    "Call it outside."
-                )
-            traced = self._record_call(_name_of(function), function, args, kwargs, result)
-        else:
-            traced = Traced(self, value, result)
-        _note_views(traced, (args, kwargs))
+            return self._numpy_call(function, args, kwargs, result)
+        traced = Traced(self, value, result)
+        if result.base is not None:
+            _note_view(traced, function, args, kwargs)
         return traced
 
-    def _require_recordable(self, function: Any, args: Any, kwargs: Any) -> None:
-        if context.tracer is not self:
-            self.refuse(
-                "A traced value was used in another thread, or in an op that did not get it as "
-                "an operand. Pass it as an operand, in the thread that called the function."
-            )
-        if len(self.program.values) > LONGEST_TRACE:
-            self.refuse(
-                f"The trace has passed {LONGEST_TRACE:,} instructions. Loops are unrolled, so "
-                "compile the body of the loop, not the loop."
-            )
+    def _prepared(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """The arguments, with no stand-ins but arrays of this trace."""
         if function in (np.ravel, np.reshape) and any(
             type(leaf) is str and leaf in ("K", "A") for leaf in leaves((args, kwargs))
         ):
             self.refuse("A program has an order in memory of its own. Use order 'C' or 'F'.")
+        if not kwargs and any(map(_is_weak, args)):
+            args = self._with_weak_promotion(function, args)
+        is_indexing = function is operator.getitem
 
-    def through(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
-        """An op's forward or rule: traced line by line if it can be, or else called as a whole."""
-        is_forward = function is op.forward
-        self.ran_backward |= not is_forward
+        def prepare(leaf: Any) -> Any:
+            if type(leaf) is not Traced:
+                return leaf.pinned() if issubclass(type(leaf), Proxy) else leaf
+            sets_shape = function in _SELECTORS or (is_indexing and leaf.dtype == bool)
+            is_constant = leaf.tracer is not self or (sets_shape and self.pin(leaf))
+            return leaf.concrete if is_constant else leaf
 
-        def whole(*args: Any, **kwargs: Any) -> Array:
-            result = function(*args, **kwargs)
-            return result if hasattr(result, "_fields") else as_array(result)  # a rule's `Sparse`
+        return _each(prepare, args, kwargs)
 
-        def traced(*args: Any, **kwargs: Any) -> Any:
-            is_primitive = isinstance(function, Hashable) and function in primitives.PRIMITIVES
-            if is_primitive and any(type(leaf) is Traced for leaf in leaves((args, kwargs))):
-                return self.apply(function, args, kwargs)
-            # A forward that runs whole may leave something for its rules, so they must run too.
-            if op not in self.whole_ops:
-                before = self.refusal, self.caught
-                with suppress(Exception):  # an error that real arrays cause too returns below
-                    result = function(*args, **kwargs)
-                    if (self.refusal, self.caught) == before:
-                        return result
-                self.refusal, self.caught = before
-            if is_forward:
-                self.whole_ops.add(op)
-            name = op.name if is_forward else f"the gradient of {op.name}"
-            return self._record_call(name, whole, args, kwargs, _call_on_data(whole, args, kwargs))
+    def _with_weak_promotion(self, function: Any, args: Any) -> Any:
+        """Make each changing Python number an array, of the dtype that NumPy would give it."""
+        data = [x if is_python_number(x) else np.asarray(x).dtype for x in map(_concrete, args)]
+        dtypes: Any
+        if isinstance(function, np.ufunc):
+            kinds = [type(x) if type(x) in (int, float) else np.result_type(x) for x in data]
+            dtypes = function.resolve_dtypes((*kinds, *[None] * function.nout))
+        elif function is np.where and len(args) == 3:
+            dtypes = (bool, *[np.result_type(*data[1:])] * 2)
+        elif function is np.clip and all(x is not None for x in args):
+            dtypes = (np.result_type(*data),) * 3
+        elif function is primitives.with_items:
+            dtypes = (None, np.intp, data[0])
+        else:
+            return args
+        pairs = zip(args, dtypes, strict=False)
+        return [self._as_dtype(x, dtype) if _is_weak(x) else x for x, dtype in pairs]
 
-        return traced
+    def _as_dtype(self, number: Any, dtype: Any) -> Any:
+        if type(number) is not Traced:
+            return number.as_array(dtype)
+        return Traced(number.tracer, number.value, np.asarray(number.concrete)).astype(
+            dtype, copy=False
+        )
 
-    def host_input(self, function: Callable[..., Any], args: Any) -> Any:
-        if any(type(leaf) is Traced for leaf in leaves(args)):
-            self.refuse("A seed or a shape cannot come from traced data. Pass a Python int.")
-        if is_followed(type(args[0])):  # a method, which keeps its state in slots
-            if id(args[0]) not in self.captured:
-                return function(*args)  # its object is made anew in each call, and starts afresh
-            slots = {name: getattr(args[0], name, None) for name in slots_of(type(args[0]))}
-            self._host_states.append((args[0], slots))
-        with _paused():
-            first = function(*args)
-        host = HostInput(function.__name__.strip("_"), function, args, first)
-        call = self.program.add("call", (), bool, (), host)
-        if first is None:
-            return None
-        value = self.program.add("result", np.shape(first), np.result_type(first), [call], 0)
-        return Traced(self, value, first, is_shared=True)
-
-    def undo_host_inputs(self) -> None:
-        for owner, slots in reversed(self._host_states):
-            for name, content in slots.items():
-                setattr(owner, name, content)
+    def _must_raise(self) -> bool:
+        """Whether `np.errstate` asks for more than a warning, which only NumPy can give."""
+        if (settings := ERROR_SETTINGS.get()) is not self._settings:
+            self._settings, self._errors = settings, np.geterr()
+        return not {"ignore", "warn"}.issuperset(self._errors.values())
 
     def dense(self, value: Value) -> Value:
         """`value` in memory of its own, which no caller holds."""
@@ -158,20 +215,54 @@ class Trace:
         if value.size and primitives.is_storable(value.dtype):
             return primitives.copy(self.program, value)
         example = Traced(self, value, np.empty(value.shape, value.dtype))
-        return self._record_call("copy", np.copy, (example,), {}, example.concrete).value
+        return self.record_call("copy", np.copy, (example,), {}, example.concrete).value
 
-    def _record_call(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
+    # Steps that run in Python
+
+    def _numpy_call(self, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
+        owner, name = getattr(function, "__self__", None), function.__name__.strip("_")
+        name = f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else name
+        if type(result) in (bool, int, float):  # as from np.allclose
+            as_array = lambda *args, **kwargs: np.asarray(function(*args, **kwargs))  # noqa: E731
+            value = self.record_call(name, as_array, args, kwargs, np.asarray(result)).value
+            return Traced(self, value, result)
+        if not all(map(is_array, leaves(result))):
+            message = f"{name} does not return arrays, so it cannot be compiled. Call it outside."
+            args, kwargs = _each(lambda leaf: self.known(leaf, message), args, kwargs)
+            return function(*args, **kwargs)
+        self.calls_back |= any(
+            callable(x) and not isinstance(x, type) for x in leaves((args, kwargs))
+        )
+        traced = self.record_call(name, function, args, kwargs, result)
+        for position, leaf in enumerate(leaves(traced)):
+            if leaf.concrete.base is not None:
+                _note_view(
+                    leaf, function if leaf is traced else _part(function, position), args, kwargs
+                )
+        return traced
+
+    def record_call(
+        self,
+        name: str,
+        function: Any,
+        args: Any,
+        kwargs: Any,
+        result: Any,
+        is_repeatable: bool = True,
+    ) -> Any:
         operands = []
 
         def placeholder(leaf: Any) -> Any:
             if type(leaf) is Traced:
                 operands.append(leaf.value)
-                return Slot(is_scalar=not isinstance(leaf.concrete, np.ndarray))
+                return Slot(type(leaf.concrete))
             return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
         arguments = map_leaves(placeholder, (args, kwargs))
+        is_special = self._must_raise() or self._settings is not self._outer_settings
+        errors = self._errors if is_special else None
         specs = describe(leaves(result))
-        detail = Call(name, function, arguments, specs, user_line())
+        detail = Call(name, function, arguments, specs, user_line(), errors, is_repeatable)
         call = self.program.add("call", (), bool, operands, detail)
         positions = itertools.count()
 
@@ -185,7 +276,7 @@ class Trace:
 
 
 @contextmanager
-def _paused() -> Iterator[None]:
+def paused() -> Iterator[None]:
     """For code that will run again in Python on every call, and so needs no recording."""
     tracer, context.tracer = context.tracer, None
     try:
@@ -194,189 +285,58 @@ def _paused() -> Iterator[None]:
         context.tracer = tracer
 
 
-def _if_live(leaf: Any) -> Any:
-    """A stand-in that a refused function stored somewhere is, from then on, just its data."""
-    return leaf.concrete if type(leaf) is Traced and leaf.trace.is_over else leaf
+def call_on_data(function: Any, args: Any, kwargs: Any) -> Any:
+    if type(function) is np.ufunc and not kwargs:  # the commonest case, and it writes to nothing
+        return function(*_each(_concrete, args, kwargs)[0])
+    args, kwargs = _each(lambda x: _read_only(x.concrete) if type(x) is Traced else x, args, kwargs)
+    with paused():
+        return function(*args, **kwargs)
 
 
-def _call_on_data(function: Any, args: Any, kwargs: Any) -> Any:
-    def data(leaf: Any) -> Any:
-        if type(leaf) is not Traced:
-            return leaf
-        if not isinstance(leaf.concrete, np.ndarray):
-            return leaf.concrete
-        view = leaf.concrete.view()
-        view.setflags(write=False)  # a write that we did not record would be missing from the runs
-        return view
-
-    with _paused():
-        return function(*map_leaves(data, args), **map_leaves(data, kwargs))
+def _each(function: Callable[[Any], Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The same as `map_leaves`, but quicker for the usual arguments."""
+    mapped = [function(x) if type(x) is Traced else map_leaves(function, x) for x in args]
+    return mapped, kwargs and map_leaves(function, kwargs)
 
 
-def _name_of(function: Any) -> str:
-    owner = getattr(function, "__self__", None)
-    name = function.__name__.strip("_")
-    return f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else name
+def _value(leaf: Any) -> Any:
+    return leaf.value if type(leaf) is Traced else leaf
 
 
-def _note_views(results: Any, operands: Any) -> None:
-    """Mark what shares memory in NumPy, where a write to one would show in the other."""
-    for result in leaves(results):
-        if getattr(result.concrete, "base", None) is not None:
-            for operand in leaves(operands):
-                if type(operand) is Traced and np.may_share_memory(
-                    result.concrete, operand.concrete
-                ):
-                    result.is_shared = operand.is_shared = True
+def _concrete(leaf: Any) -> Any:
+    if type(leaf) is Traced:
+        leaf.value  # noqa: B018 (a captured array now counts as used)
+        return leaf.concrete
+    return leaf.concrete if issubclass(type(leaf), Number) else leaf
 
 
-def _with_items(array: Array, index: Any, items: Any) -> Array:
-    result = array.copy()
-    result[index] = items
-    return result
+def _is_of(trace: Trace, leaf: Any) -> bool:
+    return leaf.tracer is trace if type(leaf) is Traced else issubclass(type(leaf), Proxy)
 
 
-def _needs_data(convert: Callable[..., Any], message: str) -> Callable[..., Any]:
-    """A method that would bake this call's data into the program."""
-
-    def method(self: Traced, *args: Any, **kwargs: Any) -> Any:
-        if not self.trace.is_over:
-            self.trace.refuse(message)
-        return convert(self.concrete, *args, **kwargs)
-
-    return method
-
-
-_AS_NUMBER = (
-    "Reading a value as a Python number cannot be compiled: later calls would reuse this one. "
-    "Keep it a tensor or an array, or return it and read it outside the function."
-)
-
-
-class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
-    """An array being traced: `concrete` is its data now, and `value` its place in the program."""
-
-    __slots__ = ("concrete", "is_shared", "trace", "value")
-
-    def __init__(self, trace: Trace, value: Value, concrete: Any, is_shared: bool = False) -> None:
-        self.trace, self.value, self.concrete, self.is_shared = trace, value, concrete, is_shared
-
-    # So that `isinstance(x, np.ndarray)` takes the branch that it takes without jit.
-    __class__ = property(lambda self: type(self.concrete))
-
-    shape = property(lambda self: self.value.shape)
-    dtype = property(lambda self: self.value.dtype)
-    size = property(lambda self: self.value.size)
-    ndim = property(lambda self: len(self.shape))
-    real = property(lambda self: np.real(self))
-    itemsize = property(lambda self: self.dtype.itemsize)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(arg, Tensor) for arg in args):
-            return NotImplemented
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        (target, *others) = args if method == "at" else kwargs.pop("out", [None])
-        if target is None:
-            return self.trace.apply(function, args, kwargs)
-        if type(target) is not Traced or others or "where" in kwargs:
-            self.trace.refuse(
-                "Writing traced data into an existing array cannot be compiled. "
-                "Make a new array: for `a += b`, write `a = a + b`."
-            )
-        result = self.trace.apply(function, args, kwargs)
-        if not isinstance(target.concrete, np.ndarray):
-            return result  # for a scalar, `a += b` is `a = a + b`
-        np.copyto(np.empty_like(target.concrete), result.concrete)  # NumPy's own errors
-        fitted: Any = np.broadcast_to(result.astype(target.dtype), target.shape)
-        return target._become(fitted.copy())
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if any(issubclass(kind, Tensor) for kind in types):
-            return NotImplemented
-        if kwargs.get("out") is not None or function in (np.copyto, np.put, np.fill_diagonal):
-            self.trace.refuse(f"np.{function.__name__} in place cannot be compiled. Use a result.")
-        return self.trace.apply(function, args, kwargs)
-
-    def __pow__(self, exponent: Any) -> Any:
-        # ndarray takes this shortcut too, and for booleans it gives another dtype.
-        is_square = (
-            isinstance(self.concrete, np.ndarray) and type(exponent) is int and exponent == 2
-        )
-        return np.square(self) if is_square else np.power(self, exponent)
-
-    def __getitem__(self, index: Any) -> Traced:
-        return self.trace.apply(operator.getitem, (self, _without_tensors(index)), {})
-
-    def __setitem__(self, index: Any, items: Any) -> None:
-        self._become(self.trace.apply(_with_items, _without_tensors((self, index, items)), {}))
-
-    def _become(self, other: Traced) -> Traced:
-        if self.is_shared:
-            self.trace.refuse(
-                "Changing an argument, or an array that has views, in place cannot be compiled. "
-                "Make a new array: for `a += b`, write `a = a + b`."
-            )
-        self.value, self.concrete = other.value, other.concrete
-        return self
-
-    def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Traced:
-        if not copy and self.dtype == dtype:
-            return self
-        return self.trace.apply(primitives.astype, (self, np.dtype(dtype)), {})
-
-    def setflags(self, write: bool) -> None:
-        self.is_shared = True
-
-    def __len__(self) -> int:
-        return len(self.concrete)
-
-    def __iter__(self) -> Iterator[Traced]:
-        return (self[row] for row in range(len(self)))
-
-    def __repr__(self) -> str:
-        return (
-            repr(self.concrete)
-            if self.trace.is_over
-            else f"<traced {Spec(self.shape, self.dtype)}>"
-        )
-
-    def __format__(self, spec: str) -> str:
-        return self._formatted(spec) if spec else repr(self)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.concrete, name):
-            raise AttributeError(f"{type(self.concrete).__name__} has no attribute {name!r}")
-        self.trace.refuse(f".{name} of a traced array cannot be compiled. Use a NumPy function.")
-
-    __bool__ = _needs_data(
-        bool,
-        "A branch on a value cannot be compiled: later calls would take this call's branch. "
-        "Multiply by a mask, as in (x > 0) * x, or branch outside the function.",
-    )
-    __float__, __int__ = _needs_data(float, _AS_NUMBER), _needs_data(int, _AS_NUMBER)
-    __round__, _formatted = _needs_data(round, _AS_NUMBER), _needs_data(format, _AS_NUMBER)
-    item = _needs_data(operator.methodcaller("item"), _AS_NUMBER)
-    tolist = _needs_data(operator.methodcaller("tolist"), _AS_NUMBER)
-    __index__ = _needs_data(
-        operator.index,
-        "Traced data cannot index a plain array or a list, or set a count, a slice or a shape. "
-        "For X[index], pass X as an argument too, or make it a Tensor.",
-    )
-    __array__ = _needs_data(
-        np.array,
-        "Turning traced data into a plain array cannot be compiled: later calls would reuse this "
-        "one. Drop the np.array or np.asarray, or use np.stack.",
+def _is_weak(leaf: Any) -> bool:
+    return (
+        is_python_number(leaf.concrete) if type(leaf) is Traced else issubclass(type(leaf), Number)
     )
 
-    def copy(self, order: Any = "C") -> Any:
-        return np.copy(self) if isinstance(self.concrete, np.ndarray) else self
 
-    __copy__ = __deepcopy__ = copy
+def _read_only(data: Any) -> Any:
+    """A write that we did not record would be missing from the runs."""
+    if isinstance(data, np.ndarray):
+        data = data.view()
+        data.setflags(write=False)
+    return data
 
-    def __reduce__(self) -> Any:
-        return np.asarray(self).__reduce__()
+
+def _note_view(result: Traced, function: Any, args: Any, kwargs: Any) -> None:
+    for operand in leaves((args, kwargs)):
+        if type(operand) is Traced and np.may_share_memory(result.concrete, operand.concrete):
+            if operand is args[0]:
+                result.become_view(function, args, kwargs)
+            else:
+                result.is_locked = operand.is_locked = True
+            return
 
 
-def _without_tensors(tree: Any) -> Any:
-    action = "Putting a tensor into an array"
-    return map_leaves(lambda x: x._escape(action) if isinstance(x, Tensor) else x, tree)
+def _part(function: Any, position: int) -> Callable[..., Any]:
+    return lambda *args, **kwargs: leaves(function(*args, **kwargs))[position]

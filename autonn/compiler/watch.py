@@ -2,56 +2,70 @@
 
 A profile hook sees each piece of code just before it runs. Code can reach state only by the names
 that it mentions, so `state` follows those: from globals, closures and arguments, through attributes
-and containers. Everything found on the way must be the same in later calls.
+and containers.
 """
 
+import builtins
 import dis
+import inspect
+import io
 import os
 import pickle
 import random
 import sys
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import CodeType, FrameType
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from autonn.compiler.errors import TraceError, user_line
+from autonn.compiler import origins, understudies
+from autonn.compiler.arguments import Binder
+from autonn.compiler.facts import namespace_of
 from autonn.compiler.origins import LIBRARIES, is_users, package_of
-from autonn.compiler.source import Source
-from autonn.compiler.state import State
+from autonn.compiler.understudies import RANDOM_REMEDY
 from autonn.core.context import context
+from autonn.core.op import Op
+from autonn.core.tensor import Tensor
 
 _COMPUTES_NAMES = {"getattr", "setattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 _UNREPEATABLE = {
     "input", "globals", "eval", "exec", "datetime.now", "datetime.today", "datetime.utcnow",
     "date.today",
 }  # fmt: skip
-# These read files for purposes of their own, and no result depends on it.
-_BYSTANDERS = {"importlib", "_frozen_importlib", "linecache", "logging", "warnings"}
+_SUSPECTS = {name.rpartition(".")[2] for name in (*_UNREPEATABLE, *dir(time))}
+_SUSPECTS |= {"open", "urandom", "write"}
+_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+# These use files for purposes of their own, and no result depends on it.
+_BYSTANDERS = {"importlib", "linecache", "logging", "warnings", "_py_warnings"}
 _CONCURRENCY = {"threading", "concurrent", "multiprocessing"}
-_RANDOM_REMEDY = "Use an.rand or an.randn"
+_OUTSIDE = "Do that outside, and pass the result as an array"
 
 
 class Watcher:
-    def __init__(self, source: Source) -> None:
-        self.state = State(source, self._refuse)
-        self.refusal: TraceError | None = None
-        self._scanned: set[Any] = set()
-        self._imported: list[str] = []
-        self._may_draw = False
+    def __init__(self, binder: Binder) -> None:
+        self.binder, self.state, self.trace = binder, binder.state, binder.trace
+        self.trace.hook, self.trace.watch = self._hook, self.watch
+        self._scanned: set[tuple[int, int]] = set()
+        self._kept: list[Any] = []  # so that the ids above stay theirs
+        self._searched = set(LIBRARIES)  # for generators
+        self._generators: dict[int, tuple[Any, bytes]] = {}
+        for kind in (Tensor, Op):
+            self.watch(kind, kind.__name__)
+        for holder, name in understudies.ALWAYS_CAST:
+            self.state.add_variable(holder, name, name)
 
     def watch(self, thing: Any, path: str) -> None:
         """Check what can be reached from `thing`, now and as more names turn up."""
         self.state.add(thing, path)
-        self.state.catch_up()
+        self.trace.unobserved(self._catch_up)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        before, generators = sys.getprofile(), _global_generators()
-        sys.setprofile(self._hook)
+        before = sys.getprofile()
+        sys.setprofile(self.trace.hook)
         try:
             yield
         finally:
@@ -59,83 +73,120 @@ class Watcher:
             if hasattr(before, "enable"):  # cProfile before Python 3.12
                 before.enable()  # type: ignore[union-attr]
         if not self._scanned:
-            self._refuse("ran inside a debugger's hook, unobserved", "Call it once outside")
-        if self._may_draw and _global_generators() != generators:
-            self._refuse("draws from a global random generator", _RANDOM_REMEDY)
+            self.trace.object("ran inside a debugger's hook, unobserved", "Call it once outside")
+        if any(_state_of(generator) != state for generator, state in self._generators.values()):
+            self.trace.object("draws from a global random generator", RANDOM_REMEDY)
         self._catch_up()
-
-    def _refuse(self, cause: str, remedy: str) -> None:
-        # Raising inside a profile hook would only switch the hook off.
-        message = f"The function {cause}, which a compiled call would not repeat. {remedy}."
-        self.refusal = self.refusal or TraceError(message + user_line())
 
     def _hook(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "call":
-            if context.tracer and self._is_new((id(frame.f_globals), frame.f_code)):
+            key = id(frame.f_globals), id(frame.f_code)
+            if key not in self._scanned and context.tracer:
+                self._scanned.add(key)
+                self._kept += [frame.f_globals, frame.f_code]
                 self._scan(frame.f_code, frame.f_globals)
-        elif event == "c_call" and context.tracer:
+        elif event == "c_call" and function.__name__ in _SUSPECTS and context.tracer:
             self._check_builtin(function, frame)
 
-    def _is_new(self, key: Any) -> bool:
-        count = len(self._scanned)
-        self._scanned.add(key)
-        return len(self._scanned) > count
-
     def _check_builtin(self, function: Any, frame: FrameType) -> None:
-        remedy = "Do that outside, and pass the result as an array"
-        if function is open or function is os.urandom:  # however deep inside a library
-            callers = {package_of(f.f_globals.get("__name__")) for f in _frames_in_trace(frame)}
-            if callers & _BYSTANDERS:
+        is_writing = function.__name__ == "write" and isinstance(function.__self__, _FILES)
+        if function is open or function is os.urandom or is_writing:  # however deep in a library
+            if origins.callers() & _BYSTANDERS:
                 return
-            if function is open:
-                self._refuse("opens a file", remedy)
+            if is_writing:
+                self.trace.object("writes to a file", "Use print, or do it outside")
+            elif function is open:
+                self.trace.object("opens a file", _OUTSIDE)
             else:
-                self._refuse("seeds a random generator", _RANDOM_REMEDY)
+                self.trace.object("seeds a random generator", RANDOM_REMEDY)
         elif (
             function.__qualname__ in _UNREPEATABLE
             or (function.__module__ == "time" and function.__name__ != "sleep")
         ) and is_users(frame.f_globals):
-            self._refuse(f"calls {function.__name__}()", remedy)
+            self.trace.object(f"calls {function.__name__}()", _OUTSIDE)
 
     def _scan(self, code: CodeType, namespace: dict[str, Any]) -> None:
-        module, state, is_own = str(namespace.get("__name__")), self.state, is_users(namespace)
-        if package_of(module) in _CONCURRENCY and code.co_name in ("start", "submit", "map"):
-            self._refuse("hands work to another thread or process", "Compile what that runs")
-        # Other threads use the global generators too, so blame only code that could have.
-        self._may_draw |= (
-            "random" in code.co_names if is_own else package_of(module) not in LIBRARIES
-        )
-        if not (is_own or module.startswith(("autonn.nn", "autonn.optim"))):
-            return
+        module, state = str(namespace.get("__name__")), self.state
+        if module.startswith(("autonn.nn", "autonn.optim")):
+            self.trace.places.assigned.update(code.co_names)
+        elif is_users(namespace):
+            self._scan_users(code, namespace)
+        elif not self._scan_librarys(code, namespace, package_of(module)):
+            return None
+        else:
+            return self._catch_up()
         state.names.update(code.co_names, [code.co_name])
-        if is_own:
-            state.texts.update(text for text in code.co_consts if isinstance(text, str))
-            state.has_computed_names |= not _COMPUTES_NAMES.isdisjoint(code.co_names)
-            for instruction in dis.get_instructions(code):
-                self._scan_instruction(instruction, namespace)
-        self._catch_up()
+        return self._catch_up()
+
+    def _scan_librarys(self, code: CodeType, namespace: dict[str, Any], package: str) -> bool:
+        """A library is taken to be pure, but for these. Say whether there is more to follow."""
+        if package in _CONCURRENCY and code.co_name in ("start", "submit", "map"):
+            self._scanned.remove((id(namespace), id(code)))  # an op may take this refusal back
+            self.trace.object("hands work to another thread or process", "Compile what that runs")
+        elif package == "os" and code.co_qualname.startswith("_Environ."):
+            self.state.add(os.environ._data, "os.environ")  # type: ignore[attr-defined]
+        elif package not in LIBRARIES:
+            self.state.libraries.add(package)
+            self._watch_generators(namespace.get(name) for name in code.co_names)
+        return package in ("os", "logging") or package not in self._searched
+
+    def _scan_users(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        state, places = self.state, self.trace.places
+        state.texts.update(c for c in code.co_consts if type(c) is str and c.isidentifier())
+        state.has_computed_names |= not _COMPUTES_NAMES.isdisjoint(code.co_names)
+        places.assigns_any |= not {"setattr", "vars", "__dict__"}.isdisjoint(code.co_names)
+        places.assigned.add(code.co_name)  # as a cached_property does
+        self.binder.compares_identity |= "id" in code.co_names
+        for instruction in dis.get_instructions(code):
+            self._scan_instruction(instruction, namespace)
+        is_function = code.co_flags & inspect.CO_OPTIMIZED
+        if (
+            is_function
+            and understudies.calls_of(code, ["type"])
+            and "importlib" not in origins.callers()
+        ):
+            self.trace.object("calls type() where a stand-in would show", "Use isinstance")
 
     def _scan_instruction(self, instruction: dis.Instruction, namespace: dict[str, Any]) -> None:
-        name = instruction.argval
-        if instruction.opname.endswith("_GLOBAL") and self._is_new((id(namespace), name)):
-            self.state.add_entry(namespace, name, name)
-        elif instruction.opname == "IMPORT_NAME":  # absolute or relative
-            self._imported += [name, f"{namespace.get('__package__')}.{name}".rstrip(".")]
-        elif instruction.opname == "MATCH_CLASS":
+        name, operation = instruction.argval, instruction.opname
+        if operation.startswith(("STORE", "DELETE")) and type(name) is str:
+            self.trace.places.assigned.add(name)
+        if operation.endswith("_GLOBAL"):
+            self.state.add_variable(namespace, name, name)
+            if name not in namespace:
+                self.state.add_variable(vars(builtins), name, name)
+        elif operation == "IMPORT_NAME":
+            self.state.add_variable(vars(builtins), "__import__", "import")
+        elif operation == "MATCH_CLASS":
             self.state.has_computed_names = True
+        elif operation == "IS_OP":
+            self.binder.compares_identity = True
 
     def _catch_up(self) -> None:
-        for name in self._imported:  # each time, since a module exists only once its import has run
-            self.state.add(sys.modules.get(name), name)
+        if "logging" in sys.modules:
+            for name in self.state.names.intersection(understudies.LOGGING):
+                self.state.add_variable(sys.modules["logging"].Logger, name, f"Logger.{name}")
         self.state.catch_up()
+        for package in self.state.libraries - self._searched:
+            self._searched.add(package)
+            if package in sys.modules and not is_users(vars(sys.modules[package])):
+                self._watch_generators([random, np.random, *vars(sys.modules[package]).values()])
+        # Other threads use the global generators too, so blame only code that could have.
+        if "random" in self.state.names or "random" in self.state.libraries:
+            self._watch_generators([random, np.random])
+
+    def _watch_generators(self, things: Iterable[Any]) -> None:
+        for thing in things:
+            is_instance = not isinstance(thing, type | ModuleType) and type(thing).__dictoffset__
+            for part in (thing, *(namespace_of(thing).values() if is_instance else ())):
+                is_global = part is random or part is sys.modules.get("numpy.random")
+                if (is_global or origins.is_generator(part)) and id(part) not in self._generators:
+                    self._generators[id(part)] = part, _state_of(part)
 
 
-def _frames_in_trace(frame: FrameType) -> Iterator[FrameType]:
-    for caller, _ in traceback.walk_stack(frame):
-        if caller.f_globals.get("__name__") == "autonn.compiler.record":
-            return
-        yield caller
-
-
-def _global_generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
+def _state_of(generator: Any) -> bytes:
+    read = getattr(generator, "getstate", None) or getattr(generator, "get_state", None)
+    with suppress(Exception):  # pickle raises whatever the object does
+        state = read() if read else generator
+        return pickle.dumps(np.asarray(state) if hasattr(state, "__array__") else state)
+    return b""

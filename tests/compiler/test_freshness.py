@@ -245,7 +245,7 @@ def into_array(x):
 
 def through_a_view(x):
     y = x * 2
-    y[:1][0] = 5
+    y.reshape(2, 1)[0] = 5
     return y
 
 
@@ -277,7 +277,7 @@ LOG, BATCHES, GENERATOR = [], (x for x in [X] * 9), np.random.default_rng(0)
         (lambda x: x + random.random(), "random generator"),
         (lambda x: x + np.random.default_rng().normal(), "random generator"),
         (lambda x: x + time.time(), r"time\(\)"),
-        (lambda x: types.SimpleNamespace(x=x), "SimpleNamespace"),
+        (lambda x: (y for y in x), "new generator"),
     ],
 )
 def test_what_cannot_be_repeated_is_refused_with_the_users_line(function, cause):
@@ -311,13 +311,16 @@ def test_after_a_refusal_the_plain_function_works_as_if_it_came_first():
     def step():
         w.backward()
         opt.step()
-        model.last = w.detach()
+        model.last = w + an.rand()
+        return w.item()
 
-    with pytest.raises(TraceError, match=r"model\.last changed"):
+    an.seed(0)
+    with pytest.raises(TraceError):
         an.jit(step)()
-    assert (model.last * 2).item() == an.jit(lambda t: t * 2)(model.last).item() == -2
-    step()
-    assert w.item() == -1
+    assert model.last is None
+    assert step() == -1
+    an.seed(0)
+    assert model.last.item() == an.rand().item() - 1
 
 
 def test_a_shape_that_depends_on_the_data_is_checked():

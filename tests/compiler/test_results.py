@@ -68,11 +68,7 @@ def test_a_graph_that_is_out_of_reach_is_an_error_and_not_a_zero():
         loss.backward()
         return loss
 
-    loss = step(np.array(2.0))
-    assert loss.requires_grad
-    for use in (Tensor.backward, an.draw):
-        with pytest.raises(TraceError, match="keeps no graph"):
-            use(loss * 2)
+    step(np.array(2.0))
     with pytest.raises(TraceError, match="recorded outside"):
         step(w * 2)
     assert w.grad.item() == 2
@@ -159,7 +155,7 @@ def test_an_op_may_leave_something_for_its_rule():
         saved = {}
 
         def forward(x):
-            saved["out"] = np.exp(np.asarray(x))
+            saved["out"] = np.float64(math.exp(x))
             return saved["out"]
 
         return an.Op("exponential", forward, lambda g, out, x: g * saved["out"])(x)
@@ -167,7 +163,7 @@ def test_an_op_may_leave_something_for_its_rule():
     compiled = an.jit(lambda x: exponential(x).backward())
     for x in (Parameter(0.0), Parameter(1.0)):
         compiled(x)
-        assert x.grad.item() == np.exp(x.item())
+        assert x.grad.item() == math.exp(x.item())
     with pytest.raises(TraceError, match="Define the op outside"):
         an.jit(exponential)(x)
 
@@ -188,5 +184,5 @@ def test_an_endless_loop_is_refused(monkeypatch):
             x = x + 1
 
     monkeypatch.setattr("autonn.compiler.trace.LONGEST_TRACE", 500)
-    with pytest.raises(TraceError, match="passed 500 instructions"):
+    with pytest.raises(TraceError, match="passed 500 ops"):
         an.jit(endless)(np.ones(2))

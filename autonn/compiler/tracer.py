@@ -1,0 +1,164 @@
+"""What `core` sees of a trace, as `context.tracer`: its ops, and its inputs from Python."""
+
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from autonn.compiler import primitives
+from autonn.compiler.calls import HostInput
+from autonn.compiler.origins import is_followed, is_users_code, slots_of
+from autonn.compiler.places import Places, write
+from autonn.compiler.proxies import Number
+from autonn.compiler.source import Source, is_immutable
+from autonn.compiler.trace import Trace, call_on_data, paused
+from autonn.compiler.traced import Traced
+from autonn.core.op import Op
+from autonn.core.values import Array, as_array, map_leaves
+from autonn.ops import random
+
+_FROM_DATA = "A seed, a rate or a shape cannot come from traced data. Pass a Python number."
+
+
+class Tracer(Trace):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.places = Places()
+        self.captured: dict[int, Any] = {}  # by id, the objects that are older than the trace
+        self.watch: Any = None  # has the state of an object checked
+        self.messages: list[tuple[Callable[..., Any], Any, Any]] = []  # calls of print and logging
+        self.ran_backward = False
+        self.hosts = 0
+        self.new_ops: set[Op] = set()
+        self.whole_ops: set[Op] = set()
+        self.drawing_ops: set[Op] = set()  # whose forward takes an input from Python
+        self._host_states: list[tuple[Any, dict[str, Any]]] = []
+        self._generator_state: Any = None
+
+    def through(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
+        """An op's forward or rule: traced line by line if it can be, or else called as a whole."""
+        is_forward = function is op.forward
+        self.ran_backward |= not is_forward
+        if id(op) not in self.captured and op not in self.new_ops:
+            self.watch(op, op.name)
+
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            hosts = self.hosts
+            result = self._run_op(op, function, args, kwargs)
+            if self.hosts != hosts:
+                self.drawing_ops.add(op)
+            is_scalar = type(result) is Traced and isinstance(result.concrete, np.generic)
+            # The engine keeps scalars of float32 and float64 alone.
+            return (
+                result[...]
+                if is_forward and is_scalar and result.dtype.char not in "fd"
+                else result
+            )
+
+        return traced
+
+    def _run_op(self, op: Op, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if isinstance(function, Hashable) and function in primitives.PRIMITIVES:
+            return self.apply(function, args, kwargs)
+        # A forward that runs whole may leave something for its rules, so they must run too.
+        if op not in self.whole_ops:
+            before = self.refusal, self.caught
+            with suppress(Exception):  # an error that real arrays cause too returns below
+                run = self._observed if is_users_code(function) else self.unobserved
+                result = run(function, *args, **kwargs)
+                if (self.refusal, self.caught) == before:
+                    return result
+            self.refusal, self.caught = before
+        return self._run_whole(op, function, args, kwargs)
+
+    def _observed(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        before = sys.getprofile()
+        sys.setprofile(self.hook)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            sys.setprofile(before)
+
+    def _run_whole(self, op: Op, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        def whole(*args: Any, **kwargs: Any) -> Array:
+            result = function(*args, **kwargs)
+            return result if hasattr(result, "_fields") else as_array(result)  # a rule's `Sparse`
+
+        if function is op.forward:
+            self.whole_ops.add(op)
+        self.calls_back |= op in self.new_ops and is_users_code(function)
+        args, kwargs = self._prepared(whole, args, kwargs)
+        with self.untraced(f"{op} runs as a whole"):
+            result = call_on_data(whole, args, kwargs)
+        name = op.name if function is op.forward else f"the gradient of {op.name}"
+        return self.record_call(name, whole, args, kwargs, result, not is_users_code(function))
+
+    @contextmanager
+    def untraced(self, reason: str | None = None) -> Iterator[None]:
+        """For code that each run calls. It sees the real state, with the assignments so far.
+
+        With a `reason`, it must not assign anything itself.
+        """
+        for place in self.places.newly_written():
+            content = place.shown
+            is_at_hand = is_immutable(content) or id(content) in self.captured
+            if is_at_hand and not place.owner:
+                self._record_host("assign", write, (place.holder, place.key, content), None)
+        with self.places.withdrawn(), paused():
+            yield
+        for place in self.places.newly_written():
+            if reason:
+                self.refuse(f"{reason}, and changes {place.path}. Make that change outside it.")
+            self.places.assigned.add(place.key)  # runs repeat it, so they must start alike
+            self.source.require_same(place.expression(self.source), place.original, place.path)
+
+    def host_input(self, function: Callable[..., Any], args: Any) -> Any:
+        return self.unobserved(self._host_input, function, args)
+
+    def _host_input(self, function: Callable[..., Any], args: Any) -> Any:
+        args = tuple(x if _is_number(x) else map_leaves(self._setting, x) for x in args)
+        data = [x.concrete if _is_number(x) else x for x in args]
+        owner = data[0] if is_followed(type(data[0])) else None  # of a method
+        if owner is not None and id(owner) not in self.captured:
+            return function(*map(self._setting, args))  # it is made anew in each call
+        with self.untraced():
+            self._save_state(function, owner)
+            first = function(*data)
+        # A number that may set a shape, or that the function may read back, is a constant.
+        watched = [place.shown for place in self.places.variables if place.holder is owner]
+        if first is not None or watched:
+            args = tuple(map(self._setting, args))
+        if first is None:  # it may have set one of them to the value that it had
+            map_leaves(self._setting, watched)
+        return self._record_host(function.__name__.strip("_"), function, args, first)
+
+    def _setting(self, leaf: Any) -> Any:
+        return self.known(leaf, _FROM_DATA)
+
+    def _save_state(self, function: Callable[..., Any], owner: Any) -> None:
+        if owner is not None:
+            slots = {name: getattr(owner, name, None) for name in slots_of(type(owner))}
+            self._host_states.append((owner, slots))
+        elif function.__module__ == random.__name__:
+            self._generator_state = self._generator_state or random.get_state()
+
+    def _record_host(self, name: str, function: Callable[..., Any], args: Any, first: Any) -> Any:
+        self.hosts += 1
+        call = self.program.add("call", (), bool, (), HostInput(name, function, args, first))
+        if first is None:
+            return None
+        value = self.program.add("result", np.shape(first), np.result_type(first), [call], 0)
+        return Traced(self, value, first)._locked()
+
+    def undo_host_inputs(self) -> None:
+        for owner, slots in reversed(self._host_states):
+            for name, content in slots.items():
+                setattr(owner, name, content)
+        if self._generator_state:
+            random.set_state(self._generator_state)
+
+
+def _is_number(thing: Any) -> bool:
+    return issubclass(type(thing), Number)

@@ -1,0 +1,274 @@
+"""Functions that take the place of others during a trace.
+
+The originals would not notice a stand-in, or would act once and never again. Outside the trace, and
+in other threads, an understudy just calls its original.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import itertools
+import sys
+from collections.abc import Callable
+from types import CodeType, MethodType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autonn.compiler import origins
+from autonn.compiler.proxies import Number, Proxy, with_dynamic_parts
+from autonn.compiler.source import is_immutable
+from autonn.compiler.traced import Traced
+from autonn.core.context import context
+from autonn.core.node import Node
+from autonn.core.op import Op
+from autonn.core.tensor import Parameter, Tensor, wrap
+from autonn.core.values import as_array, leaves, map_leaves
+
+if TYPE_CHECKING:
+    from autonn.compiler.arguments import Binder
+
+LOGGING = ("debug", "info", "warning", "error", "critical", "log")
+RANDOM_REMEDY = "Use an.rand or an.randn"
+_SEEDING = ("seed", "manual_seed", "set_state", "setstate")
+
+
+def understudy_for(thing: Any, binder: Binder) -> Any:
+    """The understudy of `thing`, or else `thing` itself."""
+    kind = type(thing)
+    if kind is CodeType:
+        return with_understudies(thing, _BUILTINS if binder.is_retrace else {"type": _type})
+    if kind in (staticmethod, classmethod, MethodType) and origins.is_users_cache(thing.__func__):
+        function = understudy_for(thing.__func__, binder)
+        return MethodType(function, thing.__self__) if kind is MethodType else kind(function)
+    if kind is property and origins.is_users_cache(thing.fget):
+        return thing.getter(understudy_for(thing.fget, binder))
+    role = _role_of(thing, binder)
+    if role is None:
+        return thing
+    trace = binder.trace
+
+    @functools.wraps(thing)
+    def understudy(*args: Any, **kwargs: Any) -> Any:
+        if context.tracer is not trace:
+            return thing(*args, **kwargs)
+        return role(binder, thing, *args, **kwargs)
+
+    if role is _cached:
+        vars(understudy).update(cache_info=thing.cache_info)
+    return understudy
+
+
+def _role_of(thing: Any, binder: Binder) -> Callable[..., Any] | None:
+    if id(thing) in _ROLES:
+        return _ROLES[id(thing)]
+    if origins.is_users_cache(thing):
+        return _cached
+    if not origins.is_routine(thing):
+        return None
+    name, module = thing.__name__, origins.package_of(getattr(thing, "__module__", None))
+    if module == "math" and binder.is_retrace:
+        return _math
+    if module == "logging" and name in LOGGING:
+        return _output
+    is_global = origins.is_generator(getattr(thing, "__self__", None)) or module in (
+        "numpy",
+        "torch",
+    )
+    return _seed if name in _SEEDING and is_global else None
+
+
+def _caller() -> Any:
+    """The frame that called the understudy whose role calls this."""
+    return sys._getframe(3)
+
+
+# The engine. It runs unobserved, and `Tracer.through` observes any of the user's code in an op.
+
+_PLAIN_OPERANDS = (Tensor, Traced, Number, np.ndarray, np.generic, int, float)
+
+
+def _call_op(binder: Binder, original: Any, /, op: Op, *operands: Any, **params: Any) -> Any:
+    if all(issubclass(type(operand), _PLAIN_OPERANDS) for operand in operands):
+        return binder.trace.unobserved(original, op, *operands, **params)
+    return original(op, *operands, **params)
+
+
+def _backward(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> None:
+    binder.trace.unobserved(original, *args, **kwargs)
+
+
+def _make_op(binder: Binder, original: Any, /, op: Op, *args: Any, **kwargs: Any) -> None:
+    binder.trace.new_ops.add(op)
+    original(op, *args, **kwargs)
+
+
+def _index_tensor(binder: Binder, original: Any, /, tensor: Tensor, index: Any) -> Tensor:
+    dynamic = with_dynamic_parts(index, tensor.shape) if binder.is_retrace else index
+    result = original(tensor, dynamic)
+    if dynamic is not index:  # as a slice would be
+        result._is_view = all(not isinstance(x, np.ndarray | Tensor) for x in leaves(index))
+    return result
+
+
+# NumPy's constructors, which no protocol lets a stand-in take over
+
+
+def _to_array(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not args or type(args[0]) is np.ndarray:
+        return original(*args, **kwargs)
+    data, *options = args
+    kinds, caller = set(map(type, leaves(data))), _caller()
+    has_proxies = any(issubclass(kind, Proxy) for kind in kinds)
+    if not (Traced in kinds or has_proxies) or not origins.builds_on_autonn(caller.f_globals):
+        return original(*args, **kwargs)
+    if Traced not in kinds:
+        function = as_array if caller.f_code is as_array.__code__ else original
+        return binder.trace.unobserved(binder.derive, function, args, kwargs)
+    if type(data) is not Traced:
+        return binder.trace.apply(original, args, kwargs)
+    result = original(data.concrete, *options, **kwargs)
+    if result is data.concrete and data.value:
+        return data
+    return np.broadcast_to(data, result.shape).astype(result.dtype)[...].copy()
+
+
+def _full(
+    binder: Binder, original: Any, /, shape: Any, fill_value: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if type(fill_value) is not Traced and not issubclass(type(fill_value), Number):
+        return original(shape, fill_value, *args, **kwargs)
+    value = fill_value if type(fill_value) is Traced else fill_value.as_array(None)
+    result = original(shape, value.concrete, *args, **kwargs)
+    return np.broadcast_to(value.astype(result.dtype), result.shape).copy()
+
+
+def _math(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    number = next((arg for arg in args if issubclass(type(arg), Number)), None)
+    return original(*args, **kwargs) if number is None else number.derive(original, *args, **kwargs)
+
+
+# State that is out of sight
+
+
+def _cached(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Each run asks the cache again, and what it gives is checked like an argument."""
+    trace = binder.trace
+
+    def is_lasting(key: Any) -> bool:
+        is_old = id(key) in trace.captured or id(key) in binder.varying
+        return is_old or is_immutable(key) or isinstance(key, type)
+
+    if not all(map(is_lasting, leaves((args, kwargs)))):  # no later call could find this entry
+        trace.watch(original.__wrapped__, original.__name__)
+        return original.__wrapped__(*args, **kwargs)
+
+    def look_up(*args: Any, **kwargs: Any) -> Any:
+        with trace.untraced(f"{original.__name__} is cached"), binder.shadows.lifted():
+            return original(*args, **kwargs)
+
+    return trace.unobserved(binder.derive, original, args, kwargs, look_up)
+
+
+def _import(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A module runs once, with or without jit."""
+    with binder.trace.untraced(), binder.shadows.lifted():
+        module = original(*args, **kwargs)
+    if origins.is_users(_caller().f_globals):
+        binder.trace.watch(module, module.__name__)
+    return module
+
+
+def _seed(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> None:
+    binder.trace.object("seeds a random generator", RANDOM_REMEDY)
+    original(*args, **kwargs)
+
+
+def _output(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Print or log at the end of each run, with the values that things have at this point."""
+    if origins.is_users(_caller().f_globals):
+        binder.trace.messages.append((original, *map_leaves(_as_it_is_now, (args, kwargs))))
+    else:
+        original(*args, **kwargs)
+
+
+def _as_it_is_now(thing: Any) -> Any:
+    if not isinstance(thing, Tensor):
+        return thing.copy() if isinstance(thing, np.ndarray) else thing
+    op = thing._node and thing._node.op
+    twin = wrap(thing._value, Node(thing._value, True, op) if op else None)
+    twin._tracks, twin._name = thing._tracks, thing._name
+    if isinstance(thing, Parameter):
+        twin.__class__ = Parameter
+    return twin
+
+
+_ROLES: dict[int, Callable[..., Any]] = {
+    id(Op.__call__): _call_op,
+    id(Op.__init__): _make_op,
+    id(Tensor.backward): _backward,
+    id(Tensor.__getitem__): _index_tensor,
+    **dict.fromkeys(
+        map(id, (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)), _to_array
+    ),
+    id(np.full): _full,
+    id(print): _output,
+    id(__import__): _import,
+}
+ALWAYS_CAST: tuple[tuple[Any, str], ...] = (
+    (Op, "__call__"), (Op, "__init__"), (Tensor, "backward"), (Tensor, "__getitem__"),
+    (vars(np), "asarray"),
+)  # fmt: skip
+
+
+# `type`, `float` and `int` are also compared and inherited from, so only their calls are replaced.
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    is_stand_in = len(args) == 1 and issubclass(type(args[0]), Traced | Proxy)
+    return args[0].__class__ if is_stand_in else type(*args, **kwargs)
+
+
+def _converter(kind: type) -> Callable[..., Any]:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        is_number = len(args) == 1 and issubclass(type(args[0]), Number)
+        return args[0].derive(kind, *args) if is_number else kind(*args, **kwargs)
+
+    return convert
+
+
+_BUILTINS = {"type": _type, "float": _converter(float), "int": _converter(int)}
+
+
+def calls_of(code: CodeType, names: Any) -> list[tuple[dis.Instruction, int]]:
+    """The instructions that load one of these built-ins to call it, each with where it ends."""
+    if not any(name in code.co_names for name in names):
+        return []
+    instructions = list(dis.get_instructions(code))
+    return [
+        (this, following.offset)
+        for this, following in itertools.pairwise(instructions)
+        if this.opname == "LOAD_GLOBAL" and this.argval in names and (this.arg or 0) & 1
+        if this.arg < 256 and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")  # type: ignore[operator]
+    ]
+
+
+def with_understudies(code: CodeType, understudies: dict[str, Any]) -> CodeType:
+    """`code`, loading a constant wherever it loaded one of these built-ins to call it."""
+    constants = [
+        with_understudies(c, understudies) if type(c) is CodeType else c for c in code.co_consts
+    ]
+    calls, bytecode = calls_of(code, understudies), bytearray(code.co_code)
+    if not calls and all(map(lambda new, old: new is old, constants, code.co_consts)):
+        return code
+    for call, end in calls:
+        high, low = divmod(len(constants), 256)
+        constants.append(understudies[call.argval])
+        load, null = [("EXTENDED_ARG", high), ("LOAD_CONST", low)], [("PUSH_NULL", 0)]
+        steps = null + load if sys.version_info < (3, 13) else load + null
+        steps += [("NOP", 0)] * ((end - call.offset) // 2 - len(steps))
+        bytecode[call.offset : end] = [
+            byte for name, arg in steps for byte in (dis.opmap[name], arg)
+        ]
+    return code.replace(co_code=bytes(bytecode), co_consts=tuple(constants))
