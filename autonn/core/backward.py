@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-import numpy as np
+from numpy import ndarray
 
+from autonn.core.context import context
 from autonn.core.node import Node, history
-from autonn.core.selection import unused_elements
-from autonn.core.shares import Lift, Sparse, add_up, run_rule
-from autonn.core.values import Array
+from autonn.core.selection import masked, unused_elements
+from autonn.core.shares import Lift, Sparse, add_up, fit
+from autonn.core.values import SCALAR_TYPES, Array
 
 
 def backpropagate(
@@ -17,30 +18,45 @@ def backpropagate(
 
     `nodes` narrows the pass to a part of the history. With `lift`, the pass is itself recorded.
     """
+    wanted = None if nodes is None else set(nodes)
     nodes = nodes or history(root)
-    wanted = {node for node in nodes if node.tracks}
+    tracer = None if lift else context.tracer
     pending = {root: seed}
     pieces: dict[Node, list[Sparse]] = {}
     masks = None
     for node in reversed(nodes):
         # Every use of this node is younger, and has already sent its share.
         gradient = pending.pop(node, None)
-        if node in pieces:
+        if pieces and node in pieces:
             gradient = add_up(pieces.pop(node), node.value, gradient)
         if gradient is None:
             continue
-        if isinstance(gradient, np.ndarray):
-            gradient.setflags(write=False)  # several nodes may hold it, so no rule may edit it
+        if type(gradient) not in SCALAR_TYPES and isinstance(gradient, ndarray):
+            gradient.setflags(False)  # type: ignore[call-arg]  # no rule may edit what is shared
         yield node, gradient
         op = node.op
         if op is None:
             continue
         if masks is None and op.kind == "selects":
             masks = unused_elements(nodes)
-        for position, source in enumerate(node.sources):
-            if source in wanted and op.vjps[position]:
-                share = run_rule(node, position, gradient, lift, masks.get(node) if masks else None)
+        arguments, position = (gradient, node.value, *node.inputs), -1
+        for source in node.sources:
+            position += 1  # noqa: SIM113 (enumerate would cost a scalar op a twentieth of its time)
+            if source is None or not source.tracks or (wanted and source not in wanted):
+                continue
+            rule = op.vjps[position]
+            if rule is None:
+                continue
+            if tracer:
+                rule = tracer.through(op, rule)
+            if masks and node in masks:
+                rule = masked(rule, masks[node])
+            if lift:
+                arguments = lift(node, gradient)
+            share = rule(*arguments, **node.params) if node.params else rule(*arguments)
+            if type(share) not in SCALAR_TYPES or type(share) is not type(source.value):
+                share = fit(share, source.value, op.name)
                 if type(share) is Sparse:
                     pieces.setdefault(source, []).append(share)
-                else:
-                    pending[source] = pending[source] + share if source in pending else share
+                    continue
+            pending[source] = pending[source] + share if source in pending else share

@@ -140,21 +140,30 @@ class ArrayMethods:
         return np.transpose(self, unpack_shape(axes) if axes else None)
 
 
-def _operator(function: Any) -> Callable[..., Any]:
-    # Straight to the table: going through NumPy's protocol would double the cost of a small op.
-    return lambda *operands: IMPLEMENTATIONS.get(function, function)(*operands)
-
-
-def _reflected(function: Any) -> Callable[..., Any]:
-    return lambda self, other: IMPLEMENTATIONS.get(function, function)(other, self)
-
-
-def _in_place(function: Any) -> Callable[..., Any]:
-    return lambda self, other: self._update(IMPLEMENTATIONS.get(function, function), other)
+_NO_PARAMS: dict[str, Any] = {}
 
 
 def _all_forms(function: Any) -> tuple[Callable[..., Any], ...]:
-    return _operator(function), _reflected(function), _in_place(function)
+    """An operator, its reflection, and its form in place."""
+    return (
+        lambda self, other: function(self, other),
+        lambda self, other: function(other, self),
+        lambda self, other: self._update(function, other),
+    )
+
+
+def _recording(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
+    """The same, straight to the op: going through NumPy would double the cost of a small one."""
+    ops: dict[Any, Any] = IMPLEMENTATIONS
+    return (
+        lambda self, other: ops[ufunc].record((self, other), _NO_PARAMS),
+        lambda self, other: ops[ufunc].record((other, self), _NO_PARAMS),
+        lambda self, other: self._update(ops[ufunc], other),
+    )
+
+
+def _unary(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda self: IMPLEMENTATIONS[ufunc](self)
 
 
 class Operators:
@@ -162,19 +171,19 @@ class Operators:
 
     __slots__ = ()
 
-    __add__, __radd__, __iadd__ = _all_forms(np.add)
-    __sub__, __rsub__, __isub__ = _all_forms(np.subtract)
-    __mul__, __rmul__, __imul__ = _all_forms(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _all_forms(np.divide)
-    __pow__, __rpow__, __ipow__ = _all_forms(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _all_forms(np.matmul)
+    __add__, __radd__, __iadd__ = _recording(np.add)
+    __sub__, __rsub__, __isub__ = _recording(np.subtract)
+    __mul__, __rmul__, __imul__ = _recording(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _recording(np.divide)
+    __pow__, __rpow__, __ipow__ = _recording(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _recording(np.matmul)
     __divmod__ = lambda self, other: (self // other, self % other)  # noqa: E731
-    __neg__ = _operator(np.negative)
-    __pos__ = _operator(np.positive)
-    __abs__ = _operator(np.absolute)
+    __neg__ = _unary(np.negative)
+    __pos__ = _unary(np.positive)
+    __abs__ = _unary(np.absolute)
 
     __floordiv__, __rfloordiv__, __ifloordiv__ = _all_forms(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _all_forms(np.remainder)
+    __mod__, __rmod__, __imod__ = _recording(np.remainder)
     __and__, __rand__, __iand__ = _all_forms(np.bitwise_and)
     __or__, __ror__, __ior__ = _all_forms(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _all_forms(np.bitwise_xor)

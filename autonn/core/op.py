@@ -2,7 +2,7 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,13 +12,16 @@ from autonn.core.node import Node
 from autonn.core.tensor import Tensor, wrap
 from autonn.core.values import (
     PYTHON_NUMBERS,
-    USUAL_TYPES,
+    SCALAR_TYPES,
     Array,
     as_array,
     map_leaves,
     snapshot,
     unshared,
 )
+
+_NUMBERS = frozenset(PYTHON_NUMBERS)
+_FIXED = _NUMBERS | {str, slice, type(None), type(...)}  # what nobody can change later
 
 
 class Op:
@@ -78,14 +81,17 @@ class Op:
                 f"{self.name} takes {len(self.vjps)} operand(s), one per rule, but got "
                 f"{len(operands)}. Pass anything that is not an operand by keyword."
             )
-        if params:
+        if params and not _is_fixed(params.values()):
             params = map_leaves(self._fix_param, params)
         for operand in operands:
             if isinstance(operand, Tensor):
-                return self._record(operands, params)
-        return self._compute(_plain_inputs(operands), params)
+                return self.record(operands, params)
+        # With no array beside them, numbers would follow Python's arithmetic and not NumPy's.
+        keep = () if _NUMBERS.issuperset(map(type, operands)) else _NUMBERS
+        return self._compute([x if type(x) in keep else as_array(x) for x in operands], params)
 
-    def _record(self, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
+    def record(self, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
+        """The op's result as a tensor, with a node if a gradient could flow through it."""
         inputs: list[Array] = []
         sources: list[Node | None] = []
         tracks = False
@@ -95,14 +101,16 @@ class Op:
                 sources.append(operand._node or operand._leaf())
                 tracks = tracks or operand._tracks
             else:
-                inputs.append(operand if type(operand) in PYTHON_NUMBERS else snapshot(operand))
+                inputs.append(operand if type(operand) in _NUMBERS else snapshot(operand))
                 sources.append(None)
         value = self._compute(inputs, params)
-        if value.base is not None:
-            value = unshared(value)
-        value.setflags(False)
+        if type(value) not in SCALAR_TYPES:  # which are floats, and cannot change
+            if value.base is not None:
+                value = unshared(value)
+            value.setflags(False)
+            tracks = tracks and value.dtype.kind == "f"
         node = None
-        if tracks and context.recording and value.dtype.kind == "f":
+        if tracks and context.recording:
             node = Node(value, True, self, sources, inputs, params, context.scope)
         return wrap(value, node, self.view)
 
@@ -110,13 +118,13 @@ class Op:
         tracer = context.tracer
         forward = tracer.through(self, self.forward) if tracer else self.forward
         try:
-            value = forward(*inputs, **params)
+            value = forward(*inputs, **params) if params else forward(*inputs)
         except ValueError as error:
             if type(error) is not ValueError:  # a more specific error, which callers may catch
                 raise
             shapes = " and ".join(str(np.shape(value)) for value in inputs)
             raise ValueError(f"{self.name} failed on {shapes}: {self.hint or error}") from error
-        return value if type(value) in USUAL_TYPES and value.dtype.char in "fd" else as_array(value)
+        return value if type(value) in SCALAR_TYPES else as_array(value)
 
     def _fix_param(self, param: Any) -> Any:
         """Rules must see the params that `forward` saw, so arrays among them are copied."""
@@ -125,7 +133,8 @@ class Op:
         return param.copy() if isinstance(param, np.ndarray) else param
 
 
-def _plain_inputs(operands: Sequence[Any]) -> list[Array]:
-    # With no array beside them, numbers would follow Python's arithmetic and not NumPy's.
-    keep = () if all(type(operand) in PYTHON_NUMBERS for operand in operands) else PYTHON_NUMBERS
-    return [operand if type(operand) in keep else as_array(operand) for operand in operands]
+def _is_fixed(params: Iterable[Any]) -> bool:
+    for param in params:
+        if type(param) not in _FIXED and not (type(param) is tuple and _is_fixed(param)):
+            return False
+    return True

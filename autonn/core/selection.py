@@ -4,13 +4,15 @@ Their gradient is zero, but an elementwise rule may divide that by zero, as sqrt
 turn it into NaN. Taking 0 / 0 for 0 everywhere would hide true infinities, so we find out.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from autonn.core.context import context
 from autonn.core.node import Node
-from autonn.core.shares import Sparse, add_up, fit, run_rule
-from autonn.core.values import Array
+from autonn.core.shares import Sparse, add_up, fit
+from autonn.core.values import USUAL_TYPES, Array, spread
 
 
 def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
@@ -40,21 +42,32 @@ def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
     return masks
 
 
+def masked(rule: Callable[..., Array], unused: Array) -> Callable[..., Array]:
+    def masked_rule(*arguments: Array, **params: Any) -> Array:
+        with np.errstate(all="ignore"):  # it may well divide by zero where that does not count
+            return np.where(unused, 0, rule(*arguments, **params))
+
+    return masked_rule
+
+
 def _never_used(node: Node, uses: list[tuple[Node, int, Array | None]]) -> Array | None:
     """The elements of `node` that none of `uses` reaches, or None if there are none."""
     pieces, total = [], None
     for user, position, unused in uses:
         op: Any = user.op
         shape, dtype = user.value.shape, user.value.dtype
-        ones = np.ones(shape, dtype) if unused is None else (~unused).astype(dtype)
-        if op.kind == "elementwise":
-            count = fit(ones, node.value, op.name)
-        else:
-            count = run_rule(user, position, ones, None)
+        ones = spread(dtype.type(1), shape) if unused is None else (~unused).astype(dtype)
+        if op.kind != "elementwise":
+            rule = op.vjps[position]
+            rule = context.tracer.through(op, rule) if context.tracer else rule
+            ones = rule(ones, user.value, *user.inputs, **user.params)
+        count = fit(ones, node.value, op.name)
         if isinstance(count, Sparse):
             pieces.append(count)
         else:
             total = count if total is None else total + count
     if pieces:
         total = add_up(pieces, node.value, total)
-    return None if total is None or (type(total) is np.ndarray and total.all()) else total == 0
+    if total is None or (type(total) in USUAL_TYPES and np.count_nonzero(total) == total.size):
+        return None
+    return total == 0

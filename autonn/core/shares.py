@@ -1,17 +1,16 @@
 """A share: what one rule of one node adds to the gradient of one operand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.node import Node
-from autonn.core.values import USUAL_TYPES, Array, as_array, unshared
+from autonn.core.values import USUAL_TYPES, Array, as_array, quickest, spread, unshared
 
 # From a node and its gradient to the arguments of its rules, as tensors that record what they do.
-Lift = Callable[[Node, Any], Sequence[Any]]
+Lift = Callable[[Node, Any], Any]
 
 
 class Sparse(NamedTuple):
@@ -29,33 +28,18 @@ def add_up(pieces: list[Sparse], operand: Array, rest: Array | None = None) -> A
 
 def share(node: Node, position: int, gradient: Array, lift: Lift | None = None) -> Array:
     """What the operand at `position` gets from `gradient`, in its own shape and dtype."""
-    result = run_rule(node, position, gradient, lift)
-    return add_up([result], node.inputs[position]) if type(result) is Sparse else result
-
-
-def run_rule(
-    node: Node, position: int, gradient: Array, lift: Lift | None, unused: Array | None = None
-) -> Array | Sparse:
-    """The same, but perhaps sparse, and with exactly zero from the `unused` elements."""
     op: Any = node.op
-    rule = op.vjps[position]
-    if lift:
-        arguments = lift(node, gradient)
-    else:
-        arguments = (gradient, node.value, *node.inputs)
-        if context.tracer:
-            rule = context.tracer.through(op, rule)
-    if unused is None:
-        result = rule(*arguments, **node.params)
-    else:
-        with np.errstate(all="ignore"):  # the rule may well divide by zero where it does not count
-            result = np.where(unused, 0, rule(*arguments, **node.params))
-    return result if type(result) is Sparse else fit(result, node.inputs[position], op.name)
+    arguments = lift(node, gradient) if lift else (gradient, node.value, *node.inputs)
+    operand = node.inputs[position]
+    result = fit(op.vjps[position](*arguments, **node.params), operand, op.name)
+    return add_up([result], operand) if type(result) is Sparse else result
 
 
-def fit(result: Array, operand: Array, op_name: str) -> Array:
+def fit(result: Array, operand: Array, op_name: str) -> Array | Sparse:
     """Give what a rule returned the shape and dtype of its operand."""
     if type(result) not in USUAL_TYPES and not hasattr(result, "requires_grad"):
+        if type(result) is Sparse:
+            return result
         if result is None:
             raise TypeError(f"A rule of {op_name} returned None. It must return the gradient.")
         result = as_array(result)
@@ -74,7 +58,7 @@ def _unbroadcast(result: Array, operand: Array, op_name: str) -> Array:
     if result.shape[1:] == shape:  # the commonest case: a bias, added to every row
         return np.add.reduce(result, 0, dtype)
     if result.ndim == 0:  # the same for every element
-        return result * np.ones(shape, result.dtype)
+        return spread(quickest(result), shape)
     if added >= 0 and all(n in (1, m) for n, m in zip(shape, result.shape[added:], strict=True)):
         stretched = (added + axis for axis, size in enumerate(shape) if size == 1)
         return np.add.reduce(result, (*range(added), *stretched), dtype).reshape(shape)

@@ -22,7 +22,7 @@ from autonn.core.dispatch import (
     refused,
 )
 from autonn.core.node import Node
-from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves, snapshot
+from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves, quickest, snapshot
 
 _allocate = object.__new__
 
@@ -63,7 +63,9 @@ class Tensor(Operators, ArrayMethods):
             )
         if requires_grad and dtype is not None and self.dtype.kind != "f":
             raise TypeError(f"{self.dtype} cannot track gradients. Use a floating dtype.")
-        self.requires_grad = bool(requires_grad)
+        if requires_grad:
+            self.requires_grad = True
+            self._value = quickest(self._value)
 
     # Gradients
 
@@ -210,7 +212,9 @@ class Tensor(Operators, ArrayMethods):
             )
 
     def _like_self(self, data: Any, role: str) -> Array:
-        array = snapshot(data._value if isinstance(data, Tensor) else data, self.dtype)
+        array = data._value if isinstance(data, Tensor) else data
+        if array is data or array.dtype != self.dtype:
+            array = snapshot(array, self.dtype)
         if array.shape != self.shape:
             raise ValueError(f"The {role} has shape {array.shape}, but must have {self.shape}.")
         return array
@@ -273,6 +277,8 @@ class Tensor(Operators, ArrayMethods):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
             return IMPLEMENTATIONS[ufunc](*args)
+        if method == "__call__" and not kwargs and ufunc in GRADIENT_FREE:
+            return ufunc(*[x._value if isinstance(x, Tensor) else x for x in args])
         if method in ("__call__", "outer") and ufunc in IMPLEMENTATIONS and not refused(kwargs):
             return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **kwargs)
         if method == "at" and isinstance(args[0], Tensor):

@@ -1,10 +1,12 @@
 """Turning what callers hand us into arrays that never change."""
 
+import math
 from collections.abc import Callable
 from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 # An ndarray, a NumPy scalar (several times faster than a 0-d array) or a `StandIn`.
 Array: TypeAlias = Any
@@ -13,7 +15,10 @@ Array: TypeAlias = Any
 PYTHON_NUMBERS = (float, int, bool)
 
 # Nearly every value is one of these, and needs no conversion.
-USUAL_TYPES = (np.ndarray, np.float64, np.float32)
+SCALAR_TYPES = frozenset([np.float64, np.float32])
+USUAL_TYPES = SCALAR_TYPES | {ndarray}
+_CONTAINERS = (tuple, list, dict)
+_USUAL_DTYPES = frozenset(map(np.dtype, SCALAR_TYPES))
 
 
 class StandIn:
@@ -25,7 +30,10 @@ class StandIn:
 
 def as_array(data: Any) -> Array:
     """`data` as an array of real numbers, without a copy where none is needed."""
-    if type(data) is not np.ndarray and not isinstance(data, StandIn):
+    if type(data) is ndarray:
+        if data.dtype in _USUAL_DTYPES:
+            return data
+    elif not isinstance(data, StandIn):
         if isinstance(data, np.ndarray) and np.ma.is_masked(data):
             raise TypeError("Masked entries have no value. Give them one with data.filled(value).")
         given, data = data, np.asarray(data)
@@ -49,10 +57,24 @@ def snapshot(data: Any, dtype: Any = None) -> Array:
     return copy
 
 
+def quickest(value: Array) -> Array:
+    """A single number as a NumPy scalar, whose arithmetic is ten times as quick as an array's."""
+    return value[()] if type(value) is ndarray and not value.ndim else value
+
+
 def unshared(view: Array) -> Array:
     """`view`, or a copy if its memory could still be written to, as a custom op's buffer can."""
     is_safe = isinstance(view.base, np.ndarray) and not view.base.flags.writeable
     return view if is_safe else view.copy()
+
+
+def spread(value: Array, shape: tuple[int, ...]) -> Array:
+    """`np.broadcast_to`, which is slower to start than filling a small array is to finish."""
+    if type(value) not in USUAL_TYPES or math.prod(shape) > 4096:
+        return np.broadcast_to(value, shape)
+    filled = np.empty(shape, value.dtype)
+    filled[...] = value
+    return filled
 
 
 def builder_of(tree: Any) -> Any:
@@ -65,7 +87,7 @@ def builder_of(tree: Any) -> Any:
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Rebuild nested tuples, lists and dicts, with `function` applied to everything else."""
-    build = builder_of(tree)
+    build = builder_of(tree) if isinstance(tree, _CONTAINERS) else None
     if build is None:
         return function(tree)
     if build is dict:
@@ -75,6 +97,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 def leaves(tree: Any) -> list[Any]:
     """Everything that `map_leaves` would visit, in order."""
-    found: list[Any] = []
-    map_leaves(found.append, tree)
-    return found
+    if not (isinstance(tree, _CONTAINERS) and builder_of(tree)):
+        return [tree]
+    branches = tree.values() if type(tree) is dict else tree
+    return [leaf for branch in branches for leaf in leaves(branch)]

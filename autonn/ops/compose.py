@@ -17,7 +17,7 @@ def operand(data: Any) -> Any:
     """`data` as a tensor or an array. A list that holds tensors is stacked."""
     if isinstance(data, Tensor):
         return data
-    if isinstance(data, list | tuple) and any(isinstance(leaf, Tensor) for leaf in leaves(data)):
+    if isinstance(data, (list, tuple)) and any(isinstance(leaf, Tensor) for leaf in leaves(data)):
         return np.stack([operand(item) for item in data])
     return as_array(data)
 

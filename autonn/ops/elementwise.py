@@ -9,7 +9,7 @@ import numpy as np
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor
-from autonn.core.values import PYTHON_NUMBERS, Array, as_array
+from autonn.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Array, as_array
 
 
 def elementwise(
@@ -146,7 +146,7 @@ tanh = numpys("tanh", lambda g, out, x: g * (1.0 - out * out))
 relu = elementwise(
     "relu",
     lambda x: np.maximum(x, 0),
-    lambda g, out, x: zero_where(g, x <= 0),
+    lambda g, out, x: zero_where(g, out <= 0),
     doc="`relu(x)` is max(x, 0). Its slope at 0 is 0.",
     kind="selects",
 )
@@ -156,6 +156,8 @@ relu = elementwise(
 
 
 def _zero_where(x: Array, mask: Array) -> Array:
+    if type(mask) is np.bool and type(x) in SCALAR_TYPES:
+        return type(x)(0) if mask else x
     if type(x) is type(mask) is np.ndarray and x.size > 512 and x.dtype.char in "fd":
         # np.where branches on each element, which is several times slower than masking its bits.
         bits = x.view(f"i{x.itemsize}")

@@ -13,18 +13,21 @@ from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.shares import Sparse
 from autonn.core.tensor import Tensor
-from autonn.core.values import Array, StandIn, map_leaves
-from autonn.ops.compose import operand
+from autonn.core.values import USUAL_TYPES, Array, StandIn, map_leaves
+from autonn.ops.compose import constant, operand
 from autonn.ops.elementwise import cast, zero_where
 from autonn.ops.variadic import batches, variadic
 
 
+_BASIC = frozenset([slice, int, type(None), type(...)])
+
+
 def is_basic(index: Any) -> bool:
     """Whether `index` is made of slices and integers alone, and so picks no element twice."""
-    return all(
-        part is None or part is ... or type(part) in (slice, int) or isinstance(part, np.integer)
-        for part in (index if isinstance(index, tuple) else (index,))
-    )
+    for part in index if isinstance(index, tuple) else (index,):
+        if type(part) not in _BASIC and not isinstance(part, np.integer):
+            return False
+    return True
 
 
 _slice = Op(
@@ -56,7 +59,7 @@ _scatter_add = variadic(
 def scatter_add(pieces: Sequence[Sparse], shape: tuple[int, ...]) -> Array:
     """Zeros of `shape`, with each piece added at its index."""
     values, indices = zip(*pieces, strict=True)
-    if not context.tracer and not any(isinstance(piece, Tensor) for piece in values):
+    if not context.tracer and USUAL_TYPES.issuperset(map(type, values)):
         return add_into_zeros(*values, indices=indices, shape=shape)
     parts = (
         _scatter_add(len(values[part]))(*values[part], indices=indices[part], shape=shape)
@@ -96,16 +99,20 @@ _put = Op("put", _overwrite, _put_target_rule, _put_values_rule, kind="selects")
 
 def _plain(index: Any) -> Any:
     """`index` with nothing in it that its owner could change before the backward pass."""
-
-    def fix(part: Any) -> Any:
-        if isinstance(part, slice):
-            bounds = (part.start, part.stop, part.step)
-            return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
-        if isinstance(part, Tensor):
-            return part.numpy()[()]  # a single integer indexes as an int does
-        return part if is_basic(part) or isinstance(part, StandIn) else np.array(part)
-
-    return map_leaves(fix, index)
+    if type(index) is slice:
+        bounds = (index.start, index.stop, index.step)
+        if _BASIC.issuperset(map(type, bounds)):
+            return index
+        return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+    if type(index) in _BASIC:
+        return index
+    if isinstance(index, tuple):
+        return tuple(map(_plain, index))
+    if isinstance(index, Tensor):
+        return index.numpy()[()]  # a single integer indexes as an int does
+    if type(index) is list:
+        return map_leaves(constant, index)
+    return index if isinstance(index, np.integer | StandIn) else np.array(index)
 
 
 @implements(operator.getitem)

@@ -7,15 +7,32 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.op import Op
+from autonn.core.shares import Sparse
+from autonn.core.values import Array
 from autonn.ops.compose import along, composes, follows, operand
 from autonn.ops.elementwise import cast, nonzero
-from autonn.ops.index import pick
+from autonn.ops.index import pick, scatter_add
 from autonn.ops.padding import pad_zeros
 from autonn.ops.reduce import axes_of
 
 
-def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
-    return x[along(axis, slice(None, -1))], x[along(axis, slice(1, None))]
+def _earlier(axis: int) -> Any:
+    return along(axis, slice(None, -1))
+
+
+def _later(axis: int) -> Any:
+    return along(axis, slice(1, None))
+
+
+def _difference_forward(x: Array, axis: int) -> Array:
+    return (np.not_equal if x.dtype == bool else np.subtract)(x[_later(axis)], x[_earlier(axis)])
+
+
+def _difference_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    return scatter_add([Sparse(g, _later(axis)), Sparse(-g, _earlier(axis))], x.shape)
+
+
+_difference = Op("diff", _difference_forward, _difference_rule)
 
 
 @composes(np.diff)
@@ -29,8 +46,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
-        before, after = _neighbours(a, axis)
-        a = after != before if a.dtype == bool else after - before
+        a = _difference(a, axis=axis)
     return a
 
 
@@ -68,7 +84,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
 @follows(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = operand(y)
-    before, after = _neighbours(y, normalize_axis_index(axis, y.ndim))
+    before, after = y[_earlier(axis % y.ndim)], y[_later(axis % y.ndim)]
     if x is not None and (x := operand(x)).ndim == 1:
         dx = np.diff(x).reshape([-1 if i == axis % y.ndim else 1 for i in range(y.ndim)])
     elif x is not None:

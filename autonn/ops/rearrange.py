@@ -8,10 +8,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.shares import Sparse
+from autonn.core.values import Array
 from autonn.ops.compose import along, composes, constant, operand
 from autonn.ops.elementwise import zero_where
 from autonn.ops.index import pick, scatter_add
-from autonn.ops.reduce import axes_of
+from autonn.ops.reduce import axes_of, total
 
 
 def _with_axis(a: Any, axis: int | None) -> tuple[Any, int]:
@@ -67,33 +68,48 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
     return np.select([numbers == number for number in range(len(choices))], list(choices))
 
 
-@composes(np.repeat)
+def _repeat_rule(g: Array, out: Array, x: Array, repeats: int, axis: int) -> Array:
+    return total(g.reshape((*x.shape[: axis + 1], repeats, *x.shape[axis + 1 :])), axis + 1, False)
+
+
+_repeat = Op("repeat", lambda x, repeats, axis: x.repeat(repeats, axis), _repeat_rule, kind="moves")
+
+
+@implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = _with_axis(a, axis)
-    if type(repeats) is not int:
-        return take(a, np.repeat(np.arange(a.shape[axis]), constant(repeats)), axis)
-    before, after = a.shape[:axis], a.shape[axis + 1 :]
-    copies = np.broadcast_to(a[along(axis + 1, None)], (*before, a.shape[axis], repeats, *after))
-    return copies.reshape(*before, a.shape[axis] * repeats, *after)
+    if type(repeats) is int:
+        return _repeat(a, repeats=repeats, axis=axis)
+    return take(a, np.repeat(np.arange(a.shape[axis]), constant(repeats)), axis)
 
 
-@composes(np.tile)
-def tile(A: Any, reps: Any) -> Any:
-    A, reps = operand(A), np.ravel(constant(reps)).tolist()
-    reps, shape = [1] * (A.ndim - len(reps)) + reps, (1,) * (len(reps) - A.ndim) + A.shape
-    pairs = list(zip(reps, shape, strict=True))
-    spaced = A.reshape([n for size in shape for n in (1, size)])
-    copies = np.broadcast_to(spaced, [n for pair in pairs for n in pair])
-    return copies.reshape([count * size for count, size in pairs])
+def _tile_rule(g: Array, out: Array, x: Array, reps: tuple[int, ...]) -> Array:
+    pairs = zip((1,) * (out.ndim - len(reps)) + reps, (1,) * (out.ndim - x.ndim) + x.shape, strict=True)
+    copies = g.reshape([size for pair in pairs for size in pair])
+    return total(copies, tuple(range(0, copies.ndim, 2)), False).reshape(x.shape)
+
+
+_tile = Op("tile", lambda x, reps: np.tile(x, reps), _tile_rule, kind="moves")
+IMPLEMENTATIONS[np.tile] = lambda A, reps: _tile(A, reps=tuple(np.ravel(reps).tolist()))
+
+
+def _roll_forward(x: Array, shift: int, axis: int) -> Array:
+    cut = -shift % (x.shape[axis] or 1)
+    return np.concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
 
 
 _roll: Op = Op(
-    "roll",
-    np.roll,
-    lambda g, out, x, shift, axis: _roll(g, shift=np.negative(shift, dtype=int), axis=axis),
-    kind="moves",
+    "roll", _roll_forward, lambda g, out, x, shift, axis: _roll(g, shift=-shift, axis=axis), kind="moves"
 )
-IMPLEMENTATIONS[np.roll] = lambda a, shift, axis=None: _roll(a, shift=shift, axis=axis)
+
+
+@composes(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return roll(a, shift, 0) if a.ndim == 1 else roll(a.ravel(), shift, 0).reshape(a.shape)
+    for steps, each in np.broadcast(shift, axis):
+        a = _roll(a, shift=int(steps), axis=normalize_axis_index(each, a.ndim))
+    return a
 
 
 @implements(np.flip)

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
-from autonn.core.values import USUAL_TYPES, Array
+from autonn.core.values import USUAL_TYPES, Array, spread
 from autonn.ops.compose import along
 from autonn.ops.elementwise import cast, nonzero, zero_where
 
@@ -43,10 +43,10 @@ def merged_last(x: Array, axis: Axes) -> Array:
 
 def is_ordinary(values: Array) -> bool:
     """Whether these are plain numbers, far from 0 and from overflow, so that a shortcut is safe."""
-    if type(values) not in USUAL_TYPES:
+    if type(values) not in USUAL_TYPES or values.itemsize < 4:
         return False
-    sizes, limit = np.abs(values), float(np.finfo(values.dtype).max) ** 0.4
-    return bool(((sizes < limit) & (sizes > 1 / limit)).all())
+    sizes = abs(values)
+    return np.count_nonzero((sizes < 1e15) & (sizes > 1e-15)) == values.size
 
 
 # The ops
@@ -56,7 +56,7 @@ def _spread(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array
     """Every term of a sum gets the gradient of the sum."""
     if g.ndim == 0:
         return g  # the engine spreads a single number itself
-    return np.broadcast_to(with_axes(g, x, axis), x.shape)
+    return spread(with_axes(g, x, axis), x.shape)
 
 
 def total(x: Array, axis: Any, keepdims: Any) -> Array:

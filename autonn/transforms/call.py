@@ -10,7 +10,8 @@ from autonn.core.node import Node, history
 from autonn.core.op import Op
 from autonn.core.shares import Lift
 from autonn.core.tensor import Tensor, wrap
-from autonn.core.values import Array, as_array, leaves, map_leaves, snapshot
+from autonn.core.values import Array, as_array, leaves, map_leaves, quickest, snapshot
+from autonn.ops.elementwise import floating
 from autonn.transforms.paths import (
     Paths,
     as_tensors,
@@ -23,6 +24,7 @@ from autonn.transforms.paths import (
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+_INTEGERS = (int, np.integer)
 
 # Each call differentiates by nodes of its own, which is why nested derivatives never mix.
 _argument = Op("argument", lambda x: x, lambda g, out, x: g, kind="moves")
@@ -32,8 +34,7 @@ def _variable(data: Any) -> Tensor:
     value = data._value if isinstance(data, Tensor) else snapshot(data)
     if value.dtype.kind != "f":
         value = snapshot(value, np.float64)
-    if not value.shape:
-        value = value[()]  # a NumPy scalar is quicker than an array
+    value = quickest(value)
     source = node_of(data) if tracks(data) and context.recording else None
     return wrap(value, Node(value, True, _argument, [source], [value], {}))
 
@@ -41,10 +42,7 @@ def _variable(data: Any) -> Tensor:
 def _output(result: Any) -> Tensor:
     if result is None:
         raise TypeError("The function returned None. It must return what is to be differentiated.")
-    if not tracks(result):
-        result = as_array(result)
-        return Tensor(result, dtype=None if result.dtype.kind == "f" else float)
-    return handle(result)
+    return result if tracks(result) else Tensor(floating(as_array(result)))
 
 
 def rebuild(tree: Any, items: Iterable[Any]) -> Any:
@@ -56,28 +54,36 @@ def rebuild(tree: Any, items: Iterable[Any]) -> Any:
 class Call:
     """`f` has run, with new tracking tensors in place of the arguments at `argnums`."""
 
-    def __init__(self, f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any) -> None:
-        is_single = isinstance(argnums, int | np.integer)
-        numbers: Any = [argnums] if is_single else argnums
-        if not all(-len(args) <= number < len(args) for number in numbers):
-            raise TypeError(
-                f"argnums is {argnums}, but the function got {len(args)} positional argument(s). "
-                "Pass what it is differentiated by without a keyword."
-            )
-        given, positions = list(args), [number % len(args) for number in numbers]
-        variables = {position: map_leaves(_variable, args[position]) for position in positions}
-        chosen = tuple([variables[position] for position in positions])
-        self.arguments, self.inputs = chosen[0] if is_single else chosen, leaves(chosen)
-        self.targets = [node_of(tensor) for tensor in self.inputs]
-        self.start = min([node.serial for node in self.targets], default=0)
-        for position, tree in variables.items():
-            given[position] = map_leaves(handle, tree)  # `f` is free to change these
+    def __init__(self, f: Function, argnums: Any, args: Sequence[Any], kwargs: Any) -> None:
+        given, chosen = list(args), []
+        self.inputs: list[Tensor] = []
+        self.targets: list[Node] = []
+        is_single = isinstance(argnums, _INTEGERS)
+        for number in [argnums] if is_single else argnums:
+            if not -len(args) <= number < len(args) or given[number] is not args[number]:
+                raise TypeError(
+                    f"argnums is {argnums}, and the function got {len(args)} positional "
+                    "argument(s). Name each at most once, and pass it without a keyword."
+                )
+            chosen.append(map_leaves(self._add_input, args[number]))
+            given[number] = map_leaves(handle, chosen[-1])  # `f` is free to change these
+        self.arguments = chosen[0] if is_single else tuple(chosen)
+        self.start = self.targets[0].serial if self.targets else 0
         with Recording(True):
             self.result = map_leaves(_output, f(*given, **kwargs))
         self.outputs = leaves(self.result)
-        histories = [history(node_of(output), self.start) for output in self.outputs]
-        self.paths = [Paths(nodes, self.targets) for nodes in histories]
-        self._is_nested = any(map(self._leads_outside, histories))
+        self.paths: list[Paths] = []
+        self._is_nested = False
+        for output in self.outputs:
+            nodes = history(node_of(output), self.start)
+            self._is_nested |= self._leads_outside(nodes)
+            self.paths.append(Paths(nodes, self.targets, is_narrow=not self._is_nested))
+
+    def _add_input(self, data: Any) -> Tensor:
+        variable = _variable(data)
+        self.inputs.append(variable)
+        self.targets.append(node_of(variable))
+        return variable
 
     def _leads_outside(self, nodes: list[Node]) -> bool:
         """Whether these depend on a parameter, or on the variables of an enclosing transform."""
@@ -119,13 +125,8 @@ class Call:
             nodes = history(node_of(result), self.start)
             if any(map(tracks, seeds)) or self._leads_outside(nodes):
                 return handle(result)
-        if isinstance(result, Tensor):
-            return _own_array(result._value)
-        return result if is_fresh else _own_array(result)
+        value = result._value if isinstance(result, Tensor) else result
+        return value if is_fresh and value is result else value[...].copy()  # never a scalar
 
     def value(self) -> Any:
         return map_leaves(self.finish, self.result)
-
-
-def _own_array(value: Array) -> Array:
-    return value[...].copy()  # the ellipsis turns a scalar into an array

@@ -17,8 +17,10 @@ from autonn.ops.elementwise import cast
 class Paths:
     """The part of a history, oldest node first, that leads from `targets` to its last node."""
 
-    def __init__(self, nodes: list[Node], targets: list[Node]) -> None:
-        self.root, self.targets = nodes[-1], targets
+    def __init__(self, nodes: list[Node], targets: list[Node], is_narrow: bool = False) -> None:
+        self.root, self.targets, self.nodes = nodes[-1], targets, nodes
+        if is_narrow:  # the caller knows that nothing else tracks gradients
+            return
         reached: set[Node | None] = set(targets)
         oldest = min([target.serial for target in targets], default=0)
         for node in nodes:
