@@ -41,7 +41,7 @@ def backpropagate(
             masks = unused_elements(nodes)
         arguments, position = (gradient, node.value, *node.inputs), -1
         for source in node.sources:
-            position += 1  # noqa: SIM113 (enumerate would cost a scalar op a twentieth of its time)
+            position += 1
             if source is None or not source.tracks or (wanted and source not in wanted):
                 continue
             rule = op.vjps[position]

@@ -47,23 +47,29 @@ def composes(*functions: Any) -> Callable[[Function], Function]:
 
 
 def follows(function: Any) -> Callable[[Function], Function]:
-    """Like `composes`, but NumPy goes first: it checks the arguments, and sets shape and dtype."""
+    """Like `composes`, with the composition `checked_by` NumPy's own function."""
 
     def register(composition: Function) -> Function:
-        @composes(function)
-        @functools.wraps(composition)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            expected = function(*map_leaves(constant, args), **map_leaves(constant, kwargs))
-            tensors = (leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor))
-            if not (context.recording and any(tensor.requires_grad for tensor in tensors)):
-                return map_leaves(lambda array: _fitted(None, array), expected)
-            with np.errstate(all="ignore"):  # NumPy has warned already
-                results = iter(leaves(composition(*args, **kwargs)))
-            return map_leaves(lambda array: _fitted(next(results), array), expected)
-
+        composes(function)(checked_by(function, composition))
         return composition
 
     return register
+
+
+def checked_by(function: Any, composition: Callable[..., Any]) -> Callable[..., Any]:
+    """Let NumPy go first: it checks the arguments, and sets the shapes and dtypes."""
+
+    @functools.wraps(composition)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        expected = function(*map_leaves(constant, args), **map_leaves(constant, kwargs))
+        tensors = (leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor))
+        if not (context.recording and any(tensor.requires_grad for tensor in tensors)):
+            return map_leaves(lambda array: _fitted(None, array), expected)
+        with np.errstate(all="ignore"):  # NumPy has warned already
+            results = iter(leaves(composition(*args, **kwargs)))
+        return map_leaves(lambda array: _fitted(next(results), array), expected)
+
+    return call
 
 
 def _fitted(result: Any, expected: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor
-from autonn.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Array, as_array
+from autonn.core.values import PYTHON_NUMBERS, SCALAR_TYPES, USUAL_TYPES, Array, as_array
 
 
 def elementwise(
@@ -117,7 +117,10 @@ def _log_of_sum(name: str, scale: float) -> Op:
     def rule(g: Array, out: Array, mine: Array, other: Array) -> Array:
         # Not exp(mine - out): for large operands, `out` has rounded their difference away.
         with np.errstate(invalid="ignore", over="ignore"):
-            lead = zero_where(scale * (mine - other), (mine == other) & np.isinf(out))
+            lead = mine - other if scale == 1 else scale * (mine - other)
+        if is_ordinary(out):
+            return g * sigmoid(lead)
+        lead = zero_where(lead, (mine == other) & np.isinf(out))
         return zero_where(g * sigmoid(lead), out == -math.inf)
 
     return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a))
@@ -174,6 +177,14 @@ zero_where: Op = Op(
 def nonzero(x: Array) -> Array:
     """`x` with 1 in place of 0, as a divisor for where the dividend is 0 too."""
     return x + (x == 0)
+
+
+def is_ordinary(values: Array) -> bool:
+    """Whether these are plain numbers, far from 0 and from overflow, so that a shortcut is safe."""
+    if type(values) not in USUAL_TYPES or values.dtype.char not in "fd":
+        return False
+    sizes, limit = abs(values), 1e15 if values.itemsize == 4 else 1e120
+    return np.count_nonzero((sizes < limit) & (sizes > 1 / limit)) == values.size
 
 
 # The engine casts every gradient to the dtype of its operand, so these rules only pass it on.

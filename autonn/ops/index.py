@@ -18,7 +18,6 @@ from autonn.ops.compose import constant, operand
 from autonn.ops.elementwise import cast, zero_where
 from autonn.ops.variadic import batches, variadic
 
-
 _BASIC = frozenset([slice, int, type(None), type(...)])
 
 
@@ -42,11 +41,13 @@ _gather = Op("gather", _slice.forward, *_slice.vjps, kind="selects")
 
 def add_into_zeros(*pieces: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     total = np.zeros(shape, pieces[0].dtype)
-    for piece, index in zip(pieces, indices, strict=True):
-        if is_basic(index):
+    for number, (piece, index) in enumerate(zip(pieces, indices, strict=True)):
+        if not is_basic(index):
+            np.add.at(total, index, piece)  # `+=` would count a repeated index once
+        elif number:
             total[index] += piece
         else:
-            np.add.at(total, index, piece)  # `+=` would count a repeated index once
+            total[index] = piece
     return total
 
 

@@ -9,8 +9,8 @@ from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import Array
 from autonn.ops.compose import composes, constant
-from autonn.ops.elementwise import cast, floating, nonzero, zero_where
-from autonn.ops.reduce import Axes, average, axes_of, count, is_ordinary, total, with_axes
+from autonn.ops.elementwise import cast, floating, is_ordinary, nonzero, zero_where
+from autonn.ops.reduce import Axes, average, axes_of, count, total, with_axes
 
 
 def _squares(x: Array, axis: Axes, keepdims: bool) -> Array:
@@ -27,7 +27,7 @@ def _along_direction(g: Array, length: Array, x: Array, axis: Axes) -> Array:
     """g * x / ‖x‖, which is 0 at 0, and right also where the `length` ‖x‖ has left the range."""
     g = with_axes(g, x, axis)
     if is_ordinary(length):
-        return g * (x / with_axes(length, x, axis))
+        return g / with_axes(length, x, axis) * x
     x = x / _scale(x, axis)
     squares = _squares(x, axis, True)
     return zero_where(g / np.sqrt(nonzero(squares)), squares == 0) * x

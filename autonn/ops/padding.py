@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.shares import Sparse
-from autonn.ops.compose import follows, operand
+from autonn.ops.compose import checked_by, composes, operand
 from autonn.ops.index import scatter_add
 
 _STATISTICS: dict[str, Any] = {
@@ -19,19 +20,23 @@ def pad_zeros(x: Any, widths: Any) -> Any:
     return scatter_add([Sparse(x, inside)], tuple(sum(width) + size for width, size in pairs))
 
 
-@follows(np.pad)
+@composes(np.pad)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     if isinstance(pad_width, dict):
-        given = {axis % array.ndim: width for axis, width in pad_width.items()}
+        given = {normalize_axis_index(axis, array.ndim): n for axis, n in pad_width.items()}
         pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
+    widths = np.asarray(pad_width) + np.zeros((array.ndim, 2), np.int8)
+    if mode == "constant" and not options and widths.dtype.kind == "i" and (widths >= 0).all():
+        return pad_zeros(array, widths.tolist())
+    return checked_by(np.pad, _pad)(array, widths, mode, **options)
+
+
+def _pad(array: Any, widths: Any, mode: Any, **options: Any) -> Any:
     if callable(mode):
         raise TypeError("np.pad with a callable mode has no rule. Use one of the named modes.")
-    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    if mode in ("constant", "empty") and not options:
-        return pad_zeros(array, widths)
     # Each mode has one option at most. But for reflect_type, it is a pair for each axis.
     option = next(iter(options.values()), None if mode in _STATISTICS else 0)
-    for axis, width in enumerate(widths):
+    for axis, width in enumerate(widths.tolist()):
         if any(width):
             rows = _pad_rows(np.moveaxis(array, axis, -1), width, mode, _pair(option, array, axis))
             array = np.moveaxis(rows, -1, axis)

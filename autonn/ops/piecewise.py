@@ -1,5 +1,6 @@
 """Elementwise functions with kinks or jumps."""
 
+import functools
 import math
 from typing import Any
 
@@ -85,20 +86,48 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return result
 
 
+_clip = Op(
+    "clip",
+    lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    lambda g, out, x, low, high: zero_where(g, out != x),
+    lambda g, out, x, low, high: zero_where(g, (out == x) | (out != low)),
+    lambda g, out, x, low, high: zero_where(g, (out == x) | (out == low)),
+    hint=maximum.hint,
+    kind="selects",
+)
+
+
 @implements(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: None = None, **options: Any) -> Any:
-    """`np.clip`, as a maximum and then a minimum. A bound may be None.
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: None = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """`np.clip`. A bound may be None. At a bound, the gradient goes to `a`.
 
     >>> an.clip(an.Tensor([-2.0, 0.5, 2.0]), 0, 1).tolist()
     [0.0, 0.5, 1.0]
     """
-    if options.keys() & {"min", "max"} and (a_min is not None or a_max is not None):
+    if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ValueError("Give the bounds of clip as a_min and a_max, or as min and max.")
-    low, high = options.pop("min", a_min), options.pop("max", a_max)
-    if low is None and high is None:
-        return np.positive(operand(a), **options)
-    a = a if low is None else np.maximum(a, low, **options)
-    return a if high is None else np.minimum(a, high, **options)
+    a = operand(a)
+    lowest, highest = _limits(a.dtype)
+    low = a_min if a_min is not None else lowest if min is None else min
+    high = a_max if a_max is not None else highest if max is None else max
+    result = _clip(a, low, high)
+    return result if dtype is None else cast(result, dtype)
+
+
+@functools.cache
+def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
 
 
 @implements(np.nan_to_num)

@@ -84,7 +84,9 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 def _tile_rule(g: Array, out: Array, x: Array, reps: tuple[int, ...]) -> Array:
-    pairs = zip((1,) * (out.ndim - len(reps)) + reps, (1,) * (out.ndim - x.ndim) + x.shape, strict=True)
+    pairs = zip(
+        (1,) * (out.ndim - len(reps)) + reps, (1,) * (out.ndim - x.ndim) + x.shape, strict=True
+    )
     copies = g.reshape([size for pair in pairs for size in pair])
     return total(copies, tuple(range(0, copies.ndim, 2)), False).reshape(x.shape)
 
@@ -99,7 +101,10 @@ def _roll_forward(x: Array, shift: int, axis: int) -> Array:
 
 
 _roll: Op = Op(
-    "roll", _roll_forward, lambda g, out, x, shift, axis: _roll(g, shift=-shift, axis=axis), kind="moves"
+    "roll",
+    _roll_forward,
+    lambda g, out, x, shift, axis: _roll(g, shift=-shift, axis=axis),
+    kind="moves",
 )
 
 

@@ -9,9 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
-from autonn.core.values import USUAL_TYPES, Array, spread
+from autonn.core.values import Array, spread
 from autonn.ops.compose import along
-from autonn.ops.elementwise import cast, nonzero, zero_where
+from autonn.ops.elementwise import cast, is_ordinary, nonzero, zero_where
 
 Axes = tuple[int, ...]
 
@@ -39,14 +39,6 @@ def merged_last(x: Array, axis: Axes) -> Array:
     """`x` with these axes as one, at the end."""
     kept = [index for index in range(x.ndim) if index not in axis]
     return x.transpose(*kept, *axis).reshape(*(x.shape[index] for index in kept), count(x, axis))
-
-
-def is_ordinary(values: Array) -> bool:
-    """Whether these are plain numbers, far from 0 and from overflow, so that a shortcut is safe."""
-    if type(values) not in USUAL_TYPES or values.itemsize < 4:
-        return False
-    sizes = abs(values)
-    return np.count_nonzero((sizes < 1e15) & (sizes > 1e-15)) == values.size
 
 
 # The ops
@@ -108,7 +100,7 @@ def _products_before(x: Array, axis: int) -> Array:
 def _prod_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     """Each factor's slope is the product of the others. Only dividing for it is quicker."""
     if is_ordinary(out):
-        return with_axes(g, x, axis) * (with_axes(out, x, axis) / x)
+        return with_axes(out, x, axis) / x * with_axes(g, x, axis)
     rows, last = merged_last(x, axis), x.ndim - len(axis)
     others = _products_before(rows, last) * _products_before(rows[..., ::-1], last)[..., ::-1]
     order = [*(index for index in range(x.ndim) if index not in axis), *axis]

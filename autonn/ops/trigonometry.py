@@ -6,7 +6,7 @@ import numpy as np
 
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.elementwise import nonzero, numpys
+from autonn.ops.elementwise import cast, is_ordinary, nonzero, numpys
 
 sin = numpys("sin", lambda g, out, x: g * np.cos(x))
 cos = numpys("cos", lambda g, out, x: -g * np.sin(x))
@@ -20,11 +20,11 @@ arccos = numpys("arccos", lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
 arctanh = numpys("arctanh", lambda g, out, x: g / ((1 - x) * (1 + x)))
 arccosh = numpys("arccosh", lambda g, out, x: g / np.sqrt(x - 1) / np.sqrt(x + 1))
 arcsinh = numpys("arcsinh", lambda g, out, x: g / hypot(x, 1))
-arctan = numpys("arctan", lambda g, out, x: _over_square(g, hypot(x, 1)))
+arctan = numpys("arctan", lambda g, out, x: _over_squares(g, x, 1))
 arctan2 = numpys(
     "arctan2",
-    lambda g, out, y, x: g * _over_square(x, nonzero(hypot(x, y))),
-    lambda g, out, y, x: -g * _over_square(y, nonzero(hypot(x, y))),
+    lambda g, out, y, x: g * _over_squares(x, cast(x, g.dtype), cast(y, g.dtype)),
+    lambda g, out, y, x: -g * _over_squares(y, cast(x, g.dtype), cast(y, g.dtype)),
 )
 hypot: Op = numpys(
     "hypot",
@@ -40,8 +40,14 @@ rad2deg, degrees = (
 )
 
 
-def _over_square(x: Array, length: Array) -> Array:
-    return x / length / length
+def _over_squares(dividend: Array, a: Array, b: Array) -> Array:
+    """dividend / (a² + b²). hypot is slow, and needed only where a square leaves the range."""
+    with np.errstate(over="ignore"):
+        squares = a * a + b * b
+    if is_ordinary(squares):
+        return dividend / squares
+    length = nonzero(hypot(a, b))
+    return dividend / length / length
 
 
 def _sinc_derivative(x: Array, order: int) -> Array:

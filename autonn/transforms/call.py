@@ -1,5 +1,6 @@
 """One recorded call of a function, which every transform then differentiates in its own way."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from autonn.core.node import Node, history
 from autonn.core.op import Op
 from autonn.core.shares import Lift
 from autonn.core.tensor import Tensor, wrap
-from autonn.core.values import Array, as_array, leaves, map_leaves, quickest, snapshot
+from autonn.core.values import as_array, leaves, map_leaves, quickest, snapshot
 from autonn.ops.elementwise import floating
 from autonn.transforms.paths import (
     Paths,
@@ -119,14 +120,21 @@ class Call:
 
         return push
 
-    def finish(self, result: Any, seeds: Iterable[Any] = (), is_fresh: bool = False) -> Any:
-        """A tensor if `result` still depends on one that tracks gradients, and else an array."""
+    def finish(self, results: list[Any], seeds: Iterable[Any] = ()) -> list[Any]:
+        """Each as a tensor if it still depends on one that tracks gradients, else as an array."""
+        counts = iter(list(map(sys.getrefcount, results)))  # 2 if only the list and map hold it
+        return [self._finish(result, seeds, next(counts) == 2) for result in results]
+
+    def _finish(self, result: Any, seeds: Iterable[Any], is_unshared: bool) -> Any:
+        if is_unshared and type(result) is np.ndarray and result.base is None:
+            result.setflags(write=True)
+            return result
         if tracks(result) and self.lift(seeds):
             nodes = history(node_of(result), self.start)
             if any(map(tracks, seeds)) or self._leads_outside(nodes):
                 return handle(result)
         value = result._value if isinstance(result, Tensor) else result
-        return value if is_fresh and value is result else value[...].copy()  # never a scalar
+        return value[...].copy()  # the ellipsis turns a scalar into an array
 
     def value(self) -> Any:
-        return map_leaves(self.finish, self.result)
+        return rebuild(self.result, self.finish(self.outputs))

@@ -43,7 +43,7 @@ def _gradient(call: Call) -> Any:
             f"{map_leaves(np.shape, call.result)}. Sum the result, or use an.jacobian or an.vjp."
         )
     pulled = call.paths[0].pull(call.result._unit_seed(), call.lift())
-    return rebuild(call.arguments, map(call.finish, pulled))
+    return rebuild(call.arguments, call.finish(pulled))
 
 
 def vjp(f: Function, *args: Any) -> tuple[Any, Function]:
@@ -61,8 +61,8 @@ def vjp(f: Function, *args: Any) -> tuple[Any, Function]:
             paths.pull(seed, call.lift(seeds))
             for paths, seed in zip(call.paths, seeds, strict=True)
         ]
-        totals = (functools.reduce(np.add, parts) for parts in zip(*pulled, strict=True))
-        return rebuild(call.arguments, (call.finish(total, seeds) for total in totals))
+        totals = [functools.reduce(np.add, parts) for parts in zip(*pulled, strict=True)]
+        return rebuild(call.arguments, call.finish(totals, seeds))
 
     return call.value(), pullback
 
@@ -77,7 +77,7 @@ def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any,
         raise TypeError("jvp takes tuples of arguments and of tangents: jvp(f, (x,), (v,)).")
     call = Call(f, range(len(args)), args, {})
     seeds = _matched(tangents, call.arguments, "tangent")
-    pushed = (call.finish(call.pusher(paths)(seeds), seeds) for paths in call.paths)
+    pushed = call.finish([call.pusher(paths)(seeds) for paths in call.paths], seeds)
     return call.value(), rebuild(call.result, pushed)
 
 

@@ -50,7 +50,7 @@ def _jacobian(f: Function, argnums: Argnums, order: int) -> Function:
                 f"{LARGEST // 2**30}. an.vjp and an.jvp give their products with a vector."
             )
         blocks = (
-            [call.finish(block, is_fresh=bool(y.shape)) for block in _blocks(call, y, paths)]
+            call.finish(_blocks(call, y, paths))
             for y, paths in zip(call.outputs, call.paths, strict=True)
         )
         return rebuild(call.result, (rebuild(call.arguments, each) for each in blocks))
@@ -69,14 +69,14 @@ def _blocks(call: Call, output: Tensor, paths: Paths) -> list[Any]:
             return blocks
         del blocks
     # A zero in a seed times an infinite slope is NaN. An index says that the rest does not count.
-    return _stacked(call, output, (_row(call, output, i) for i in np.ndindex(output.shape)))
+    return _by_rows(call, output, (_row(call, output, i) for i in np.ndindex(output.shape)))
 
 
 def _by_unit_seeds(call: Call, output: Tensor, paths: Paths) -> list[Any]:
     if 0 < 4 * sum(x.size for x in call.inputs) < output.size:
         with suppress(TypeError, ValueError, AttributeError):  # a custom rule that needs arrays
             return _by_columns(call, output, paths)
-    return _stacked(call, output, (paths.pull(seed, call.lift()) for seed in _units(output)))
+    return _by_rows(call, output, (paths.pull(seed, call.lift()) for seed in _units(output)))
 
 
 def _row(call: Call, output: Tensor, index: tuple[int, ...]) -> list[Any]:
@@ -87,13 +87,14 @@ def _row(call: Call, output: Tensor, index: tuple[int, ...]) -> list[Any]:
 
 
 def _by_columns(call: Call, output: Tensor, paths: Paths) -> list[Any]:
-    push, blocks = call.pusher(paths), []
-    for x in call.inputs:
+    push = call.pusher(paths)
+
+    def block(x: Tensor) -> Any:
         tangents = ([unit if y is x else zeros(y) for y in call.inputs] for unit in _units(x))
-        [block] = _stacked(call, x, ([push(each)] for each in tangents), [output])
-        axes = (*range(x.ndim, block.ndim), *range(x.ndim))
-        blocks.append(cast(block.transpose(axes), x.dtype))
-    return blocks
+        columns = ([cast(push(each), x.dtype)] for each in tangents)
+        return _stacked(call, x.shape, columns, [(output.shape, x.dtype)], is_last=True)[0]
+
+    return list(map(block, call.inputs))
 
 
 def _units(like: Tensor) -> Iterable[Array]:
@@ -103,14 +104,20 @@ def _units(like: Tensor) -> Iterable[Array]:
         yield unit
 
 
-def _stacked(call: Call, along: Tensor, rows: Iterable[list[Any]], like: Any = None) -> list[Any]:
-    """Arrays with the axes of `along` in front, from a row of parts for each of its elements."""
-    like = like or call.inputs
-    if along.size and (call.lift() or context.tracer):
-        blocks = [np.stack(parts) for parts in zip(*rows, strict=True)]
-    else:  # filled as the rows come, so that none is held twice
-        blocks = [np.empty((along.size, *x.shape), x.dtype) for x in like]
-        for number, row in enumerate(rows):
-            for block, part in zip(blocks, row, strict=True):
-                block[number] = part
-    return [block.reshape(along.shape + block.shape[1:]) for block in blocks]
+def _by_rows(call: Call, output: Tensor, rows: Iterable[list[Any]]) -> list[Any]:
+    return _stacked(call, output.shape, rows, [(x.shape, x.dtype) for x in call.inputs])
+
+
+def _stacked(
+    call: Call, shape: Any, rows: Iterable[list[Any]], specs: Any, is_last: bool = False
+) -> list[Any]:
+    """For each (shape, dtype) in `specs`, its parts of all rows, along new axes of `shape`."""
+    shapes = [own + shape if is_last else shape + own for own, _ in specs]
+    if 0 not in shape and (call.lift() or context.tracer):
+        stacks = (np.stack(parts, -is_last) for parts in zip(*rows, strict=True))
+        return list(map(np.reshape, stacks, shapes))
+    blocks = [np.empty(whole, dtype) for whole, (_, dtype) in zip(shapes, specs, strict=True)]
+    for index, row in zip(np.ndindex(shape), rows, strict=True):  # so that no row is held twice
+        for block, part in zip(blocks, row, strict=True):
+            block[(..., *index) if is_last else index] = part
+    return blocks

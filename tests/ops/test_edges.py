@@ -130,7 +130,7 @@ def test_ties_split_evenly(gradients):
         assert gradients(extreme, [1, 1, 1, 1]) == [[0.25] * 4]
     for extreme in (np.maximum, np.minimum, np.fmax, np.fmin):
         assert gradients(extreme, 1, 1) == [0.5, 0.5]
-    assert gradients(lambda x: np.clip(x, 0, 1), [-1, 0, 0.5, 1]) == [[0, 0.5, 1, 0.5]]
+    assert gradients(lambda x: np.clip(x, 0, 1), [-1, 0, 0.5, 1]) == [[0, 1, 1, 1]]
     assert gradients(np.sort, [1, 1]) == [[1, 1]]
 
 
