@@ -10,7 +10,7 @@ from autonn.core.node import Node
 from autonn.core.shares import share
 from autonn.testing.examine import Outcome
 from autonn.testing.kinks import KinkFault, beside
-from autonn.testing.search import Line, Measurement, narrow
+from autonn.testing.search import Line, Measurement, for_one_output
 from autonn.testing.subject import Layout, Subject, finite, gradient_of, tracked_positions
 
 
@@ -61,7 +61,7 @@ def twins(subject: Subject) -> dict[Node, Node]:
 
 def describe(found: Measurement, names: Names) -> str:
     """Both values of one slope, for a single output if the fault shows in one."""
-    single, output = _for_one_output(found)
+    single, output = for_one_output(found)
     if single.disagrees or not found.disagrees:
         found, what = single, f"The slope of {_place(names.outputs, found.subject.outputs, output)}"
     else:
@@ -116,23 +116,6 @@ def find_cut(subject: Subject) -> str | None:
             if position not in tracked and is_float and not np.array_equal(a, b, equal_nan=True):
                 return f"Operand {position} of {node.op.name} depends on the inputs, off the graph."
     return None
-
-
-def _for_one_output(found: Measurement) -> tuple[Measurement, int]:
-    subject, weights, element = found.subject, found.pullback.weights, found.element
-    up, down = (subject.change(element, side * found.step) for side in (1, -1))
-    slopes = finite((up - down) / (2 * found.step))
-
-    def gap(outputs: Any) -> float:
-        chosen = np.zeros(weights.size)
-        chosen[outputs] = weights[outputs]
-        analytic = subject.pull(chosen).gradient[element]
-        # Where no gap shows, prefer an output that depends on the element at all.
-        return abs(analytic - chosen @ slopes) + 1e-9 * abs(analytic)
-
-    output = narrow(weights.size, gap)
-    row = subject.pull(1.0 * (np.arange(weights.size) == output))
-    return Line(subject, row, element).measure(), output
 
 
 def _place(names: Sequence[str], layout: Layout, element: int) -> str:

@@ -107,7 +107,7 @@ def _culprit(subject: Subject, order: int) -> str:
 def _require_finite(subject: Subject, names: Names) -> None:
     if not np.isfinite(subject.value).all():
         raise Inconclusive("The output holds NaN or inf, so it has no slope. Check other inputs.")
-    if subject.change(..., 0.0).any():
+    if subject.change(-0.0).any():  # which leaves even the sign of a zero as it is
         raise Inconclusive(
             "f gives different results for the same inputs. Draw random numbers with an.rand or "
             "an.randn, or seed the generator inside f."

@@ -6,7 +6,7 @@ import numpy as np
 
 from autonn.core.values import Array
 from autonn.testing.kinks import KinkFault, beside, is_hidden_kink, judge_kinks, survey
-from autonn.testing.search import Measurement, Search
+from autonn.testing.search import Measurement, Search, for_one_output
 from autonn.testing.subject import Subject, finite
 
 WIDE_RANGE = 1e4  # between outputs, beyond which the large ones could drown the small
@@ -54,7 +54,9 @@ def _search(subject: Subject, sizes: Array) -> Outcome:
         pullback = subject.pull(subject.pullback.weights * (largest / sizes))
         scales = np.abs(finite(subject.point))
         relative = Search(subject, pullback, np.where(scales > 0, scales, 1.0))
-        fault = relative.fault
+        # A faint output may be mere noise, which the others then conceal. Alone, it cannot be.
+        single = relative.fault and for_one_output(relative.fault)[0]
+        fault = single if single and single.disagrees else None
         is_settled = is_settled | (relative.is_settled & np.isfinite(pullback.gradient))
     is_faint = ~is_settled & is_negligible & (plain.sizes > 0)
     return Outcome(subject, fault, is_faint, ~(is_settled | is_negligible))

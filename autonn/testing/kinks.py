@@ -36,7 +36,7 @@ def survey(subject: Subject) -> Surroundings:
     (bend, move), (wider_bend, wider_move) = (
         ((up + down) / step, np.abs(up) + np.abs(down))
         for step in (TINY_STEP, 4 * TINY_STEP)
-        for up, down in [[subject.change(..., side * step * direction) for side in (1, -1)]]
+        for up, down in [[subject.change(side * step * direction) for side in (1, -1)]]
     )
     noise = 100 * subject.pullback.noise
     is_kink = (np.abs(bend) * TINY_STEP > noise) & (np.abs(wider_bend - bend) < 0.1 * np.abs(bend))

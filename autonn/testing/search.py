@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autonn.core.values import Array
-from autonn.testing.slopes import EPSILON, Difference, Estimate, best_slope
+from autonn.testing.slopes import EPSILON, Difference, Estimate, at_zero, best_slope
 from autonn.testing.subject import Pullback, Subject, finite, norm
 
 SAFETY = 10  # times the error of a difference, which is an estimate and not a bound
@@ -55,16 +55,19 @@ class Line:
         self, subject: Subject, pullback: Pullback, elements: Array, direction: Array = 1.0
     ) -> None:
         self.subject, self.pullback = subject, pullback
-        self.elements, self.direction = np.atleast_1d(elements), direction
+        self.elements, self.direction = np.atleast_1d(elements), np.zeros(subject.point.size)
+        self.direction[elements] = direction
         self.analytic = float(np.sum(pullback.gradient[elements] * direction))
         self.sizes = np.abs(subject.point[self.elements] / direction)
+        self.steepest = 0.0  # of the slopes seen on both sides of the point
 
     def rise(self, step: float) -> float:
         # Subtract first and sum afterwards, so that outputs that stay put add no noise.
-        return self.pullback.weights @ self.subject.change(self.elements, step * self.direction)
+        return self.pullback.weights @ self.subject.change(step * self.direction)
 
     def central(self, step: float) -> Difference:
         right, left = self.rise(step) / step, -self.rise(-step) / step
+        self.steepest = max(self.steepest, min(abs(right), abs(left)))
         rounding = self.pullback.noise / step + EPSILON * (abs(right) + abs(left))
         return Difference((right + left) / 2, rounding, (right - left) / 2)
 
@@ -76,7 +79,7 @@ class Line:
 
         return best_slope(at, self.sizes, lambda e: e.errors < 1e-6 * abs(e.values), order=1)[0]
 
-    def measure(self, wanted_error: float = 0) -> Measurement:
+    def measure(self, wanted_error: float | None = None) -> Measurement:
         """With the usual step if that agrees to `wanted_error`, and else with the best one."""
         weights = self.pullback.weights
         # An op may round to float32 inside, or lose a small number by adding it to 1.
@@ -85,9 +88,10 @@ class Line:
         )
 
         def is_enough(estimate: Estimate) -> bool:
-            return abs(estimate.values - self.analytic) <= 2 * estimate.errors < wanted_error
+            return abs(estimate.values - self.analytic) <= 2 * estimate.errors < (wanted_error or 0)
 
-        (slope, error), step = best_slope(self.central, self.sizes, is_enough, 2, resolution)
+        shortcut = None if wanted_error is None else is_enough
+        (slope, error), step = best_slope(self.central, self.sizes, shortcut, 2, resolution)
         if slope == 0:
             error += min(abs(self.analytic), resolution / step)
         first = int(self.elements[0])
@@ -102,6 +106,7 @@ class Search:
         self.sizes = np.abs(finite(pullback.gradient))
         can_move = subject.can_move & np.isfinite(pullback.gradient)
         self.bounds = np.where(can_move, np.inf, 0.0)  # how wrong each element can still be
+        self.slopes_around = np.zeros(subject.point.size)
         self.fault = self._run()
 
     @property
@@ -112,15 +117,18 @@ class Search:
     def is_negligible(self) -> Array:
         """Elements that are not known for themselves, but are too faint to matter."""
         unit = max(self.sizes.max(initial=0), np.abs(self.pullback.weights).max(initial=0))
-        is_like_zero = (100 * self.sizes <= self.bounds) & (self.bounds <= LIKE_ZERO * unit)
-        return is_like_zero | (self.bounds <= NEGLIGIBLE * self.subject.inputs.largest(self.sizes))
+        is_flat = (100 * self.sizes <= self.bounds) & (self.bounds <= LIKE_ZERO * unit)
+        # As cos is at π: the slope is only rounding, beside those a little way off.
+        is_level = (self.sizes <= self.bounds) & (self.bounds <= LIKE_ZERO * self.slopes_around)
+        is_dwarfed = self.bounds <= NEGLIGIBLE * self.subject.inputs.largest(self.sizes)
+        return is_flat | is_level | is_dwarfed
 
     def _run(self) -> Measurement | None:
         is_open, is_zero = self.bounds > 0, self.sizes == 0
         starts = (np.flatnonzero(is_open & ~is_zero), np.flatnonzero(is_open & is_zero))
         groups = deque(group for group in starts if group.size)
         work = sum(node.value.size + 1000 for node in self.pullback.arrived)
-        for _ in range(int(np.clip(4e6 / (work + 1), 5, 64))):
+        for _ in range(int(np.clip(4e6 / (work + 1), 3, 64))):
             if not groups:
                 break
             group = groups.popleft()
@@ -138,19 +146,39 @@ class Search:
         subject, pullback = self.subject, self.pullback
         direction = subject.random(len(group)) * self.scales[group]
         typical = np.mean(self.sizes[group] * np.abs(direction))
-        found = Line(subject, pullback, group, direction).measure(SETTLED * typical / 100)
+        line = Line(subject, pullback, group, direction)
+        found = line.measure(SETTLED * typical / 100)
+        self.slopes_around[group] = line.steepest / np.abs(direction)
         self.bounds[group] = np.fmin(self.bounds[group], found.bound / np.abs(direction))
         if not found.gap > SAFETY * found.error:
             return None
 
         def gap(part: Array) -> float:
             line = Line(subject, pullback, group[part], direction[part])
-            # Only a large step resolves a faint fault, but it needs extrapolating.
             coarse, fine = (line.central(found.step * size).slope for size in (2, 1))
-            return abs(line.analytic - fine - (fine - coarse) / 3)
+            return abs(line.analytic - at_zero(fine, coarse, 4))
 
         suspect = Line(subject, pullback, group[narrow(len(group), gap)]).measure()
         return suspect if suspect.disagrees else None
+
+
+def for_one_output(found: Measurement) -> tuple[Measurement, int]:
+    """The same element's slope, for the one output that adds most to the gap, and that output."""
+    subject, weights, element = found.subject, found.pullback.weights, found.element
+    shift = found.step * (np.arange(subject.point.size) == element)
+    up, down = subject.change(shift), subject.change(-shift)
+    slopes = finite((up - down) / (2 * found.step))
+
+    def gap(outputs: Array) -> float:
+        chosen = np.zeros(weights.size)
+        chosen[outputs] = weights[outputs]
+        analytic = subject.pull(chosen).gradient[element]
+        # Where no gap shows, prefer an output that depends on the element at all.
+        return abs(analytic - chosen @ slopes) + 1e-9 * abs(analytic)
+
+    output = narrow(weights.size, gap)
+    row = subject.pull(1.0 * (np.arange(weights.size) == output))
+    return Line(subject, row, element).measure(), output
 
 
 def narrow(count: int, score: Callable[[Array], float]) -> int:

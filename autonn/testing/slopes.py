@@ -37,7 +37,7 @@ class Estimate(NamedTuple):
 def best_slope(
     at: Callable[[float], Difference],
     sizes: Array,
-    is_enough: Callable[[Estimate], bool],
+    is_enough: Callable[[Estimate], bool] | None,
     order: int = 2,
     resolution: Array = 0.0,
 ) -> tuple[Estimate, Array]:
@@ -45,19 +45,25 @@ def best_slope(
 
     `sizes` are those of the numbers that move. `order` is 2 for central differences and 1 for
     one-sided ones. `resolution` is the largest change that the function might round to nothing.
+    The usual step is kept if it `is_enough`. With None for that, no shortcut is taken.
     """
     # The function may vary on the scale of its input, as log does, or of 1, as sin does.
     scale = max(float(np.max(sizes)), 1.0)
     usual, largest = USUAL_STEPS[order] * scale, 0.5 * scale
-    fine, coarse = at(usual), at(1.7 * usual)
-    kink = abs(_at_zero(fine.bend, coarse.bend, 1.7))
-    estimate = Estimate(fine.slope, abs(fine.slope - coarse.slope) + fine.rounding + kink)
-    if _is_flat(fine) and _is_flat(widest := at(largest)):
-        return Estimate(widest.slope, widest.rounding), largest
-    if is_enough(estimate):
-        return estimate, usual
+    smallest = 0.0
+    if is_enough:
+        fine = at(usual)
+        if _is_flat(fine) and _is_flat(widest := at(largest)):
+            return Estimate(widest.slope, widest.rounding), largest
+        coarse = at(1.7 * usual)
+        change = abs(fine.slope - coarse.slope) + abs(at_zero(fine.bend, coarse.bend, 1.7))
+        estimate = Estimate(fine.slope, change + fine.rounding)
+        if is_enough(estimate):
+            return estimate, usual
+        if np.all(change < 10 * fine.rounding) and np.all(fine.rounding < np.inf):
+            smallest = usual / RUNG**2  # it is all rounding, which small steps only make worse
     least = np.min(sizes, initial=1.0, where=sizes > 0)
-    smallest = max(1e-10 * least, 4 * math.ulp(np.max(sizes)), 1e-320)
+    smallest = max(smallest, 1e-10 * least, 4 * math.ulp(np.max(sizes)), 1e-320)
     rungs = math.ceil((math.log(largest) - math.log(smallest)) / math.log(RUNG))
     steps = np.geomspace(largest, smallest, rungs + 1)
     return _most_credible([at(step) for step in steps], steps, order, resolution)
@@ -67,7 +73,7 @@ def _is_flat(difference: Difference) -> bool:
     return not np.any(difference.slope) and not np.any(difference.bend)
 
 
-def _at_zero(fine: Array, coarse: Array, shrinkage: float) -> Array:
+def at_zero(fine: Array, coarse: Array, shrinkage: float) -> Array:
     """Richardson's extrapolation, for an error that shrinks by a known factor between two steps."""
     return fine + (fine - coarse) / (shrinkage - 1)
 
@@ -83,8 +89,8 @@ def _most_credible(
     is_smooth = np.abs(bends) + np.abs(np.diff(raw, append=np.nan)) < 0.05 * np.abs(raw)
     steepest = np.max(np.abs(raw), axis=-1, keepdims=True, initial=0, where=is_smooth)
     rounding += (raw == 0) * np.fmin(np.divide.outer(resolution, steps), steepest)
-    slopes = _at_zero(raw[..., 1:], raw[..., :-1], ratio**order)
-    kinks = np.abs(_at_zero(bends[..., 1:], bends[..., :-1], ratio))
+    slopes = at_zero(raw[..., 1:], raw[..., :-1], ratio**order)
+    kinks = np.abs(at_zero(bends[..., 1:], bends[..., :-1], ratio))
     changes, slopes = np.abs(np.diff(slopes)), slopes[..., :-1]
     # Two steps can agree by chance, but noise that shows at a finer step is in this one too.
     noise = np.fmax.accumulate((changes * steps[2:])[..., ::-1], axis=-1)[..., ::-1]

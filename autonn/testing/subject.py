@@ -78,12 +78,10 @@ class Subject:
         nearby.can_move = self.can_move
         return nearby
 
-    def change(self, elements: Array, shift: Array) -> Array:
-        """How each output changes when `elements` move by `shift`; NaN outside the domain."""
-        point = self.point.copy()
-        point[elements] += shift
+    def change(self, shift: Array) -> Array:
+        """How each output changes when the point moves by `shift`; NaN outside the domain."""
         try:
-            value = joined(self._call(point)[1]).reshape(self.value.shape)
+            value = joined(self._call(self.point + shift)[1]).reshape(self.value.shape)
         except Exception:  # it worked at the point itself, so the step is to blame
             value = np.nan
         return np.where(self.is_used, value - self.value, 0)

@@ -251,6 +251,12 @@ def test_saturated_and_constant_functions_pass(f):
     gradcheck(f, [-1000.0, 1000])
 
 
+@pytest.mark.parametrize("size", [1e-12, 1, 1e12])
+def test_a_minimum_or_maximum_passes(size):
+    gradcheck(lambda x: size * np.cos(x), np.pi)
+    gradcheck(lambda x: size * (5 + np.sum((x - 0.1 - 0.2) ** 2)), np.full(3, 0.3))
+
+
 def test_second_and_third_derivatives():
     assert "order 3" in str(
         gradcheck(lambda a, b: np.tanh(a @ b), normal(2, 3), normal(3), order=3)
