@@ -59,6 +59,11 @@ def is_integer(value: Any, least: int) -> bool:
     return isinstance(value, int | np.integer) and type(value) is not bool and bool(value >= least)
 
 
+def broadcasts_to(shape: tuple[int, ...], smaller: tuple[int, ...]) -> bool:
+    pairs = zip(shape[::-1], smaller[::-1], strict=False)
+    return len(smaller) <= len(shape) and all(size in (1, whole) for whole, size in pairs)
+
+
 def fraction(name: str, value: Any) -> float:
     if not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise ValueError(f"{name} is a number from 0 to 1, not {value!r}.")
@@ -69,6 +74,14 @@ def require_flags(**flags: Any) -> None:
     for name, flag in flags.items():
         if not isinstance(flag, bool | np.bool):
             raise TypeError(f"{name} is True or False, not {flag!r}. Pass a dtype as dtype=.")
+
+
+def require_batch_first(batch_first: bool) -> None:
+    if not batch_first:
+        raise ValueError(
+            "Sequences are always (batch, time, features), so batch_first cannot be False. "
+            "For (time, batch, features), pass x.swapaxes(0, 1)."
+        )
 
 
 def floats(data: Any) -> Any:

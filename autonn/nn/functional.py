@@ -1,10 +1,13 @@
 """The simplest layers, as plain functions of their weights."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from autonn.nn.base import floats, fraction, shape_error
+from autonn.nn.base import floats, fraction, is_integer, plain, shape_error
+from autonn.core.tensor import Tensor
+from autonn.ops.checks import require
 from autonn.ops.elementwise import add, cast, hadamard
 from autonn.ops.linalg import matmul, matmul_transposed
 from autonn.ops.random import uniform
@@ -24,6 +27,39 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
         raise shape_error("linear", f"(..., {shape[-1]})", f"{input.shape} for a weight of {shape}")
     product = (matmul_transposed if len(shape) == 2 else matmul)(input, weight)
     return product if bias is None else add(product, bias)
+
+
+def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
+    """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.
+
+    >>> nn.embedding([1, 1, 0], an.Tensor([[0.0], [7.0]])).tolist()
+    [[7.0], [7.0], [0.0]]
+    """
+    weight, indices = weight if isinstance(weight, Tensor) else Tensor(weight), plain(input)
+    if weight.ndim != 2:
+        raise shape_error("embedding", "(rows, features)", weight.shape, "a weight")
+    is_valid = (indices >= 0) & (indices < len(weight))
+    if indices.dtype.kind == "f":
+        is_valid = is_valid & (indices == np.floor(indices))
+    indices = require(is_valid, indices, functools.partial(_bad_index, len(weight)))
+    rows = weight[indices if indices.dtype.kind in "iu" else indices.astype(np.intp)]
+    if padding_idx is None:
+        return rows
+    is_padding = indices[..., None] == row_number(padding_idx, len(weight))
+    return np.where(is_padding, rows.detach(), rows)
+
+
+def _bad_index(rows: int, index: Any) -> Exception:
+    return IndexError(
+        f"An Embedding of {rows} rows got the index {index}, but takes whole numbers from 0 to "
+        f"{rows - 1}. Renumber the tokens, or raise num_embeddings."
+    )
+
+
+def row_number(padding_idx: int, rows: int) -> int:
+    if not (is_integer(padding_idx, least=-rows) and padding_idx < rows):
+        raise ValueError(f"padding_idx must be one of the {rows} rows, not {padding_idx!r}.")
+    return int(padding_idx) % rows
 
 
 def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:

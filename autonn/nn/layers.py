@@ -1,15 +1,19 @@
 """Layers, with PyTorch's arguments, parameter names and initialisation."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from autonn.nn.base import Layer, fraction, require_flags, uniform_parameter
-from autonn.nn.functional import dropout, linear
+from autonn.nn.base import Layer, fraction, new_parameter, require_flags, uniform_parameter
+from autonn.nn.functional import dropout, embedding, linear, row_number
 from autonn.nn.module import Module
-from autonn.ops.elementwise import relu, sigmoid, tanh
+from autonn.ops.random import randn
+from autonn.core.tensor import Tensor
+from autonn.core.values import as_array
+from autonn.nn.activations import GELU, ELU, LeakyReLU, ReLU, SiLU, Sigmoid, Tanh
 
 
 class Linear(Layer):
@@ -47,37 +51,51 @@ class Dropout(Layer):
         return dropout(x, self.p, self.training)
 
 
-class Sigmoid(Module):
-    """`sigmoid` as a layer.
+class Embedding(Layer):
+    """A table of vectors, looked up by index. They start normal, and row `padding_idx` at zero.
 
-    >>> nn.Sigmoid()(an.Tensor(0.0)).item()
-    0.5
+    >>> nn.Embedding(100, 8)([[5, 0, 99]]).shape
+    (1, 3, 8)
     """
 
-    def forward(self, x: Any) -> Any:
-        return sigmoid(x)
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: Any = np.float32,
+    ) -> None:
+        self._set_sizes(num_embeddings=num_embeddings, embedding_dim=embedding_dim)
+        table = randn(num_embeddings, embedding_dim)
+        if padding_idx is not None:
+            padding_idx = row_number(padding_idx, num_embeddings)
+            table[padding_idx] = 0
+        self.padding_idx = padding_idx
+        self.weight = new_parameter(table, dtype)
+
+    def forward(self, indices: Any) -> Any:
+        return embedding(indices, self.weight, self.padding_idx)
 
 
-class ReLU(Module):
-    """`relu` as a layer.
+class Flatten(Layer):
+    """Joins the axes from `start_dim` to `end_dim` into one. By default, all but the batch.
 
-    >>> nn.ReLU()(an.Tensor([-1.0, 2.0])).tolist()
-    [0.0, 2.0]
+    >>> nn.Flatten()(np.ones((32, 16, 4, 4))).shape
+    (32, 256)
     """
 
-    def forward(self, x: Any) -> Any:
-        return relu(x)
-
-
-class Tanh(Module):
-    """`tanh` as a layer.
-
-    >>> nn.Tanh()(an.Tensor(0.0)).item()
-    0.0
-    """
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, x: Any) -> Any:
-        return tanh(x)
+        x = x if isinstance(x, Tensor) else as_array(x)
+        start, end = (axis + x.ndim * (axis < 0) for axis in (self.start_dim, self.end_dim))
+        if not 0 <= start <= end < x.ndim:
+            expected = f"with axes from {self.start_dim} to {self.end_dim}"
+            raise ValueError(f"{self!r} expected an input {expected}, but got shape {x.shape}.")
+        shape = x.shape
+        return x.reshape(*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :])
 
 
 class Sequential(Module):
@@ -113,6 +131,11 @@ class Sequential(Module):
     def __setitem__(self, index: int, layer: Any) -> None:
         self.layers[index] = layer
 
+    def append(self, layer: Any) -> Self:
+        """Add a layer at the end."""
+        self.layers += Sequential(layer).layers
+        return self
+
     def _children(self) -> Iterable[tuple[Any, Any]]:
         return enumerate(self.layers)  # with functions, and with layers that are used twice
 
@@ -122,13 +145,16 @@ class Sequential(Module):
         return [*enumerate(self.layers), *others]
 
 
-ACTIVATIONS = {"relu": ReLU, "sigmoid": Sigmoid, "tanh": Tanh}
+ACTIVATIONS: dict[str, type[Module]] = {
+    "relu": ReLU, "sigmoid": Sigmoid, "tanh": Tanh, "gelu": GELU, "silu": SiLU, "elu": ELU,
+    "leaky_relu": LeakyReLU,
+}  # fmt: skip
 
 
 class MLP(Sequential):
     """`Linear` layers of the given sizes, with `activation` between them and `output` at the end.
 
-    Each of the two is "relu", "sigmoid", "tanh" or None.
+    Each of the two is "relu", "sigmoid", "tanh", "gelu", "silu", "elu", "leaky_relu" or None.
 
     >>> nn.MLP([4, 8, 3], activation="tanh")
     MLP(

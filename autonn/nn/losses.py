@@ -7,9 +7,10 @@ import numpy as np
 
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.nn.base import floats, fraction, plain
+from autonn.nn.base import broadcasts_to, floats, fraction, plain
+from autonn.ops.activations import log_softmax, softplus
 from autonn.ops.checks import require
-from autonn.ops.elementwise import cast, square, sub, zero_where
+from autonn.ops.elementwise import absolute, cast, square, sub, zero_where
 from autonn.ops.reduce import average
 
 
@@ -53,12 +54,108 @@ def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> Any:
     return _reduced(square(sub(prediction, target)), reduction)
 
 
+def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Any:
+    """The absolute error.
+
+    >>> nn.l1_loss(an.Tensor([1.0, 2.0]), [1, 5]).item()
+    1.5
+    """
+    return _reduced(absolute(sub(*_pair("l1_loss", prediction, target))), reduction)
+
+
+def _huber_of(error: Array, delta: float) -> Array:
+    size = np.abs(error)
+    inner = np.minimum(size, delta)
+    return inner * (size - 0.5 * inner)
+
+
+_huber = Op(
+    "huber",
+    _huber_of,
+    lambda g, out, error, delta: g * np.minimum(np.maximum(error, -delta), delta),
+    kind="elementwise",
+)
+
+
+def huber_loss(prediction: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Any:
+    """Half the squared error up to `delta`, and a straight line beyond, so outliers weigh less.
+
+    >>> nn.huber_loss(an.Tensor([0.5, 10.0]), [0, 0], "none").tolist()
+    [0.125, 9.5]
+    """
+    if not delta > 0:
+        raise ValueError(f"delta is a positive number, not {delta!r}.")
+    error = sub(*_pair("huber_loss", prediction, target))
+    return _reduced(_huber(error, delta=float(delta)), reduction)
+
+
+# Two classes
+
+
+def _log(p: Array) -> Array:
+    """Never below -100, so that a sure and wrong answer costs much, and not infinitely much."""
+    return np.where(p == 0, -100, np.maximum(np.log(p + (p == 0)), -100))
+
+
+_bce = Op(
+    "bce",
+    lambda p, y: -(y * _log(p) + (1 - y) * _log(1 - p)),
+    lambda g, out, p, y: g * (p - y) / np.maximum(p * (1 - p), 1e-12),
+    lambda g, out, p, y: g * (_log(1 - p) - _log(p)),
+    kind="elementwise",
+)
+
+
+def binary_cross_entropy(
+    prediction: Any, target: Any, reduction: str = "mean", *, weight: Any = None
+) -> Any:
+    """-(y log p + (1 - y) log(1 - p)) for probabilities p, times `weight`.
+
+    >>> round(nn.binary_cross_entropy(an.Tensor([0.5]), [1]).item(), 4)
+    0.6931
+    """
+    name = "binary_cross_entropy"
+    p, y = _pair(name, prediction, target)
+    _require_probabilities(plain(p), name, "prediction")
+    _require_probabilities(plain(y), name, "target")
+    return _reduced(_weighted(_bce(p, y), weight, "weight"), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    prediction: Any,
+    target: Any,
+    reduction: str = "mean",
+    *,
+    weight: Any = None,
+    pos_weight: Any = None,
+) -> Any:
+    """`binary_cross_entropy(sigmoid(prediction), target)`, but exact at any logit.
+
+    `pos_weight` multiplies the part of the loss that comes from positive targets.
+
+    >>> nn.binary_cross_entropy_with_logits(an.Tensor([-1000.0]), [1]).item()
+    1000.0
+    """
+    name = "binary_cross_entropy_with_logits"
+    logits, y = _pair(name, prediction, target)
+    _require_probabilities(plain(y), name, "target")
+    losses = _weighted(y, pos_weight, "pos_weight") * softplus(-logits) + (1 - y) * softplus(logits)
+    return _reduced(_weighted(losses, weight, "weight"), reduction)
+
+
+def _weighted(values: Any, weight: Any, name: str) -> Any:
+    if weight is None:
+        return values
+    weight = cast(weight, values.dtype)
+    if not broadcasts_to(values.shape, weight.shape):
+        raise ValueError(
+            f"{name} has shape {weight.shape}, which does not broadcast to the prediction's, "
+            f"{values.shape}. Reshape it."
+        )
+    return values * weight
+
+
 # Several classes
-
-
-def log_softmax(x: Any, axis: int) -> Any:
-    shifted = x - np.max(plain(x), axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 # The surprise at a distribution of classes. A class with no share may have log probability -inf.
@@ -112,7 +209,7 @@ def cross_entropy(
     if smoothing:
         shares = shares * (1 - smoothing) + counted * (smoothing / classes)
     losses = _nll(
-        log_softmax(logits, axis), shares if weight is None else shares * weight, axis=axis
+        log_softmax(logits, axis=axis), shares if weight is None else shares * weight, axis=axis
     )
     if reduction == "mean" and total is not None:
         return losses.sum() / (total + (total == 0))  # where nothing counts, 0 and not 0/0
@@ -162,4 +259,5 @@ def _require_probabilities(values: Array, loss: str, role: str) -> None:
 
 
 def _not_a_probability(loss: str, role: str, value: float) -> Exception:
-    return ValueError(f"The {role} of {loss} must lie between 0 and 1, but holds {value}.")
+    remedy = "Encode it so" if role == "target" else f"For logits, use {loss}_with_logits"
+    return ValueError(f"The {role} of {loss} must lie in [0, 1], but holds {value}. {remedy}.")

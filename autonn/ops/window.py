@@ -1,0 +1,169 @@
+"""Convolution and pooling, built from sliding windows and the adjoint that folds them back.
+
+`size`, `stride` and `dilation` have one entry for each spatial axis, and those axes come last.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autonn.core.op import Op
+from autonn.core.values import Array
+from autonn.ops.elementwise import zero_where
+
+Sizes = tuple[int, ...]
+
+
+def positions(length: int, size: int, stride: int, dilation: int) -> int:
+    """How many windows fit along one axis."""
+    return (length - dilation * (size - 1) - 1) // stride + 1
+
+
+def sliding_windows(x: Array, size: Sizes, stride: Sizes, dilation: Sizes) -> Array:
+    """A view of (..., *lengths) as (..., *positions, *size)."""
+    lead = x.ndim - len(size)
+    counts = map(positions, x.shape[lead:], size, stride, dilation)
+    steps = [a * b for a, b in zip(x.strides[lead:] * 2, stride + dilation, strict=True)]
+    shape, strides = (*x.shape[:lead], *counts, *size), (*x.strides[:lead], *steps)
+    return np.lib.stride_tricks.as_strided(x, shape, strides)
+
+
+def fold_windows(windows: Array, shape: Sizes, stride: Sizes, dilation: Sizes) -> Array:
+    """Zeros of `shape`, with each window added where `sliding_windows` would take it from."""
+    rank = len(stride)
+    counts, size = windows.shape[-2 * rank : -rank], windows.shape[-rank:]
+    total = np.zeros_like(windows[(..., *[0] * rank)], shape=shape)  # in the same order in memory
+    places = sliding_windows(total, size, stride, dilation)
+    if all(s > d * (k - 1) for k, s, d in zip(size, stride, dilation, strict=True)):
+        places[...] = windows  # no two overlap
+    elif math.prod(size) <= math.prod(counts):
+        for offset in np.ndindex(size):
+            places[(..., *offset)] += windows[(..., *offset)]
+    else:
+        for position in np.ndindex(counts):
+            index = (..., *position, *[slice(None)] * rank)
+            places[index] += windows[index]
+    return total
+
+
+_windows: Op = Op(
+    "windows",
+    sliding_windows,
+    lambda g, out, x, size, **steps: _fold(g, shape=x.shape, **steps),
+    kind="moves",
+)
+_fold: Op = Op(
+    "fold",
+    fold_windows,
+    lambda g, out, w, shape, **steps: _windows(g, size=w.shape[len(shape) :], **steps),
+    kind="moves",
+)
+
+
+def batch_last(x: Array) -> Array:
+    """`x`, but with its first axis last in memory. NumPy then loops over whole rows of samples.
+
+    Elementwise ops keep that order, so only a network's first layer has to copy.
+    """
+    if type(x) is not np.ndarray or x.strides[0] == x.itemsize:
+        return x
+    return _roll(_roll(x, 1, start=0).copy(), x.ndim - 1, start=0)
+
+
+def _roll(x: Array, count: int, start: int = 1) -> Array:
+    """Move `count` axes, from `start` on, to the end."""
+    return x.transpose(*range(start), *range(start + count, x.ndim), *range(start, start + count))
+
+
+# Convolution
+
+
+def grouped_tensordot(a: Array, b: Array, depth: int) -> Array:
+    """`np.tensordot(a[i], b[i], depth)` for each i: (G, *M, *K) with (G, *K, *N) is (G, *M, *N)."""
+    groups, rows, columns = len(a), a.shape[1 : a.ndim - depth], b.shape[1 + depth :]
+    m, k, n = math.prod(rows), math.prod(b.shape[1 : 1 + depth]), math.prod(columns)
+    product = a.reshape(groups, m, k) @ b.reshape(groups, k, n)
+    product.setflags(write=False)  # so that the engine need not copy views of it
+    return product.reshape(groups, *rows, *columns)
+
+
+def _left_rule(g: Array, out: Array, a: Array, b: Array, depth: int) -> Array:
+    return _tensordot(g, _roll(b, depth), depth=b.ndim - 1 - depth)
+
+
+def _right_rule(g: Array, out: Array, a: Array, b: Array, depth: int) -> Array:
+    rows = a.ndim - 1 - depth
+    return _tensordot(_roll(a, rows), g, depth=rows)
+
+
+_tensordot: Op = Op("tensordot", grouped_tensordot, _left_rule, _right_rule)
+
+
+def _grouped(x: Array, groups: int, axis: int) -> Array:
+    """Split the channels on `axis` into (groups, channels of a group)."""
+    return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
+
+
+def _patches(x: Array, size: Sizes, groups: int, **steps: Sizes) -> Array:
+    """What the filters see of `x`, as (groups, channels, *size, *positions, batch)."""
+    rank = len(size)
+    windows = _windows(_grouped(batch_last(x), groups, 1), size=size, **steps)
+    return _roll(_roll(windows, rank, start=3), 1, start=0)
+
+
+def _convolve(x: Array, weight: Array, groups: int, **steps: Sizes) -> Array:
+    patches = _patches(x, weight.shape[2:], groups, **steps)
+    out = _tensordot(_grouped(weight, groups, 0), patches, depth=weight.ndim - 1)
+    return _roll(out.reshape(len(weight), *out.shape[2:]), x.ndim - 1, start=0)
+
+
+def _input_rule(g: Array, out: Array, x: Array, weight: Array, groups: int, **steps: Sizes) -> Any:
+    g = _grouped(_roll(g, 1, start=0), groups, 0)
+    patches = _tensordot(_roll(_grouped(weight, groups, 0), 1), g, depth=1)
+    patches = patches.reshape(x.shape[1], *patches.shape[2:])
+    windows = _roll(_roll(patches, patches.ndim - 1, start=0), x.ndim - 2, start=2)
+    return _fold(windows, shape=x.shape, **steps)
+
+
+def _weight_rule(g: Array, out: Array, x: Array, weight: Array, groups: int, **steps: Sizes) -> Any:
+    g = _roll(_grouped(_roll(g, 1, start=0), groups, 0), 1)
+    total = _tensordot(_patches(x, weight.shape[2:], groups, **steps), g, depth=x.ndim - 1)
+    return _roll(total, weight.ndim - 1).reshape(weight.shape)
+
+
+# (batch, in, *lengths) with (out, in / groups, *size) gives (batch, out, *positions).
+convolve = Op("conv", _convolve, _input_rule, _weight_rule)
+
+
+# Pooling
+
+
+def _last_axes(size: Sizes) -> Sizes:
+    return tuple(range(-len(size), 0))
+
+
+def _max_pool(x: Array, size: Sizes, **steps: Sizes) -> Array:
+    return np.max(_windows(batch_last(x), size=size, **steps), _last_axes(size))
+
+
+def _max_pool_rule(g: Array, out: Array, x: Array, size: Sizes, **steps: Sizes) -> Array:
+    # Of the elements that equal the maximum, the first has the highest rank, and takes all.
+    axes, spread = _last_axes(size), (..., *[None] * len(size))
+    ranks = np.arange(math.prod(size), 0, -1, dtype=np.float32).reshape(size)
+    scores = ~(_windows(batch_last(x), size=size, **steps) < out[spread]) * ranks
+    has_lost = scores < np.max(scores, axes, keepdims=True)
+    return _fold(zero_where(batch_last(g)[spread], has_lost), shape=x.shape, **steps)
+
+
+def _sum_pool(x: Array, size: Sizes, **steps: Sizes) -> Array:
+    return np.sum(_windows(batch_last(x), size=size, **steps), _last_axes(size))
+
+
+def _sum_pool_rule(g: Array, out: Array, x: Array, size: Sizes, **steps: Sizes) -> Array:
+    windows = np.broadcast_to(batch_last(g)[(..., *[None] * len(size))], g.shape + size)
+    return _fold(windows, shape=x.shape, **steps)
+
+
+max_pool = Op("max_pool", _max_pool, _max_pool_rule)
+sum_pool = Op("sum_pool", _sum_pool, _sum_pool_rule)
