@@ -5,12 +5,15 @@ import textwrap
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 from autonn.compiler.compiled import CompiledObject
 from autonn.core.context import context
 from autonn.core.tensor import Parameter, Tensor
 from autonn.nn.loading import Mismatch, match
+from autonn.nn.summary import summarise
+from autonn.ops import random
 
 
 class Module:
@@ -149,6 +152,22 @@ class Module:
 
     # Printing
 
+    def summary(self, *inputs: Any, **options: Any) -> str:
+        """A table of the layers and their parameters, with their outputs for `self(*inputs)`.
+
+        >>> nn.MLP([4, 8, 3]).summary(np.ones((32, 4)))
+        Layer              Output   Parameters
+        ──────────────────────────────────────
+        MLP                (32, 3)
+        ├─ 0 Linear(4, 8)  (32, 8)          40
+        ├─ 1 ReLU()        (32, 8)
+        └─ 2 Linear(8, 3)  (32, 3)          27
+        ──────────────────────────────────────
+        67 parameters, 268 B
+        """
+        with trial(self):
+            return summarise(self, inputs, options)
+
     def extra_repr(self) -> str:
         """What `repr` shows first between the brackets."""
         return ""
@@ -165,6 +184,29 @@ class Module:
     def _children(self) -> Iterable[tuple[Any, Any]]:
         inner = _walk(self, enter_modules=False)
         return [(path, part) for path, part in inner if isinstance(part, Module) and path]
+
+
+@contextmanager
+def in_mode(model: Module, training: bool) -> Iterator[None]:
+    """Call `model.train(training)` for a while, and then give each module its own mode back."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.train(training)
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+@contextmanager
+def trial(model: Module) -> Iterator[None]:
+    """For a run of `model` that leaves no mark on its statistics, or on later random draws."""
+    state = random.get_state()
+    try:
+        with in_mode(model, training=False):
+            yield
+    finally:
+        random.set_state(state)
 
 
 _FOUND_ANYWHERE = (Parameter, Module, CompiledObject, Mapping, list, tuple, deque)

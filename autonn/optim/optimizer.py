@@ -1,102 +1,19 @@
-"""What all optimisers share: groups of parameters, their state, and the learning rate.
+"""What all optimisers share.
 
 All that a step changes is in tensors, or comes through a host input. So `jit` compiles a step as
 it stands.
 """
 
-import math
-import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Protocol, Self
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from autonn.core.context import host_input
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
-
-Rate = float | Callable[[int], float]
-State = dict[Tensor, dict[str, Tensor]]
+from autonn.optim.group import Group, Rate, Rule, State, listed, unique_parameters
 
 BLOCK = 2**15  # elements, so that the dozen temporaries of an update stay in the cache
-
-
-class Rule(Protocol):
-    """An optimiser's options, as a named tuple, with the update that they define."""
-
-    def _asdict(self) -> dict[str, Any]: ...
-
-    def _replace(self, **options: Any) -> Self: ...
-
-    def checked(self) -> Self:
-        """These options as plain Python numbers, or an error."""
-
-    def state_names(self) -> tuple[str, ...]:
-        """What is kept for each parameter. All start at zero; "step" is a single number."""
-
-    def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> Array:
-        """The new value or, if there is state, a tuple of the new value and the new state."""
-
-
-class Group:
-    """Parameters that share their options. Read and set those by name: `group["lr"] = 0.1`."""
-
-    # A compiled step uses these on every call, and slots are the quickest attributes.
-    __slots__ = ("__dict__", "_lr", "_steps_taken")
-
-    def __init__(self, params: list[Tensor], rule: Rule, lr: Rate, steps_taken: int) -> None:
-        self._set_rule(rule, {parameter: {} for parameter in params})
-        self._steps_taken = steps_taken
-        self["lr"] = lr
-
-    def keys(self) -> list[str]:
-        return ["params", "lr", *self.rule._asdict()]
-
-    def __getitem__(self, name: str) -> Any:
-        if name == "params":
-            return [parameter for parameter, _ in self.members]
-        return self._lr if name == "lr" else self.rule._asdict()[name]
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        if name == "lr":
-            self._set_rate(value if callable(value) else checked_rate(value))
-        elif name in self.rule._asdict():
-            self._set_rule(self.rule._replace(**{name: value}), self._state())
-        else:
-            raise ValueError(f"Cannot set {name!r}. The options are {self.keys()[1:]}.")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
-
-    def __repr__(self) -> str:
-        options = ", ".join(f"{name}={self[name]!r}" for name in self.keys()[1:])
-        return f"Group({len(self.members)} parameters, {options})"
-
-    def _state(self) -> State:
-        names = self.rule.state_names()
-        return {p: dict(zip(names, tensors, strict=True)) for p, tensors in self.members}
-
-    def _set_rule(self, rule: Rule, state: State) -> None:
-        """What `rule` needs and `state` lacks starts at zero."""
-        self.rule = rule.checked()
-        names = self.rule.state_names()
-        # Tuples, which a compiled step need not check item by item.
-        self.members = tuple(
-            (p, tuple(kept[name] if name in kept else zero_state(name, p) for name in names))
-            for p, kept in state.items()
-        )
-
-    @host_input
-    def _set_rate(self, rate: Rate) -> None:
-        self._lr = rate
-
-    @host_input
-    def _next_rate(self) -> float:
-        rate: Any = self._lr
-        if type(rate) is not float:
-            rate = checked_rate(rate(self._steps_taken))
-        self._steps_taken += 1
-        return rate
 
 
 class Optimizer:
@@ -107,7 +24,7 @@ class Optimizer:
     """
 
     def __init__(self, params: Iterable[Any], lr: Rate, rule: Rule) -> None:
-        given = _listed(params)
+        given = listed(params)
         self._defaults = lr, rule.checked()
         self.param_groups: tuple[Group, ...] = ()
         is_grouped = all(isinstance(item, Mapping | Group) for item in given)
@@ -124,7 +41,7 @@ class Optimizer:
         options = dict(param_group)
         if "params" not in options:
             raise ValueError(f"A group needs the key 'params', but has only {list(options)}.")
-        params = _parameters(options.pop("params"))
+        params = unique_parameters(options.pop("params"))
         if not set(params).isdisjoint(self.params):
             raise ValueError("A parameter is in two groups. Leave it out of one.")
         lr, rule = self._defaults
@@ -172,6 +89,33 @@ class Optimizer:
                 else:
                     parameter._set_value(update(parameter._value, parameter._grad_value(), rate))
 
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the state and the options. Parameters go by their position in `params`."""
+        numbers = {parameter: number for number, parameter in enumerate(self.params)}
+        state = {
+            numbers[parameter]: {name: tensor.detach() for name, tensor in kept.items()}
+            for parameter, kept in self.state.items()
+        }
+        groups = [
+            dict(group, params=[numbers[p] for p in group["params"]], steps=group._steps_taken)
+            for group in self.param_groups
+        ]
+        return {"state": state, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take the state and the options from `state_dict()`: all or, on an error, none."""
+        saved = state_dict["param_groups"]
+        sizes = [[len(group["params"]) for group in groups] for groups in (saved, self.param_groups)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(
+                "The saved optimiser has groups of {} parameters, but this one has {}. "
+                "Build it as it was built then.".format(*sizes)
+            )
+        pairs = list(zip(self.param_groups, saved, strict=True))
+        loaded = [group._loaded(options, state_dict["state"]) for group, options in pairs]
+        for group, source in zip(self.param_groups, loaded, strict=True):
+            group._copy_from(source)
+
 
 def _update_with_state(update: Any, parameter: Tensor, rate: float, state: Any) -> None:
     value = parameter._value
@@ -194,34 +138,3 @@ def _in_blocks(update: Any, operands: list[Any]) -> list[Array]:
             if part.ndim:
                 whole.ravel()[block] = part
     return wholes
-
-
-def zero_state(name: str, parameter: Tensor) -> Tensor:
-    return Tensor(0.0 if name == "step" else np.zeros(parameter.shape, parameter.dtype))
-
-
-def _listed(params: Any) -> list[Any]:
-    if isinstance(params, Tensor) or not isinstance(params, Iterable):
-        raise TypeError("An optimiser takes a list, such as model.parameters() or [tensor].")
-    return [params] if isinstance(params, Mapping) else list(params)
-
-
-def _parameters(params: Any) -> list[Tensor]:
-    given = [params] if isinstance(params, Tensor) else _listed(params)
-    for parameter in given:
-        if not isinstance(parameter, Tensor):
-            kind = type(parameter).__name__
-            raise TypeError(f"Cannot optimise a {kind}. Pass model.parameters().")
-        parameter._require_leaf("An optimiser")
-    return list(dict.fromkeys(given))  # one that is listed twice still steps once
-
-
-def checked_rate(rate: Any) -> float:
-    return checked_number("The learning rate", rate)
-
-
-def checked_number(name: str, value: Any, below: float = math.inf) -> float:
-    if not (isinstance(value, numbers.Real) and 0 <= float(value) < below):
-        limit = "finite" if below == math.inf else f"below {below:g}"
-        raise ValueError(f"{name} must be a number, 0 or more and {limit}, not {value!r}.")
-    return float(value)  # a NumPy float64 would turn float32 parameters into float64

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.core.values import Array
-from autonn.optim.optimizer import Optimizer, Rate, checked_number
+from autonn.optim.group import Rate, checked_number
+from autonn.optim.optimizer import Optimizer
 
 # Behind a dead unit the gradient is zero, so its averages decay into denormal numbers, and stay
 # there. Arithmetic on those is many times slower. `_average` and `_mean_square` stop short of them.
@@ -233,4 +234,7 @@ class RMSprop(Optimizer):
 
 
 def _checked(rule: Any, *numbers: str) -> Any:
-    return rule._replace(**{name: checked_number(name, getattr(rule, name)) for name in numbers})
+    """`rule` with these options as floats, and its flags as bools."""
+    options = {name: checked_number(name, getattr(rule, name)) for name in numbers}
+    flags = {name: bool(getattr(rule, name)) for name in rule._fields if name not in numbers}
+    return rule._replace(**options, **flags)

@@ -1,0 +1,97 @@
+"""The data that `fit` is given: checked once, and then cut into batches."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autonn.core.values import Array
+from autonn.nn.base import plain
+
+BLOCK_BYTES = 2**20  # shuffled rows are copied this much at a time
+
+
+class Data(NamedTuple):
+    x: Array
+    y: Array
+
+    def blocks(self, batch_size: int, order: Array | None = None) -> Iterator["Data"]:
+        """The rows in `order`, as stacks of equal batches: (batches, rows of a batch, ...)."""
+        count = len(self.x)
+        last = count % batch_size
+        if last == 1 and count > 1:  # batch norm cannot train on one row, so it joins the others
+            last += batch_size
+        batch_bytes = batch_size * (self.x[:1].nbytes + self.y[:1].nbytes)
+        block = batch_size * max(1, BLOCK_BYTES // max(batch_bytes, 1))
+        starts = range(0, count - last, block)
+        spans = [(start, min(start + block, count - last), batch_size) for start in starts]
+        for start, stop, size in spans + [(count - last, count, last)] * (last > 0):
+            rows = slice(start, stop) if order is None else order[start:stop]
+            shape = ((stop - start) // size, size)
+            yield Data(*(part[rows].reshape(shape + part.shape[1:]) for part in self))
+
+    def extremes(self, batch_size: int) -> Iterator["Data"]:
+        """Batches with the rows that a model or a loss is likeliest to refuse.
+
+        Those have the least or greatest entry, the first fraction, or the least target but one,
+        since the least may be a label to ignore.
+        """
+        rows = set()
+        for part in self:
+            if part.size:
+                places = [part.argmin(), part.argmax()]
+                if part is self.y:
+                    places.append(np.where(part > part.min(), part, part.max()).argmin())
+                    places.append(np.argmax(part % 1 != 0))
+                rows.update(place // part[0].size for place in places)
+        chosen = np.array(sorted(rows), int)
+        for start in range(0, len(chosen), batch_size):
+            batch = np.resize(chosen[start : start + batch_size], min(batch_size, len(self.x)))
+            yield Data(self.x[batch], self.y[batch])
+
+
+def checked_data(x: Any, y: Any, prefix: str = "") -> Data:
+    data = Data(_rows(f"{prefix}x", x), _rows(f"{prefix}y", y))
+    if len(data.x) != len(data.y):
+        raise ValueError(
+            f"{prefix}x has {len(data.x)} rows and {prefix}y has {len(data.y)}. "
+            "They need one row each for every sample."
+        )
+    return data
+
+
+def checked_validation(validation: Any, x: Any, y: Any) -> Data:
+    if not (isinstance(validation, tuple | list) and len(validation) == 2):
+        raise TypeError("validation is a pair, (x, y), of rows that are not trained on.")
+    for name, *tables in zip("xy", (x, y), validation, strict=True):
+        ours, theirs = (list(getattr(table, "columns", ())) for table in tables)
+        if ours and theirs and ours != theirs:
+            raise ValueError(
+                f"{name} has the columns {ours}, but validation {name} has {theirs}. "
+                "Select the same ones, in the same order."
+            )
+    return checked_data(validation[0], validation[1], "validation ")
+
+
+def _rows(name: str, data: Any) -> Array:
+    if hasattr(data, "isna"):  # pandas has missing values that are not NaN
+        _require_present(name, ~np.asarray(data.isna()))
+    try:
+        array = plain(data)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} cannot be read as an array of numbers: {error}") from error
+    if array.ndim == 0 or len(array) == 0:
+        raise ValueError(f"{name} has shape {array.shape}, but needs a row for each sample.")
+    if array.dtype.kind == "f":
+        _require_present(name, np.isfinite(array))
+    return np.ascontiguousarray(array)
+
+
+def _require_present(name: str, is_present: Array) -> None:
+    if not is_present.all():
+        rows = np.flatnonzero(~is_present.reshape(len(is_present), -1).all(axis=1))
+        others = f", and in {len(rows) - 1} more" if len(rows) > 1 else ""
+        raise ValueError(
+            f"{name} has a NaN, inf or missing value in row {rows[0]} (counted from 0){others}. "
+            "Drop those rows, or fill them in."
+        )
