@@ -1,0 +1,130 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import autonn as an
+from autonn import optim
+from autonn.optim.optimizer import BLOCK
+from tests.nn.cases import OPTIMISERS, Autonn, assert_as_recorded, numbers, ten_steps
+
+both_ways = pytest.mark.parametrize("wrap", [lambda f: f, an.jit], ids=["eager", "compiled"])
+STATEFUL = ["sgd, nesterov", "adam, everything", "rmsprop, everything"]
+
+
+def make(name, params):
+    kind, options = OPTIMISERS[name]
+    return getattr(optim, kind)(params, **options)
+
+
+def descend(opt, steps=3):
+    for _ in range(steps):
+        opt.zero_grad()
+        sum(np.sum(p**3) for p in opt.params).backward()
+        opt.step()
+    return [p.tolist() for p in opt.params]
+
+
+@both_ways
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_ten_steps_are_pytorchs(name, wrap):
+    assert_as_recorded(name, ten_steps(Autonn, *OPTIMISERS[name], wrap), 1e-8)
+
+
+@pytest.mark.parametrize("name", ["sgd, dampening", *STATEFUL])
+def test_a_parameter_that_is_updated_in_blocks_steps_as_its_rows_would(name):
+    values = numbers(0, 5, BLOCK // 2 + 1).astype(np.float32)
+    whole, rows = an.Parameter(values), [an.Parameter(row) for row in values]
+    assert descend(make(name, [whole]))[0] == descend(make(name, rows))
+    assert whole.dtype == np.float32
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda params: optim.SGD(params, momentum=0.6),
+        lambda params: optim.Adam(params, betas=(0.6, 0.6)),
+        lambda params: optim.RMSprop(params, alpha=0.6, momentum=0.6, centered=True),
+    ],
+)
+def test_state_never_decays_into_denormals(build, dtype, wrap):
+    w = an.Parameter([1.0, 0.0], dtype=dtype)
+    opt, smallest = build([w]), np.finfo(dtype).smallest_normal
+    step, w.grad = wrap(opt.step), [smallest**0.45, 0]
+    for _ in range(1000 if dtype is np.float64 else 200):
+        step()
+        w.grad = [0, 0]
+        sizes = np.abs(np.hstack([tensor.numpy() for tensor in opt.state[w].values()]))
+        assert np.all((sizes == 0) | (sizes >= smallest))
+    assert w[1].item() == 0  # and what never had a gradient never moves
+
+
+@pytest.mark.parametrize("name", STATEFUL)
+def test_a_pickle_or_a_state_dict_goes_on_as_the_original_does(name):
+    opt = make(name, [an.Parameter([0.5, -0.2]), an.Parameter(0.3)])
+    opt.lr = optim.warmup(optim.cosine(0.05, 4), 2)
+    descend(opt)
+    twin, saved = pickle.loads(pickle.dumps(opt)), opt.state_dict()
+    fresh = getattr(optim, OPTIMISERS[name][0])([an.Parameter(p.numpy()) for p in opt.params])
+    expected = descend(opt)
+    fresh.load_state_dict(saved)
+    assert descend(twin) == descend(fresh) == expected
+
+
+def test_options_set_later_take_effect_in_a_compiled_step():
+    w = an.Parameter(0.0)
+    opt, w.grad, seen = optim.SGD([w], 1), 1.0, []
+    step = an.jit(opt.step)
+    for name, value in [("lr", 1), ("lr", 2), ("momentum", 0.5), ("lr", 4)]:
+        opt.param_groups[0][name] = value
+        step()
+        seen.append(w.item())
+    assert seen == [-1, -3, -5, -11]
+    assert "traced 2 times" in step.report()
+
+
+def test_groups_have_rates_of_their_own_until_lr_is_set():
+    a, b = an.Parameter(0.0), an.Parameter(0.0)
+    opt, a.grad, b.grad = optim.SGD([a], 1), 1.0, 1.0
+    opt.step()
+    opt.add_param_group({"params": b, "lr": lambda step: 10 * step})
+    opt.step()
+    opt.lr = 0
+    opt.step()
+    assert (a.item(), b.item()) == (-2, -10)
+
+
+def test_clipping_survives_gradients_whose_squares_overflow():
+    w, small = an.Parameter([0, 0], dtype=np.float32), an.Parameter(0.0)
+    w.grad, small.grad = [3e25, 4e25], 0.5
+    assert optim.clip_grad_norm([w, w], 1).item() == pytest.approx(5e25)
+    optim.clip_grad_norm(small, 1)
+    assert (w.grad.tolist(), small.grad.item()) == (pytest.approx([0.6, 0.8]), 0.5)
+
+
+w = an.Parameter([1.0])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: optim.Adam([w], betas=(0.9, 1)), "betas.*below 1"),
+        (lambda: optim.Adam([w], betas=0.9), "pair"),
+        (lambda: optim.Adam([w], fused=True), "fused"),
+        (lambda: optim.SGD([w], nesterov=True), "momentum"),
+        (lambda: optim.RMSprop([w], weight_decay=-1), "weight_decay"),
+        (lambda: optim.SGD([{"params": [w], "rate": 1}]), "no option 'rate'"),
+        (lambda: optim.SGD([{"params": [w]}, {"params": [w]}]), "two groups"),
+        (lambda: optim.SGD([{"lr": 1}]), "'params'"),
+        (lambda: optim.SGD([w]).param_groups[0].__setitem__("rate", 1), "'rate'"),
+        (lambda: optim.SGD([w]).load_state_dict(optim.Adam([w]).state_dict()), "kind of optimiser"),
+        (lambda: optim.cosine(0.1, 0), "steps"),
+        (lambda: optim.clip_grad_norm(iter([]), 1), "used up"),
+        (lambda: optim.clip_grad_norm([w], -1), "max_norm"),
+    ],
+)
+def test_mistakes_are_explained(mistake, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        mistake()
