@@ -117,11 +117,9 @@ class Module:
         return self.train(False)
 
     def apply(self, function: Callable[["Module"], Any]) -> Self:
-        """Call `function` on each module inside this one, and last on this one."""
-        for _, child in self._children():
-            if isinstance(child, Module):
-                child.apply(function)
-        function(self)
+        """Call `function` once on each of `modules()`, from last to first: inner before outer."""
+        for module in reversed(self.modules()):
+            function(module)
         return self
 
     # Saving and restoring

@@ -55,7 +55,7 @@ def fit(
     (5.0, 200)
     """
     _require_parts(model, loss, optimizer)
-    _require_counts(epochs, batch_size, patience, validation)
+    _require_options(epochs, batch_size, patience, validation, max_grad_norm)
     training = checked_data(x, y)
     held_out = None if validation is None else checked_validation(validation, x, y)
     size = batch_size or len(training.x)
@@ -229,11 +229,13 @@ def _require_parts(model: Any, loss: Any, optimizer: Any) -> None:
         )
 
 
-def _require_counts(epochs: Any, batch_size: Any, patience: Any, validation: Any) -> None:
+def _require_options(epochs: Any, batch_size: Any, patience: Any, validation: Any, max_grad_norm: Any) -> None:
     counts = ("epochs", epochs, 0), ("batch_size", batch_size, 1), ("patience", patience, 0)
     for name, count, least in counts:
         if not (is_integer(count, least) or (count is None and name != "epochs")):
             raise ValueError(f"{name} is a whole number, {least} or more, not {count!r}.")
+    if max_grad_norm is not None and not max_grad_norm >= 0:
+        raise ValueError(f"max_grad_norm is a number, 0 or more, not {max_grad_norm!r}.")
     if patience is not None and validation is None:
         raise ValueError("patience watches the validation loss. Pass validation=(x, y) too.")
 

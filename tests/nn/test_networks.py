@@ -95,3 +95,50 @@ def test_a_sequential_prints_and_pickles_every_layer():
     shared = nn.ReLU()
     model = pickle.loads(pickle.dumps(nn.Sequential(shared, an.tanh, shared)))
     assert repr(model) == "Sequential(\n  0: ReLU()\n  1: Op('tanh')\n  2: ReLU()\n)"
+
+
+def test_a_state_dict_is_a_snapshot_with_every_path_of_a_tied_weight():
+    model = Nested()
+    model.register_buffer("count", 0)
+    model.register_buffer("cache", 0, persistent=False)
+    best, before = model.state_dict(), model.listed[0].weight.tolist()
+    assert list(best) == ["listed.0.weight", "listed.0.bias", "listed.1.0.weight", "keyed.scale", "count"]
+    assert [name for name, _ in model.named_buffers()] == ["count", "cache"]
+    model.listed[0].weight.assign(0)
+    model.count += 1
+    del best["listed.0.weight"]  # one of its paths is enough
+    model.load_state_dict(best)
+    assert (model.listed[0].weight.tolist(), model.count.item()) == (before, 0)
+
+
+def test_loading_that_is_not_strict_reports_the_keys():
+    model = nn.Linear(1, 1)
+    assert model.load_state_dict({"bias": [7], "other": 1}, strict=False) == (["weight"], ["other"])
+    assert (model.bias.item(), model.bias.dtype) == (7, np.float32)
+
+
+def test_apply_reaches_each_module_once_and_the_outermost_last():
+    model, seen = Nested(), []
+    model.listed[0].owner = model
+    model.apply(seen.append)
+    assert set(seen) == set(model.modules()) and (len(seen), seen[-1]) == (3, model)
+
+
+def test_a_summary_shows_the_tree_and_changes_nothing():
+    inner = an.jit(nn.Sequential(nn.Linear(3, 400), nn.Dropout()))
+    model = nn.Sequential(nn.BatchNorm1d(3), inner, nn.GRU(400, 2))
+    model[0].bias.requires_grad = False
+    assert repr(model.summary(np.ones((5, 3)))).splitlines() == [
+        "Layer                   Output         Parameters",
+        "─" * 49,
+        "Sequential              (5, 2) (1, 2)",
+        "├─ 0 BatchNorm1d(3)     (5, 3)                  6",
+        "├─ 1 Sequential         (5, 400)",
+        "│  ├─ 0 Linear(3, 400)  (5, 400)            1,600",
+        "│  └─ 1 Dropout()       (5, 400)",
+        "└─ 2 GRU(400, 2)        (5, 2) (1, 2)       2,424",
+        "─" * 49,
+        "4,030 parameters (3 frozen), 16.1 kB",
+    ]
+    assert (model[0].num_batches_tracked.item(), model[0].training) == (0, True)
+    assert not any("forward" in vars(module) for module in model.modules())

@@ -1,0 +1,223 @@
+import copy
+import functools
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import autonn as an
+from autonn import nn, optim
+from autonn.train import data
+
+X = np.random.default_rng(0).integers(-4, 5, (23, 3)).astype(np.float32)
+Y = X.argmax(axis=1)
+
+both_ways = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+
+
+def network():
+    an.seed(0)
+    return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Linear(4, 3))
+
+
+def fit(model, x=X, y=Y, **options):
+    usual = {"loss": nn.cross_entropy, "epochs": 2, "batch_size": 10, "compiled": False}
+    usual |= {"optimizer": optim.SGD(model.parameters(), 0.1), "progress": False}
+    return an.fit(model, x, y, **usual | options)
+
+
+def state(model):
+    return np.hstack([tensor.numpy().ravel() for tensor in model.state_dict().values()]).tolist()
+
+
+@both_ways
+def test_fit_is_the_loop_that_one_would_write(compiled):
+    expected, losses, scores = network(), [], []
+    opt = optim.SGD(expected.parameters(), 0.1)
+    for _ in range(2):
+        losses.append(0)
+        for rows in (slice(0, 10), slice(10, 20), slice(20, 23)):
+            opt.zero_grad()
+            loss = nn.cross_entropy(expected.train()(X[rows]), Y[rows])
+            loss.backward()
+            optim.clip_grad_norm(opt.params, 0.5)
+            opt.step()
+            losses[-1] += loss.item() * len(Y[rows]) / 23
+        scores.append(nn.cross_entropy(expected.eval()(X[:13]), Y[:13]).item())
+    model = network().eval()
+    options = {"shuffle": False, "validation": (X[:13], Y[:13]), "max_grad_norm": 0.5}
+    with an.no_grad():
+        history = fit(model, compiled=compiled, **options)
+    found = [*history.loss, *history.val_loss, *state(model)]
+    assert found == pytest.approx([*losses, *scores, *state(expected)], abs=1e-5)
+    assert not any(module.training for module in model.modules())
+
+
+class Recorder(nn.Module):
+    def __init__(self):
+        self.line, self.batches = nn.Linear(1, 1), []
+
+    def forward(self, x):
+        if self.training:
+            self.batches.append(x[:, 0].tolist())
+        return self.line(x / 100)
+
+
+@pytest.mark.parametrize(
+    ("rows", "size", "sizes"),
+    [(23, 5, [5, 5, 5, 5, 3]), (21, 5, [5, 5, 5, 6]), (6, 5, [6]), (6, 9, [6]), (6, 1, [1] * 6)],
+)
+def test_each_epoch_takes_every_row_once_in_a_new_order(rows, size, sizes, monkeypatch):
+    monkeypatch.setattr(data, "BLOCK_BYTES", 250)
+    model, x = Recorder(), np.arange(rows)[:, None]
+    fit(model, x, x, loss=nn.mse_loss, batch_size=size)
+    first, second = np.hstack(model.batches).reshape(2, -1).tolist()
+    assert list(map(len, model.batches)) == sizes * 2
+    assert sorted(first) == sorted(second) == list(range(rows))
+    assert first != second or size > rows
+
+
+def test_a_model_that_cannot_be_traced_trains_eagerly_with_one_warning():
+    def branching(prediction, target):
+        return nn.cross_entropy(prediction, target) * (2 if prediction.sum() > 0 else 1)
+
+    models = nn.Linear(3, 3), nn.Linear(3, 3)
+    models[1].load_state_dict(models[0].state_dict())
+    options = {"loss": branching, "shuffle": False, "validation": (X, Y)}
+    with pytest.warns(UserWarning, match="(?s)eagerly.*branch.*test_fit.py") as caught:
+        history = fit(models[0], compiled=True, **options)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert (history, state(models[0])) == (fit(models[1], **options), state(models[1]))
+
+
+@pytest.mark.parametrize(
+    "held_as",
+    [
+        np.ndarray.tolist,
+        an.Tensor,
+        lambda a: np.asfortranarray(a, float),
+        lambda a: a.repeat(2, 0)[::2],
+        lambda a: pd.DataFrame(a).astype({0: "Int64"}) if a.ndim == 2 else pd.Series(a, -a),
+    ],
+)
+def test_data_in_any_form_gives_the_same_run(held_as):
+    assert fit(network(), held_as(X), held_as(Y)) == fit(network())
+
+
+def with_entry(array, row, value):
+    array = array.astype(float)
+    array[row] = value
+    return array
+
+
+ignoring = with_entry(Y, 0, -100)
+frame = pd.DataFrame(X, columns=list("abc"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"x": with_entry(X, 17, np.nan)}, "x has a NaN.* row 17"),
+        ({"validation": (X, with_entry(Y, 4, np.inf))}, "validation y .* row 4"),
+        ({"x": pd.DataFrame(with_entry(X, 9, np.nan)).astype("Int64")}, "row 9"),
+        ({"x": frame.assign(c="red")}, "x cannot be read"),
+        ({"x": [[1, 2, 3], [1]]}, "x cannot be read"),
+        ({"y": Y[:20]}, "23 rows.* 20"),
+        ({"x": X[:0], "y": Y[:0]}, "a row for each"),
+        ({"y": with_entry(Y, 22, 3)}, "label 3"),
+        ({"y": with_entry(ignoring, 22, -1)}, "label -1"),
+        ({"y": with_entry(Y, 22, 1.5)}, "label 1.5"),
+        ({"validation": (X[:, :2], Y)}, r"(?s)Linear\(3, 4\).*validation data"),
+        ({"x": frame, "validation": (frame[list("bac")], Y)}, "same order"),
+        ({"validation": 0.2}, "pair"),
+        ({"patience": 3}, "validation="),
+        ({"epochs": 1.5}, "epochs"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"max_grad_norm": -1}, "max_grad_norm"),
+        ({"loss": "mse"}, "function"),
+        ({"loss": functools.partial(nn.cross_entropy, reduction="none")}, "one number"),
+        ({"optimizer": optim.Adam}, "optimizer"),
+        ({"optimizer": optim.SGD([an.Parameter(1.0)])}, "none of this model's"),
+    ],
+)
+def test_mistakes_are_named_before_any_update(options, message):
+    model = network()
+    with pytest.raises((ValueError, TypeError, IndexError), match=message):
+        fit(model, shuffle=False, **options)
+    assert state(model) == state(network()) and model.training
+
+
+@both_ways
+def test_a_nan_loss_stops_before_it_reaches_the_weights(compiled):
+    model = nn.Linear(1, 1, bias=False)
+    model.weight.assign(4.5)
+    opt, ones = optim.SGD(model.parameters(), 1), np.ones((4, 1))
+
+    def loss(prediction, target):  # which lowers the weight by 1 in each step
+        return np.mean(prediction + 0 * np.log(prediction))
+
+    with pytest.raises(FloatingPointError, match=r"NaN at step 6, in epoch 3.*diagnose"):
+        fit(model, ones, ones, loss=loss, optimizer=opt, epochs=9, batch_size=2, compiled=compiled)
+    assert model.weight.item() == -0.5
+
+
+def test_a_nan_gradient_in_the_last_step_is_not_silent():
+    with pytest.raises(FloatingPointError, match="weight is NaN"):
+        fit(nn.Linear(3, 1), loss=lambda p, y: np.sqrt(0 * p.sum()), epochs=1, batch_size=None)
+
+
+@both_ways
+def test_early_stopping_restores_the_best_epoch(compiled):
+    model = nn.Linear(1, 1, bias=False)
+    model.weight.assign(0)
+    # The weight goes 0.2, 0.36, 0.488, 0.59 on its way to 1, and validation wants 0.5.
+    options = {"validation": ([[1]], [[0.5]]), "patience": 2, "epochs": 50, "compiled": compiled}
+    history = fit(model, [[1]], [[1]], loss=nn.mse_loss, **options)
+    assert (len(history.loss), len(history.val_loss), history.best_epoch) == (5, 5, 3)
+    assert model.weight.item() == pytest.approx(0.488)
+
+
+@both_ways
+def test_ctrl_c_in_the_middle_of_an_update_leaves_a_whole_model(compiled):
+    def interrupting(step):
+        if step == 2:
+            signal.raise_signal(signal.SIGINT)
+        return 0.1
+
+    model, expected = network(), network()
+    first, *others = model.parameters()
+    opt = optim.SGD([{"params": first}, {"params": others, "lr": interrupting}], 0.1)
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, optimizer=opt, epochs=10**6, batch_size=None, compiled=compiled)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    fit(network(), epochs=0)  # which puts the generator where it was
+    fit(expected, epochs=model[1].num_batches_tracked.item(), batch_size=None)
+    assert state(model) == pytest.approx(state(expected), abs=1e-5)
+
+
+def test_a_layer_that_is_held_in_eval_stays_so_and_other_threads_can_fit():
+    model = network()
+    model[1].eval()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(fit, model, validation=(X, Y)).result()
+    assert (model[1].num_batches_tracked.item(), model[1].training, model.training) == (0, False, True)
+
+
+def test_the_bar_shows_the_losses(capsys):
+    model = network()
+    fit(copy.deepcopy(model))
+    assert capsys.readouterr() == ("", "")
+    history = fit(model, validation=(X, Y), progress=True)
+    last = capsys.readouterr().err.split("\r")[-1]
+    assert "epoch 2/2" in last
+    assert f"loss={history.loss[-1]:.4g}, val_loss={history.val_loss[-1]:.4g}" in last
+
+
+def test_the_plot_has_both_curves_and_the_best_epoch(tmp_path):
+    axes = an.History([9.0, 1.0, 0.1], [8.0, 2.0, 3.0]).plot(tmp_path / "loss.png")
+    curves = [line.get_xydata().tolist() for line in axes.lines]
+    assert curves == [[[1, 9], [2, 1], [3, 0.1]], [[1, 8], [2, 2], [3, 3]], [[2, 2]]]
+    assert axes.get_yscale() == "log"
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
