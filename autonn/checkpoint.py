@@ -101,7 +101,7 @@ def _write_atomically(path: Path, content: bytes) -> None:
 def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
     content = path.read_bytes()
     try:
-        entries = safetensors.deserialize(content)
+        entries = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path} is cut off, damaged or not a safetensors file ({error}). Nothing was loaded. "

@@ -76,16 +76,17 @@ def main(path=None, quick=False):
     an.seed(0)
     model, epochs = Transformer(len(letters), depth=1 if quick else 2), 3 if quick else 10
     schedule = optim.warmup(optim.cosine(0.01, epochs * len(training[0]) // BATCH), 50)
+    opt = optim.AdamW(model.parameters(), schedule)
     history = an.fit(
-        model, *training, loss=next_character_loss, optimizer=optim.AdamW(model.parameters(), schedule),
-        epochs=epochs, batch_size=BATCH, validation=held_out, max_grad_norm=1.0,
+        model, *training, loss=next_character_loss, optimizer=opt, epochs=epochs,
+        batch_size=BATCH, validation=held_out, max_grad_norm=1.0,
     )  # fmt: skip
 
-    baseline = bigram_loss(training, held_out, len(letters))
-    print(f"Held-out loss: {history.val_loss[-1]:.2f} nats a character; a bigram model's: {baseline:.2f}")
+    loss, baseline = history.val_loss[-1], bigram_loss(training, held_out, len(letters))
+    print(f"Held-out loss: {loss:.2f} nats a character; a bigram model's: {baseline:.2f}")
     written = "".join(letters[sample(model.eval(), held_out[0][0], 100 if quick else 400)])
     print(written)
-    return history.val_loss[-1], baseline, written
+    return loss, baseline, written
 
 
 if __name__ == "__main__":

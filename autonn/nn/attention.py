@@ -1,8 +1,6 @@
 """Attention. Every mask becomes a term that is added to the scores: 0 to allow, -inf to forbid."""
 
-import functools
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -30,9 +28,10 @@ def _mask_term(name: str, mask: Any, dtype: Any, true_allows: bool) -> Any:
     if values.dtype.kind == "f":
         return cast(mask, dtype)
     if values.dtype.kind != "b":
+        verdict = "allowed" if true_allows else "forbidden"
         raise TypeError(
             f"{name} holds booleans, or floats to add to the scores, but has dtype {values.dtype}. "
-            f"Use .astype(bool), with True where attention is {'' if true_allows else 'not '}allowed."
+            f"Use .astype(bool), with True where attention is {verdict}."
         )
     return np.where(values if true_allows else ~values, dtype.type(0), dtype.type(-np.inf))
 
@@ -41,19 +40,10 @@ def _attention_weights(
     query: Any, key: Any, terms: list[Any], is_causal: bool, scale: float, dropout_p: float
 ) -> Any:
     scores = (query * scale) @ key.mT
-    may_forbid_all = bool(terms)
     if is_causal:
-        is_past = np.tri(*scores.shape[-2:], dtype=bool)
+        is_past = np.tri(*scores.shape[-2:], dtype=np.bool)
         terms = [*terms, _mask_term("is_causal", is_past, scores.dtype, true_allows=True)]
-    if not terms:
-        return dropout(softmax(scores, axis=-1), dropout_p)
-    term = functools.reduce(operator.add, terms)
-    if not may_forbid_all:
-        return dropout(softmax(scores + term, axis=-1), dropout_p)
-    # A query that may attend to nothing gets weights of 0, where softmax would give 0/0.
-    has_key = np.max(plain(term), -1, keepdims=True) != -np.inf
-    weights = softmax(scores + np.where(has_key, term, 0), axis=-1) * has_key
-    return dropout(weights, dropout_p)
+    return dropout(softmax(sum(terms, scores)), dropout_p)
 
 
 def scaled_dot_product_attention(
@@ -77,7 +67,10 @@ def scaled_dot_product_attention(
     """
     name, query = "scaled_dot_product_attention", floats(query)
     key, value = cast(key, query.dtype), cast(value, query.dtype)
-    if min(query.ndim, key.ndim, value.ndim) < 2 or (value.shape[-2], query.shape[-1]) != key.shape[-2:]:
+    if (
+        min(query.ndim, key.ndim, value.ndim) < 2
+        or (value.shape[-2], query.shape[-1]) != key.shape[-2:]
+    ):
         expected = "(..., queries, features), (..., keys, features) and (..., keys, any)"
         got = f"{query.shape}, {key.shape} and {value.shape}"
         raise shape_error(name, expected, got, "a query, a key and a value")
@@ -86,7 +79,9 @@ def scaled_dot_product_attention(
         terms.append(_mask_term("attn_mask", attn_mask, query.dtype, true_allows=True))
         shape = (*np.broadcast_shapes(query.shape[:-1], (*key.shape[:-2], 1)), key.shape[-2])
         if not (terms[0].ndim and broadcasts_to(shape, terms[0].shape)):
-            raise shape_error(name, f"{shape}, or one that broadcasts to it", terms[0].shape, "a mask")
+            raise shape_error(
+                name, f"{shape}, or one that broadcasts to it", terms[0].shape, "a mask"
+            )
     scale = query.shape[-1] ** -0.5 if scale is None else float(scale)
     return _attention_weights(query, key, terms, is_causal, scale, dropout_p) @ value
 
@@ -190,18 +185,24 @@ class MultiheadAttention(Layer):
         heads = (self.num_heads, size // self.num_heads)
         return [part.reshape(*part.shape[:-1], *heads).swapaxes(-3, -2) for part in parts]
 
-    def _mask_terms(self, padding: Any, mask: Any, scores: tuple[int, ...], dtype: Any) -> list[Any]:
+    def _mask_terms(
+        self, padding: Any, mask: Any, scores: tuple[int, ...], dtype: Any
+    ) -> list[Any]:
         """The masks as terms that broadcast to `scores`, which is (batch, heads, queries, keys)."""
         terms, (*batch, heads, queries, keys) = [], scores
         if padding is not None:
             term = _mask_term("key_padding_mask", padding, dtype, true_allows=False)
             if term.shape != (*batch, keys):
-                raise shape_error("Attention", str((*batch, keys)), term.shape, "a key_padding_mask")
+                raise shape_error(
+                    "Attention", str((*batch, keys)), term.shape, "a key_padding_mask"
+                )
             terms.append(term.reshape(*batch, 1, 1, keys))
         if mask is not None:
             term = _mask_term("attn_mask", mask, dtype, true_allows=False)
             shapes = (queries, keys), (math.prod(batch) * heads, queries, keys)
             if term.shape not in shapes:
-                raise shape_error("Attention", "{} or {}".format(*shapes), term.shape, "an attn_mask")
+                raise shape_error(
+                    "Attention", "{} or {}".format(*shapes), term.shape, "an attn_mask"
+                )
             terms.append(term if term.ndim == 2 else term.reshape(scores))
         return terms

@@ -10,6 +10,8 @@ from autonn.core.context import context
 from autonn.core.tensor import Parameter, Tensor
 from autonn.core.values import Array, as_array
 from autonn.nn.module import Module
+from autonn.ops.compose import operand
+from autonn.ops.elementwise import floating
 from autonn.ops.random import uniform
 
 
@@ -86,9 +88,7 @@ def require_batch_first(batch_first: bool) -> None:
 
 def floats(data: Any) -> Any:
     """`data` as a tensor or an array of a floating dtype."""
-    if not isinstance(data, Tensor):
-        data = as_array(data)
-    return data if data.dtype.kind == "f" else data.astype(float)
+    return floating(operand(data))
 
 
 def plain(data: Any) -> Array:

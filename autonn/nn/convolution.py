@@ -18,7 +18,7 @@ from autonn.nn.windows import (
 
 
 class Conv(Layer):
-    """A convolution over `_rank` axes. Weight and bias start uniform in ±1/√(inputs of a filter)."""
+    """A convolution over `_rank` axes. Parameters start uniform in ±1/√(size of a filter)."""
 
     _rank: int
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autonn.nn.base import floats, fraction, is_integer, plain, shape_error
 from autonn.core.tensor import Tensor
+from autonn.nn.base import floats, fraction, is_integer, plain, shape_error
 from autonn.ops.checks import require
 from autonn.ops.elementwise import add, cast, hadamard
 from autonn.ops.linalg import matmul, matmul_transposed

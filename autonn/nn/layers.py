@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from autonn.nn.activations import ELU, GELU, LeakyReLU, ReLU, Sigmoid, SiLU, Tanh
 from autonn.nn.base import Layer, fraction, new_parameter, require_flags, uniform_parameter
 from autonn.nn.functional import dropout, embedding, linear, row_number
 from autonn.nn.module import Module
+from autonn.ops.compose import operand
 from autonn.ops.random import randn
-from autonn.core.tensor import Tensor
-from autonn.core.values import as_array
-from autonn.nn.activations import GELU, ELU, LeakyReLU, ReLU, SiLU, Sigmoid, Tanh
 
 
 class Linear(Layer):
@@ -89,7 +88,7 @@ class Flatten(Layer):
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, x: Any) -> Any:
-        x = x if isinstance(x, Tensor) else as_array(x)
+        x = operand(x)
         start, end = (axis + x.ndim * (axis < 0) for axis in (self.start_dim, self.end_dim))
         if not 0 <= start <= end < x.ndim:
             expected = f"with axes from {self.start_dim} to {self.end_dim}"

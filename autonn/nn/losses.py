@@ -10,7 +10,7 @@ from autonn.core.values import Array
 from autonn.nn.base import broadcasts_to, floats, fraction, plain
 from autonn.ops.activations import log_softmax, softplus
 from autonn.ops.checks import require
-from autonn.ops.elementwise import absolute, cast, square, sub, zero_where
+from autonn.ops.elementwise import cast, nonzero, square, sub, zero_where
 from autonn.ops.reduce import average
 
 
@@ -60,7 +60,7 @@ def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Any:
     >>> nn.l1_loss(an.Tensor([1.0, 2.0]), [1, 5]).item()
     1.5
     """
-    return _reduced(absolute(sub(*_pair("l1_loss", prediction, target))), reduction)
+    return _reduced(np.abs(sub(*_pair("l1_loss", prediction, target))), reduction)
 
 
 def _huber_of(error: Array, delta: float) -> Array:
@@ -94,13 +94,15 @@ def huber_loss(prediction: Any, target: Any, reduction: str = "mean", delta: flo
 
 def _log(p: Array) -> Array:
     """Never below -100, so that a sure and wrong answer costs much, and not infinitely much."""
-    return np.where(p == 0, -100, np.maximum(np.log(p + (p == 0)), -100))
+    return np.where(p == 0, -100, np.maximum(np.log(nonzero(p)), -100))
 
+
+_LEAST_VARIANCE = float(np.float32(1e-12))  # PyTorch's, which keeps the slope finite at 0 and 1
 
 _bce = Op(
     "bce",
     lambda p, y: -(y * _log(p) + (1 - y) * _log(1 - p)),
-    lambda g, out, p, y: g * (p - y) / np.maximum(p * (1 - p), 1e-12),
+    lambda g, out, p, y: g * (p - y) / np.maximum(p * (1 - p), _LEAST_VARIANCE),
     lambda g, out, p, y: g * (_log(1 - p) - _log(p)),
     kind="elementwise",
 )
@@ -212,7 +214,7 @@ def cross_entropy(
         log_softmax(logits, axis=axis), shares if weight is None else shares * weight, axis=axis
     )
     if reduction == "mean" and total is not None:
-        return losses.sum() / (total + (total == 0))  # where nothing counts, 0 and not 0/0
+        return losses.sum() / nonzero(total)  # where nothing counts, 0 and not 0/0
     return _reduced(losses, reduction)
 
 

@@ -69,7 +69,8 @@ class Recurrent(Layer):
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or x.shape[-2] == 0:
             expected = f"(batch, time, {self.input_size}) or (time, {self.input_size})"
             raise shape_error("A recurrent layer", expected, x.shape)
-        firsts, lasts = self._first_state(x, hx), []
+        firsts = self._first_state(x, hx)
+        lasts: list[State] = []
         for layer in range(self.num_layers):
             x = dropout(x, self.dropout, self.training and layer > 0)
             outputs = []

@@ -150,7 +150,9 @@ def _covering(
     require_flags(ceil_mode=ceil_mode)
     rank, grown = len(margins), []
     _require_layout(function, x, rank)
-    for length, (margin, _), k, s, d in zip(x.shape[-rank:], margins, *window.values(), strict=True):
+    for length, (margin, _), k, s, d in zip(
+        x.shape[-rank:], margins, *window.values(), strict=True
+    ):
         last_start = (positions(length + 2 * margin + s - 1, k, s, d) - 1) * s
         has_overhang = ceil_mode and 0 <= last_start < length + margin
         overhang = last_start + d * (k - 1) + 1 - length - margin if has_overhang else 0

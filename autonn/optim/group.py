@@ -15,7 +15,6 @@ Rate = float | Callable[[int], float]
 State = dict[Tensor, dict[str, Tensor]]
 
 
-
 class Rule(Protocol):
     """An optimiser's options, as a named tuple, with the update that they define."""
 
@@ -38,6 +37,7 @@ class Group:
 
     # A compiled step uses these on every call, and slots are the quickest attributes.
     __slots__ = ("__dict__", "_lr", "_steps_taken")
+    _lr: Rate
 
     def __init__(self, params: list[Tensor], rule: Rule, lr: Rate, steps_taken: int) -> None:
         self._set_rule(rule, {parameter: {} for parameter in params})

@@ -105,7 +105,9 @@ class Optimizer:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take the state and the options from `state_dict()`: all or, on an error, none."""
         saved = state_dict["param_groups"]
-        sizes = [[len(group["params"]) for group in groups] for groups in (saved, self.param_groups)]
+        sizes = [
+            [len(group["params"]) for group in groups] for groups in (saved, self.param_groups)
+        ]
         if sizes[0] != sizes[1]:
             raise ValueError(
                 "The saved optimiser has groups of {} parameters, but this one has {}. "

@@ -36,7 +36,7 @@ class Data(NamedTuple):
         Those have the least or greatest entry, the first fraction, or the least target but one,
         since the least may be a label to ignore.
         """
-        rows = set()
+        rows: set[Any] = set()
         for part in self:
             if part.size:
                 places = [part.argmin(), part.argmax()]
@@ -44,7 +44,7 @@ class Data(NamedTuple):
                     places.append(np.where(part > part.min(), part, part.max()).argmin())
                     places.append(np.argmax(part % 1 != 0))
                 rows.update(place // part[0].size for place in places)
-        chosen = np.array(sorted(rows), int)
+        chosen = np.array(sorted(rows))
         for start in range(0, len(chosen), batch_size):
             batch = np.resize(chosen[start : start + batch_size], min(batch_size, len(self.x)))
             yield Data(self.x[batch], self.y[batch])

@@ -99,7 +99,9 @@ class _Run:
 
         self.model, self.history, self.steps = model, History(), 0
         self.plain = {"step": step, "score": score}
-        self.functions = {name: jit(f) for name, f in self.plain.items()} if compiled else self.plain
+        self.functions = (
+            {name: jit(f) for name, f in self.plain.items()} if compiled else self.plain
+        )
 
     def train(
         self,
@@ -122,7 +124,11 @@ class _Run:
             if patience is None:
                 continue
             if history.val_loss[-1] < best_loss:
-                best_loss, best_epoch, best_state = history.val_loss[-1], epoch, self.model.state_dict()
+                best_loss, best_epoch, best_state = (
+                    history.val_loss[-1],
+                    epoch,
+                    self.model.state_dict(),
+                )
             elif epoch - best_epoch >= patience:
                 break
         if best_state is not None:
@@ -150,7 +156,9 @@ class _Run:
         except TraceError as error:
             if self.functions is self.plain:
                 raise
-            message = f"fit cannot compile this model, and trains it eagerly, which is slower. {error}"
+            message = (
+                f"fit cannot compile this model, and trains it eagerly, which is slower. {error}"
+            )
             warnings.warn(message, stacklevel=5)
             self.functions = self.plain
             return self._call(kind, x, y)
@@ -186,7 +194,7 @@ def _finite(loss: Array) -> Array:
 
 @contextmanager
 def _deferring_interrupts() -> Iterator[Callable[[], None]]:
-    """Hold Ctrl-C back until the function that this yields is called. A second one does not wait."""
+    """Hold Ctrl-C back until the yielded function is called. A second one does not wait."""
     handler: Any = signal.getsignal(signal.SIGINT)
     pending: list[Any] = []
 
@@ -221,7 +229,9 @@ def _require_parts(model: Any, loss: Any, optimizer: Any) -> None:
     if not callable(loss):
         raise TypeError(f"loss is a function, such as nn.cross_entropy, not {loss!r}.")
     if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"optimizer is one such as optim.Adam(model.parameters()), not {optimizer!r}.")
+        raise TypeError(
+            f"optimizer is one such as optim.Adam(model.parameters()), not {optimizer!r}."
+        )
     if set(optimizer.params).isdisjoint(model.parameters()):
         raise ValueError(
             "The optimiser has none of this model's parameters, so the model would not learn. "
@@ -229,7 +239,9 @@ def _require_parts(model: Any, loss: Any, optimizer: Any) -> None:
         )
 
 
-def _require_options(epochs: Any, batch_size: Any, patience: Any, validation: Any, max_grad_norm: Any) -> None:
+def _require_options(
+    epochs: Any, batch_size: Any, patience: Any, validation: Any, max_grad_norm: Any
+) -> None:
     counts = ("epochs", epochs, 0), ("batch_size", batch_size, 1), ("patience", patience, 0)
     for name, count, least in counts:
         if not (is_integer(count, least) or (count is None and name != "epochs")):

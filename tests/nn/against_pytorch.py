@@ -15,9 +15,18 @@ import safetensors.torch
 import torch
 
 import autonn as an
-from tests.nn.cases import CASES, OPTIMISERS, RESULTS, Autonn, Case, Fixed, numbers, results, ten_steps
+from tests.nn.cases import (
+    CASES,
+    OPTIMISERS,
+    RESULTS,
+    Autonn,
+    Case,
+    Fixed,
+    numbers,
+    results,
+    ten_steps,
+)
 from tests.nn.tied import TOKENS, tied_model
-
 
 
 class PyTorch:
@@ -37,7 +46,9 @@ def random_cases(draw):
     groups, batch, kernel, width, time, keys = size(), size(), pair(4), size(), size(4), size(4)
     images = np.round(2 * x(batch, groups * size(), 9 + size(4), 9 + size(4)))
     padding = (size() - 1, size() - 1)
-    yield Case("Conv2d", images.shape[1], groups * 2, kernel, pair(), padding, pair(), groups).on(images)
+    yield Case("Conv2d", images.shape[1], groups * 2, kernel, pair(), padding, pair(), groups).on(
+        images
+    )
     padding = tuple(draw.randint(0, k // 2) for k in kernel)
     yield Case("MaxPool2d", kernel, pair(4), padding, pair(), ceil_mode=flag()).on(images)
     yield Case("AvgPool2d", kernel, pair(4), padding, flag(), flag()).on(images)
@@ -76,30 +87,35 @@ def round_trip(folder):
     return {"output": expected}, difference(moved, dict.fromkeys(moved, expected))
 
 
+def report(title, limit, differences):
+    """Print one row, and return the cases that are past the limit."""
+    print(f"{title:32} {len(differences):5} {np.max([*differences.values()]):7.0e} {limit:7.0e}")
+    return [f"{name}: {gap:.1e}" for name, gap in differences.items() if not gap <= limit]
+
+
 def main(record):
     warnings.filterwarnings("ignore", "Using padding='same'")
-    draw = random.Random(0)
-    drawn = [case for _ in range(100) for case in random_cases(draw)]
-    theirs = {name: results(PyTorch, case) for name, case in CASES.items()}
-    theirs |= {name: ten_steps(PyTorch, *spec) for name, spec in OPTIMISERS.items()}
-    with tempfile.TemporaryDirectory() as folder:
-        theirs["checkpoint"], moved = round_trip(RESULTS.parent if record else Path(folder))
-    rows = [
-        ("layers and losses", 1e-10, {n: difference(results(Autonn, c), theirs[n]) for n, c in CASES.items()}),
-        ("random arguments", 1e-10, {
-            f"{i}: {c.name}{c.arguments} {c.options}": difference(results(Autonn, c), results(PyTorch, c))
-            for i, c in enumerate(drawn)
-        }),
-        ("optimisers, ten steps", 1e-8, {n: difference(ten_steps(Autonn, *s), theirs[n]) for n, s in OPTIMISERS.items()}),
-        ("checkpoint, both ways", 1e-10, {"tied weights and batch norm": moved}),
-    ]  # fmt: skip
     print(f"PyTorch {torch.__version__:24} cases   worst   limit")
-    failures = []
-    for title, limit, differences in rows:
-        print(f"{title:32} {len(differences):5} {np.max([*differences.values()]):7.0e} {limit:7.0e}")
-        failures += [f"{name}: {gap:.1e}" for name, gap in differences.items() if not gap <= limit]
+    theirs = {name: results(PyTorch, case) for name, case in CASES.items()}
+    gaps = {name: difference(results(Autonn, case), theirs[name]) for name, case in CASES.items()}
+    failures = report("layers and losses", 1e-10, gaps)
+
+    draw, gaps = random.Random(0), {}
+    for number, case in enumerate(case for _ in range(100) for case in random_cases(draw)):
+        name = f"{number}: {case.name}{case.arguments} {case.options}"
+        gaps[name] = difference(results(Autonn, case), results(PyTorch, case))
+    failures += report("random arguments", 1e-10, gaps)
+
+    theirs |= {name: ten_steps(PyTorch, *spec) for name, spec in OPTIMISERS.items()}
+    gaps = {n: difference(ten_steps(Autonn, *spec), theirs[n]) for n, spec in OPTIMISERS.items()}
+    failures += report("optimisers, ten steps", 1e-8, gaps)
+
+    with tempfile.TemporaryDirectory() as folder:
+        theirs["checkpoint"], gap = round_trip(RESULTS.parent if record else Path(folder))
+    failures += report("checkpoint, both ways", 1e-10, {"tied weights and batch norm": gap})
+
     if record:
-        flat = {f"{n}/{k}": np.asarray(v, order="C") for n, d in theirs.items() for k, v in d.items()}
+        flat = {f"{n}/{key}": v.copy() for n, found in theirs.items() for key, v in found.items()}
         safetensors.numpy.save_file(flat, RESULTS, {"torch": str(torch.__version__)})
     sys.exit("\n".join(failures) or None)
 

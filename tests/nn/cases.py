@@ -10,7 +10,6 @@ import safetensors.numpy
 import autonn as an
 from autonn.core.values import leaves, map_leaves
 
-
 RESULTS = Path(__file__).with_name("pytorch_results.safetensors")
 
 
@@ -23,7 +22,9 @@ def assert_as_recorded(case, found, tolerance):
     }
     assert found.keys() == expected.keys()
     for name, value in expected.items():
-        np.testing.assert_allclose(found[name], value, tolerance, tolerance, False, name, strict=True)
+        np.testing.assert_allclose(
+            found[name], value, tolerance, tolerance, False, name, strict=True
+        )
 
 
 def numbers(key, *shape):
@@ -124,8 +125,9 @@ rows, others, labels = 3 * x(5, 5, 3), x(6, 5, 3), np.array([2, 0, 1, 1, 0])
 chances, shares = 0.5 + others / 2.2, np.exp(others) / np.exp(others).sum(1, keepdims=True)
 weights, extreme = Fixed(np.array([0.5, 2.0, 1.0])), np.array([[1000.0, -1000, 0], [-800, 900, 1]])
 future, padding = ~np.tri(4, dtype=bool), np.array([[False, False, True], [False, False, False]])
+per_head = (x(15, 4, 4, 3) > 0.3) & [False, True, True]
 heads = x(7, 2, 2, 3, 4), x(8, 2, 2, 4, 4), x(9, 2, 2, 4, 2)
-attention = "scaled_dot_product_attention"
+certain, attention = np.array([0.0, 1, 1]), "scaled_dot_product_attention"
 
 CASES = {
     "linear": Case("Linear", 4, 3).on(sequence),
@@ -177,7 +179,7 @@ CASES = {
         sequence, sequence, sequence, attn_mask=future, is_causal=True, need_weights=False
     ),
     "cross-attention": Case("MultiheadAttention", 4, 2).on(
-        sequence, keys, keys, padding, attn_mask=x(15, 4, 4, 3) > 0.8, average_attn_weights=False
+        sequence, keys, keys, padding, attn_mask=per_head, average_attn_weights=False
     ),
     "attention, other widths": Case("MultiheadAttention", 4, 2, bias=False, kdim=3, vdim=2).on(
         keys[0], rows, x(16, 5, 2), Fixed(x(17, 5))
@@ -186,7 +188,7 @@ CASES = {
     "l1": Case("l1_loss", rows, others, reduction="sum"),
     "huber": Case("huber_loss", rows, others, reduction="none", delta=1.5),
     "bce": Case("binary_cross_entropy", chances, shares, weight=weights),
-    "bce, certain": Case("binary_cross_entropy", np.array([0.0, 1, 1]), Fixed(np.array([0.0, 1, 0]))),
+    "bce, certain": Case("binary_cross_entropy", certain, Fixed(certain[[0, 1, 0]])),
     "bce with logits": Case(
         "binary_cross_entropy_with_logits", rows, chances, weight=Fixed(shares), pos_weight=weights
     ),

@@ -2,17 +2,15 @@
 
 import functools
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 import autonn as an
 from autonn import nn
 from autonn.core.values import map_leaves
 from autonn.testing import gradcheck
-from tests.nn.cases import CASES, Autonn, build, inputs_of, outputs_of, assert_as_recorded, results
+from tests.nn.cases import CASES, Autonn, assert_as_recorded, build, inputs_of, outputs_of, results
 
 # Here PyTorch's gradient is on purpose not the slope of the function.
 BY_CONVENTION = ("embedding, padding", "bce, certain")
@@ -38,7 +36,9 @@ def test_first_and_second_derivatives_match_finite_differences(name):
 
 def test_every_layer_and_loss_has_a_case():
     covered = {case.name for case in CASES.values()}
-    layers = {name for name in nn.__all__ if name[0].isupper() or "loss" in name or "entropy" in name}
+    layers = {
+        name for name in nn.__all__ if name[0].isupper() or "loss" in name or "entropy" in name
+    }
     containers = {"MLP", "Module", "ModuleDict", "ModuleList", "Parameter", "Sequential"}
     assert layers - covered - containers == {"Dropout", "Identity"}
 
@@ -90,15 +90,14 @@ def test_dropout_keeps_the_mean_and_draws_the_same_masks_compiled():
 
 
 @pytest.mark.parametrize(
-    "make",
-    [
-        lambda: nn.Dropout(0.5),
-        lambda: (lambda x, f=nn.GRU(3, 2, 2, dropout=0.5): f(x)[0]),
-        lambda: (lambda x, f=nn.MultiheadAttention(3, 1, dropout=0.5): f(x, x, x)[0]),
-    ],
+    ("module", "inputs"),
+    [(nn.Dropout(), 1), (nn.GRU(3, 2, 2, dropout=0.5), 1), (nn.MultiheadAttention(3, 1, 0.5), 3)],
 )
-def test_layers_with_dropout_are_random_and_differentiable(make):
-    layer, x = make(), an.randn(2, 3, 3)
+def test_layers_with_dropout_are_random_and_differentiable(module, inputs):
+    def layer(x):
+        return outputs_of(module(*[x] * inputs))[0]
+
+    x = an.randn(2, 3, 3)
     assert layer(x).tolist() != layer(x).tolist()
     gradcheck(layer, x.numpy(), order=2)
 

@@ -102,7 +102,13 @@ def test_a_state_dict_is_a_snapshot_with_every_path_of_a_tied_weight():
     model.register_buffer("count", 0)
     model.register_buffer("cache", 0, persistent=False)
     best, before = model.state_dict(), model.listed[0].weight.tolist()
-    assert list(best) == ["listed.0.weight", "listed.0.bias", "listed.1.0.weight", "keyed.scale", "count"]
+    assert list(best) == [
+        "listed.0.weight",
+        "listed.0.bias",
+        "listed.1.0.weight",
+        "keyed.scale",
+        "count",
+    ]
     assert [name for name, _ in model.named_buffers()] == ["count", "cache"]
     model.listed[0].weight.assign(0)
     model.count += 1

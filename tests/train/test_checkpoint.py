@@ -28,7 +28,10 @@ def new_run(seed):
     """Two groups, one with a schedule, and a parameter that is no part of the model."""
     an.seed(seed)
     model, scale = tied_model(Autonn), an.Parameter(1.0 + seed)
-    groups = [{"params": model.parameters()}, {"params": scale, "lr": 0.1 + seed, "eps": 0.1 + seed}]
+    groups = [
+        {"params": model.parameters()},
+        {"params": scale, "lr": 0.1 + seed, "eps": 0.1 + seed},
+    ]
     return model, optim.AdamW(groups, optim.cosine(0.05, 20))
 
 
@@ -59,7 +62,7 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(path, compiled):
 
 def test_a_version_1_file_opens_and_goes_on_as_it_did():
     an.load(VERSION_1, *(run := new_run(1)))
-    assert train(*run, 2) == pytest.approx(@@LOSSES@@, rel=1e-9)
+    assert train(*run, 2) == pytest.approx([2.12621814077, 1.66138852922], rel=1e-9)
 
 
 def test_a_file_from_pytorch_loads_with_tied_weights_and_statistics():

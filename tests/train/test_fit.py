@@ -202,7 +202,11 @@ def test_a_layer_that_is_held_in_eval_stays_so_and_other_threads_can_fit():
     model[1].eval()
     with ThreadPoolExecutor() as pool:
         pool.submit(fit, model, validation=(X, Y)).result()
-    assert (model[1].num_batches_tracked.item(), model[1].training, model.training) == (0, False, True)
+    assert (model[1].num_batches_tracked.item(), model[1].training, model.training) == (
+        0,
+        False,
+        True,
+    )
 
 
 def test_the_bar_shows_the_losses(capsys):
