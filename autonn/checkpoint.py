@@ -68,7 +68,7 @@ def load(path: str | os.PathLike[str], model: Module, optimizer: Optimizer | Non
         optimizer.load_state_dict(state_dict)  # the last thing that can fail
         random.set_state(generator)
     for tensor, value in pairs:
-        tensor.assign(value)
+        tensor._set_value(value)
 
 
 def _require_arguments(function: str, path: Any, model: Any, optimizer: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.core.tensor import Tensor
-from autonn.core.values import Array, as_array
+from autonn.core.values import Array, as_array, snapshot
 
 
 class Mismatch(NamedTuple):
@@ -28,7 +28,6 @@ def match(
     for key in filter(saved.__contains__, tensors):
         tensor = tensors[key]
         tensor._require_leaf(f"Loading {key!r}")
-        tensor._require_not_view()
         value = _array_of(key, saved[key])
         first_key, first = found.setdefault(tensor, (key, value))
         if value.shape != tensor.shape:
@@ -48,7 +47,7 @@ def match(
             f"The saved values do not fit, so nothing was loaded:{listed}\n"
             "Load them into the same layers, of the same sizes, as they were saved from."
         )
-    pairs = [(tensor, value.astype(tensor.dtype)) for tensor, (_, value) in found.items()]
+    pairs = [(tensor, snapshot(value, tensor.dtype)) for tensor, (_, value) in found.items()]
     return pairs, Mismatch(missing, unexpected)
 
 

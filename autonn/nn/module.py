@@ -141,7 +141,7 @@ class Module:
         """
         pairs, mismatch = match(self._saved_tensors(), state_dict, strict)
         for tensor, value in pairs:
-            tensor.assign(value)
+            tensor._set_value(value)
         return mismatch
 
     def _saved_tensors(self) -> dict[str, Tensor]:

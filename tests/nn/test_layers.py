@@ -9,7 +9,6 @@ import pytest
 import autonn as an
 from autonn import nn
 from autonn.core.values import map_leaves
-from autonn.testing import gradcheck
 from tests.nn.cases import CASES, Autonn, assert_as_recorded, build, inputs_of, outputs_of, results
 
 # Here PyTorch's gradient is on purpose not the slope of the function.
@@ -31,7 +30,7 @@ def test_first_and_second_derivatives_match_finite_differences(name):
         given, named = map_leaves(lambda part: swapped.get(id(part), part), (args, kwargs))
         return np.concatenate([out.ravel() for out in outputs_of(layer(*given, **named))])
 
-    gradcheck(function, *[x.numpy() for x in tracked], order=2)
+    an.testing.gradcheck(function, *[x.numpy() for x in tracked], order=2)
 
 
 def test_every_layer_and_loss_has_a_case():
@@ -99,7 +98,7 @@ def test_layers_with_dropout_are_random_and_differentiable(module, inputs):
 
     x = an.randn(2, 3, 3)
     assert layer(x).tolist() != layer(x).tolist()
-    gradcheck(layer, x.numpy(), order=2)
+    an.testing.gradcheck(layer, x.numpy(), order=2)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, an.jit])

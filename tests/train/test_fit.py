@@ -179,8 +179,16 @@ def test_early_stopping_restores_the_best_epoch(compiled):
     assert model.weight.item() == pytest.approx(0.488)
 
 
+@pytest.fixture
+def keyboard():
+    """A process that runs in the background starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @both_ways
-def test_ctrl_c_in_the_middle_of_an_update_leaves_a_whole_model(compiled):
+def test_ctrl_c_in_the_middle_of_an_update_leaves_a_whole_model(compiled, keyboard):
     def interrupting(step):
         if step == 2:
             signal.raise_signal(signal.SIGINT)
@@ -190,7 +198,7 @@ def test_ctrl_c_in_the_middle_of_an_update_leaves_a_whole_model(compiled):
     first, *others = model.parameters()
     opt = optim.SGD([{"params": first}, {"params": others, "lr": interrupting}], 0.1)
     with pytest.raises(KeyboardInterrupt):
-        fit(model, optimizer=opt, epochs=10**6, batch_size=None, compiled=compiled)
+        fit(model, optimizer=opt, epochs=500, batch_size=None, compiled=compiled)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     fit(network(), epochs=0)  # which puts the generator where it was
     fit(expected, epochs=model[1].num_batches_tracked.item(), batch_size=None)
