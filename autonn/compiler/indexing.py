@@ -175,10 +175,10 @@ def _batch_last(rank: int) -> list[int]:
 
 def windows(program: Program, x: Value, shape: Shape, steps: Shape) -> Value:
     """A view of `shape`, whose last axes take `steps` along the spatial axes of `x`, twice over."""
-    if x.shape[0] > 1 and x.strides[0] != 1:
+    lead = len(shape) - len(steps)
+    if lead and x.strides[0] not in (0, 1):
         order = _batch_last(len(x.shape))
         x = unpermute(program, copy(program, permute(program, x, order)), order)
-    lead = len(shape) - len(steps)
     strides = [stride * step for stride, step in zip(x.strides[lead:] * 2, steps, strict=True)]
     return program.view(x, shape, [*x.strides[:lead], *strides])
 

@@ -1,95 +1,33 @@
-"""NumPy's functions as instructions. Whatever is not here stays a NumPy call.
-
-Each function gets the program, the result that NumPy gave on the traced data, and NumPy's
-arguments with a `Value` for each traced array. It returns None for a case that it does not cover.
-"""
+"""The primitives that compute: elementwise functions, reductions and products. See `lowering`."""
 
 import functools
-import inspect
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from autonn.compiler import indexing, scalar_math
+from autonn.compiler import scalar_math
 from autonn.compiler.contract import contract
 from autonn.compiler.instructions import (
     apply,
-    broadcast,
     check,
     convert,
     copy,
     elementwise,
     is_float,
     is_storable,
-    permute,
-    rearranged,
     reduce,
-    reshape,
 )
+from autonn.compiler.lowering import PRIMITIVES, Operand, Primitive, lower, lowers
+from autonn.compiler.moves import with_items
 from autonn.compiler.program import Program, Value
-from autonn.core.values import leaves
 from autonn.ops.checks import require
-from autonn.ops.index import add_into_zeros
+from autonn.ops.window import grouped_tensordot
 
 __all__ = ["PRIMITIVES", "astype", "copy", "is_python_float", "is_storable", "lower", "with_items"]
 
 LARGEST_PRODUCT = 2**31  # multiply-adds; past so many, BLAS is faster
 MOST_LIBRARY_CALLS = 256  # elements; for more, NumPy's vector code beats calls of the C library
-
-Primitive = Callable[..., Value | None]
-PRIMITIVES: dict[Any, Primitive] = {}
-
-# An argument may hold traced arrays only if its parameter has one of these annotations.
-Operand = Value | Any
-Nested = list[Operand]
-
-
-def lowers(*functions: Any) -> Callable[[Primitive], Primitive]:
-    def register(primitive: Primitive) -> Primitive:
-        PRIMITIVES.update(dict.fromkeys(functions, primitive))
-        return primitive
-
-    return register
-
-
-def lower(program: Program, function: Any, result: Any, args: Any, kwargs: Any) -> Value | None:
-    """`function(*args, **kwargs)` as instructions, or None if it has to stay a NumPy call."""
-    primitive = PRIMITIVES.get(function)
-    if primitive is None or not isinstance(result, np.ndarray | np.generic):
-        return None
-    annotations = _annotations(primitive, len(args), tuple(kwargs))
-    if annotations is None:
-        return None
-    arrays: list[Any] = [result]
-    for annotation, argument in zip(annotations, (*args, *kwargs.values()), strict=True):
-        if type(argument) is Value and annotation in (Value, Operand):
-            arrays.append(argument)
-        elif type(argument) not in (int, float) or annotation is Value:
-            found = [leaf for leaf in leaves(argument) if isinstance(leaf, Value | np.ndarray)]
-            if annotation is Value or (annotation != Nested and Value in map(type, found)):
-                return None
-            arrays += found
-    if not all(array.size and is_storable(array.dtype) for array in arrays):
-        return None
-    return primitive(program, result, *args, **kwargs)
-
-
-@functools.cache
-def _annotations(primitive: Primitive, count: int, keywords: tuple[str, ...]) -> list[Any] | None:
-    """An argument that a primitive does not name, such as `where=`, leaves the call to NumPy."""
-    signature = inspect.signature(primitive)
-    try:
-        signature.bind(*[None] * (count + 2), **dict.fromkeys(keywords))
-    except TypeError:
-        return None
-    named = signature.parameters
-    positional = [p for p in named.values() if p.kind != p.KEYWORD_ONLY][2:]
-    given = [positional[min(i, len(positional) - 1)] for i in range(count)]
-    return [parameter.annotation for parameter in given + [named[name] for name in keywords]]
-
 
 # Elementwise functions
 
@@ -257,6 +195,13 @@ def _tensordot(program: Program, result: Any, a: Operand, b: Operand, axes: Any 
     return _labelled(program, result, (a, b), (left, right), kept)
 
 
+@lowers(grouped_tensordot)
+def _grouped_tensordot(program: Program, result: Any, a: Operand, b: Operand, depth: int) -> Any:
+    rows, summed = range(1, _rank(a) - depth), range(-depth, 0)
+    labels = [0, *rows, *summed], [0, *summed, *range(rows.stop, result.ndim)]
+    return _labelled(program, result, (a, b), labels, range(result.ndim))
+
+
 @lowers(np.einsum)
 def _einsum(
     program: Program, result: Any, spec: Any, a: Operand, b: Operand = 1, *, optimize: Any = False
@@ -265,122 +210,3 @@ def _einsum(
         return None
     given, kept = spec.replace(" ", "").split("->")
     return _labelled(program, result, (a, b), [*given.split(","), ""][:2], kept)
-
-
-# Views
-
-
-@lowers(np.transpose)
-def _transpose(program: Program, result: Any, a: Value, axes: Any = None) -> Value:
-    rank = len(a.shape)
-    return permute(
-        program, a, range(rank)[::-1] if axes is None else normalize_axis_tuple(axes, rank)
-    )
-
-
-def _view(function: Any, program: Program, result: Any, a: Value, *args: Any) -> Value:
-    return rearranged(program, a, lambda array: function(array, *args)[...])
-
-
-for _function in (np.matrix_transpose, np.swapaxes, np.moveaxis):
-    PRIMITIVES[_function] = functools.partial(_view, _function)
-
-
-@lowers(np.reshape)
-def _reshape(program: Program, result: Any, a: Value, shape: Any = None) -> Value:
-    return reshape(program, a, result.shape)
-
-
-@lowers(np.squeeze, np.expand_dims)
-def _drop_or_add_axes(program: Program, result: Any, a: Value, axis: Any = None) -> Value:
-    return reshape(program, a, result.shape)
-
-
-@lowers(np.ravel, np.copy)
-def _same_elements(program: Program, result: Any, a: Value) -> Value:
-    return a if a.shape == result.shape else reshape(program, a, result.shape)
-
-
-@lowers(np.broadcast_to)
-def _broadcast_to(program: Program, result: Any, array: Value, shape: Any) -> Value:
-    return broadcast(program, array, result.shape)
-
-
-# Indexing
-
-
-@lowers(operator.getitem)
-def _getitem(program: Program, result: Any, x: Operand, index: Nested) -> Value | None:
-    if not indexing.can_select(index):
-        return None
-    x = convert(program, x, result.dtype)
-    return indexing.take(program, indexing.select(program, x, index))
-
-
-@lowers(np.take_along_axis)
-def _take_along_axis(program: Program, result: Any, arr: Value, indices: Operand, axis: Any) -> Any:
-    if axis is None:
-        return None
-    index: list[Any] = list(np.indices(arr.shape, sparse=True))
-    index[axis] = indices
-    return _getitem(program, result, arr, tuple(index))
-
-
-def with_items(array: Any, index: Any, items: Any) -> Any:
-    """`array[index] = items`, as a function that changes nothing."""
-    result = array.copy()
-    result[index] = items
-    return result
-
-
-@lowers(with_items)
-def _with_items(program: Program, result: Any, array: Value, index: Nested, items: Operand) -> Any:
-    is_cast = isinstance(items, Value) and not np.can_cast(items.dtype, array.dtype, "same_kind")
-    if is_cast or not indexing.can_select(index):
-        return None
-    target = indexing.writable(program, array)
-    return indexing.put(program, target, indexing.select(program, target, index), items)
-
-
-@lowers(add_into_zeros)
-def _add_into_zeros(
-    program: Program, result: Any, *pieces: Operand, indices: Nested, shape: Any
-) -> Value | None:
-    if not (is_float(result.dtype) and all(map(indexing.can_select, indices))):
-        return None
-    total = zeros = indexing.filled(program, result.shape, 0, result.dtype)
-    for piece, index in zip(pieces, indices, strict=True):
-        total = indexing.put(program, total, indexing.select(program, zeros, index), piece, True)
-    return total
-
-
-def _join(is_stack: bool, program: Program, result: Any, arrays: Nested, axis: Any = 0) -> Any:
-    flat = type(arrays) in (list, tuple) and all(isinstance(x, Value | np.ndarray) for x in arrays)
-    if axis is None or not flat:
-        return None
-    axis = normalize_axis_index(axis, result.ndim)
-    pieces = [convert(program, array, result.dtype) for array in arrays]
-    if is_stack:
-        shape = (*result.shape[:axis], 1, *result.shape[axis + 1 :])
-        pieces = [reshape(program, piece, shape) for piece in pieces]
-    return indexing.concatenate(program, pieces, axis, result.shape)
-
-
-PRIMITIVES[np.concatenate] = functools.partial(_join, False)
-PRIMITIVES[np.stack] = functools.partial(_join, True)
-
-
-@lowers(np.pad)
-def _pad(
-    program: Program,
-    result: Any,
-    array: Value,
-    pad_width: Any,
-    mode: Any = "constant",
-    *,
-    constant_values: Any = 0,
-) -> Value | None:
-    if mode != "constant" or np.ndim(constant_values) or isinstance(pad_width, dict):
-        return None
-    before = np.broadcast_to(pad_width, (result.ndim, 2))[:, 0].tolist()
-    return indexing.pad(program, array, before, constant_values, result.shape)

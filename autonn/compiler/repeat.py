@@ -27,7 +27,7 @@ def repeat(step: Any, count: int, *stacks: Any) -> Any:
 
     Call i gets row i of each of `stacks`, starting over when they run out.
     """
-    stacks = tuple(np.require(stack, stack.dtype.newbyteorder("="), "CAE") for stack in stacks)
+    stacks = tuple(np.require(stack, stack.dtype.newbyteorder("="), ["C", "A"]) for stack in stacks)
     results, done, can_repeat = np.empty(count), 0, True
     while done < count:
         # A plain call finds the program. If that fits the next call too, it fits all the rest.
@@ -105,7 +105,7 @@ class Repeater:
 
     def _run_steps(self, block: Block, arrays: dict[str, Any], drawn: dict[str, Any]) -> bool:
         writer, steps = self.writer, np.arange(len(block.picks))
-        addresses = {name: _address(array) for name, array in arrays.items()}
+        addresses: dict[str, Any] = {name: _address(array) for name, array in arrays.items()}
         for name, stack in drawn.items():
             addresses[name] = _address(stack) + steps * stack.strides[0]
         for row, stack in zip(block.rows, block.stacks, strict=True):

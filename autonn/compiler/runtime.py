@@ -167,7 +167,8 @@ def _write_is_unshared() -> str:
     code, _, arguments, _ = _builtin()
     items, count = arguments[0] + _TUPLE_ITEMS, arguments[0].field(_BODY)
     with code.when(count.compare("ne", 0)), code.loop(count) as index:
-        with code.when(items[index][0].compare("ne", 1)):  # its count of references
+        references = items[index][0]
+        with code.when(references.compare("ne", 1)):
             _return(code, 0)
     _return(code, 1)
     return code.definition("is_unshared")

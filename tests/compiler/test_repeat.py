@@ -61,9 +61,9 @@ def test_a_bad_label_stops_it_where_plain_calls_stop():
     labels = LABELS.copy()
     labels[3, 2] = 2
     outcomes = []
-    for run in (lambda: [step(*batch) for batch in zip(X, labels, strict=True)], None):
+    for is_plain in (True, False):
         step, state = trainer()
         with pytest.raises(IndexError, match="label 2"):
-            run() if run else repeat(step, 5, X, labels)
+            list(map(step, X, labels)) if is_plain else repeat(step, 5, X, labels)
         outcomes.append((state(), step(X[0], labels[0]).item(), state()))
     assert outcomes[0] == outcomes[1]
