@@ -29,6 +29,7 @@ from autonn.compiler.products import WIDEST, best_tile, is_packed
 from autonn.compiler.program import Program, Value
 
 LONGEST_SUM = 2048  # terms; a longer one is cut into blocks, for the cache and for accuracy
+BLOCK = int(__import__("os").environ.get("BLOCK",128))
 COPY_CYCLES = 0.25  # to transpose one element
 
 
@@ -51,6 +52,17 @@ class Plan(NamedTuple):
     def needs_copy(self) -> bool:
         return not self.is_dot and self.b.strides[self.columns[-1]] != 1
 
+    @property
+    def sums_over_samples(self) -> bool:
+        """Whether the sum is long and outermost, and the result small, as for a weight's gradient.
+
+        Threads then do best to share out the sum, so that each reads only what it wrote itself.
+        """
+        rows, columns, depth = map(self.count, (self.rows, self.columns, self.summed))
+        is_outermost = all(x.strides[self.summed[0]] == max(x.strides) for x in (self.a, self.b))
+        is_large = depth >= 2 * BLOCK and rows * columns * depth >= 2**20
+        return is_outermost and is_large and 2 * rows * columns < BLOCK * (rows + columns)
+
     def count(self, axes: list[int]) -> int:
         return math.prod([self.a.shape[axis] for axis in axes])
 
@@ -71,7 +83,7 @@ class Plan(NamedTuple):
         tile = best_tile(rows, columns, depth, along, self.a.dtype.itemsize, native.target())
         copied = self.needs_copy * self.count(self.batch + self.columns) * depth
         # A result that is not in C order may well have to be copied later.
-        copied += (self.kept != sorted(self.kept)) * self.count(self.kept) // 2
+        copied += (self.kept != sorted(self.kept)) * self.count(self.kept) * 2
         return tile.cycles * self.count(self.kept) / (rows * columns) + COPY_CYCLES * copied
 
 
@@ -86,7 +98,9 @@ def contract(program: Program, a: Value, b: Value, count: int) -> Value:
         return reshape(program, apply(program, "add", terms, 0.0), shape)  # a sum is never -0.0
     plan = min(plans, key=Plan.cycles)
     if plan.count(plan.summed) > LONGEST_SUM:
-        return _in_blocks(program, plan, len(shape))
+        return _in_blocks(program, plan, len(shape), LONGEST_SUM // 2)
+    if plan.sums_over_samples:
+        return _in_blocks(program, plan, len(shape), BLOCK)
     # Axes of size 1 stay where they are, so that a result in C order is no view.
     moved = iter(plan.kept)
     order = [axis if size == 1 else next(moved) for axis, size in enumerate(shape)]
@@ -127,10 +141,10 @@ def _copy_in_order(program: Program, value: Value, first: list[int]) -> Value:
     return broadcast(program, unpermute(program, dense, order), value.shape)
 
 
-def _in_blocks(program: Program, plan: Plan, rank: int) -> Value:
+def _in_blocks(program: Program, plan: Plan, rank: int, terms: int) -> Value:
     """The outermost summed axis is cut into blocks, which make a batch and are then added up."""
     (axis, *inner), shape = plan.summed, plan.a.shape[:rank]
-    length = max(1, LONGEST_SUM // 2 // plan.count(inner))
+    length = max(1, terms // plan.count(inner))
     blocks, rest = divmod(plan.a.shape[axis], length)
 
     def part(start: int, blocks: int, length: int) -> Value:

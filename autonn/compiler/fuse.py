@@ -10,6 +10,8 @@ from autonn.compiler.program import Shape, Value
 from autonn.compiler.scalar_math import CYCLES
 
 LONGEST_LOOP = 48  # instructions; LLVM's time grows faster than the length of a loop's body
+LONGEST_REPEATED = 4  # instructions that are computed again for each of their users
+SMALLEST_REPEATED = 2048  # elements; fewer stay in the cache anyway
 LONGEST_EPILOGUE = 4  # instructions, each written out for every register of a product's tile
 
 
@@ -32,8 +34,9 @@ class Step:
         return [operand for operand in operands if operand not in own]
 
     @property
-    def reduced_axes(self) -> Shape | None:
-        return next((value.detail[1] for value in self.values if value.kind == "reduce"), None)
+    def reduction(self) -> tuple[Shape, int] | None:
+        """The axes and the blocks that all of its reductions share."""
+        return next((value.detail[1:] for value in self.values if value.kind == "reduce"), None)
 
     def can_take(self, group: list[Value]) -> bool:
         """Whether `group` needs, of what this step computes, only the element at the same index."""
@@ -44,9 +47,8 @@ class Step:
         if any(x.kind in ("view", "reduce") and x.base in self.values for x in operands):
             return False
         if self.kind == "product":
-            is_cheap = all(x.kind == "map" and x.detail not in CYCLES for x in group)
-            return is_cheap and length <= 1 + LONGEST_EPILOGUE
-        axes_agree = last.kind == "map" or self.reduced_axes in (None, last.detail[1])
+            return _is_cheap(group) and length <= 1 + LONGEST_EPILOGUE
+        axes_agree = last.kind == "map" or self.reduction in (None, last.detail[1:])
         return axes_agree and length <= LONGEST_LOOP
 
 
@@ -61,68 +63,89 @@ def _loop_shape(value: Value) -> Shape:
 
 
 class _Fuser:
-    """A map with one user waits for that user. Together they join the earliest step that can."""
+    """A map with one user waits for that user. Together they join the earliest step that can.
+
+    A few cheap maps of one array wait for each of their users, and are computed again and again.
+    That is quicker than to store and load them.
+    """
 
     def __init__(self, values: list[Value], outputs: Collection[Value]) -> None:
         self.steps: list[Step] = []
         self.made_in: dict[Value, int] = {}
-        self.waiting: dict[Value, list[Value]] = {}  # each with the maps that wait for it
-        users = defaultdict(set)
+        self.waiting: dict[Value, list[Value]] = {}  # each after the maps that wait for it
+        self.users: dict[Value, set[Value | None]] = defaultdict(set, {x: {None} for x in outputs})
         for value in values:
             for operand in value.operands:
-                users[operand].add(value)
-        self.only_user = {x: y.pop() for x, y in users.items() if len(y) == 1 and x not in outputs}
+                self.users[operand].add(value)
 
     def add(self, value: Value) -> None:
         if value.kind == "result":
             self.made_in[value] = self.made_in[value.operands[0]]
-            self.steps[self.made_in[value]].stores.append(value)
         elif value.kind not in ("input", "constant", "blank", "view"):
-            self._add_group(self._group(value))
+            group = self._group(value)
+            index = self._step_for(group) if value.kind in ("map", "reduce") else None
+            is_epilogue = index is not None and self.steps[index].kind == "product"
+            if not is_epilogue and self._can_wait(group):
+                self.waiting[value] = group
+            else:
+                self._place(group, index)
 
     def _group(self, value: Value) -> list[Value]:
-        group: list[Value] = []
+        group: dict[Value, None] = {}
         for operand in value.operands:
-            waiting = self.waiting.pop(operand, [])
+            waiting = self.waiting.get(operand, [])
             if len(group) + len(waiting) < LONGEST_LOOP:
-                group += waiting
+                group |= dict.fromkeys(waiting)
             elif waiting:
+                waiting = self._unplaced(self.waiting.pop(operand))
                 self._place(waiting, self._step_for(waiting))
-        return [*group, value]
+        return self._unplaced([*group, value])
 
-    def _add_group(self, group: list[Value]) -> None:
-        value = group[-1]
-        index = self._step_for(group) if value.kind in ("map", "reduce") else None
-        is_epilogue = index is not None and self.steps[index].kind == "product"
-        if value.kind == "map" and self._can_wait(value) and not is_epilogue:
-            self.waiting[value] = group
-        else:
-            self._place(group, index)
+    def _unplaced(self, group: list[Value]) -> list[Value]:
+        return [value for value in group if value not in self.made_in]
 
-    def _can_wait(self, value: Value) -> bool:
-        user = self.only_user.get(value)
-        if user and user.kind == "put":
-            return value is user.operands[2] and len(user.operands) == 3
-        return user is not None and user.kind in ("map", "reduce")
+    def _can_wait(self, group: list[Value]) -> bool:
+        value, users = group[-1], self.users[group[-1]]
+        if value.kind != "map" or not all(_can_compute(user, value) for user in users):
+            return False
+        if len(users) == 1 or value.size < SMALLEST_REPEATED:
+            return len(users) == 1
+        arrays = [x for x in _needs(group) if x.base.size >= value.size and not x.is_literal]
+        return len(arrays) <= 1 and len(group) <= LONGEST_REPEATED and _is_cheap(group)
 
     def _step_for(self, group: list[Value]) -> int | None:
-        operands = [operand for value in group for operand in value.operands]
-        ready = max(self.made_in.get(operand.base, 0) for operand in operands)
+        ready = max(self.made_in.get(operand.base, 0) for operand in _needs(group))
         for index in (ready, len(self.steps) - 1) if self.steps else ():
             step = self.steps[index]
             # An epilogue is worth its code only if it saves the product a store.
-            saves = step.kind != "product" or self.only_user.get(step.values[-1]) in group
+            saves = step.kind != "product" or self.users[step.values[-1]].issubset(group)
             if saves and step.can_take(group):
                 return index
         return None
 
     def _place(self, group: list[Value], index: int | None) -> None:
+        last = group[-1]
         if index is None:
-            last, index = group[-1], len(self.steps)
-            kind = "loop" if last.kind in ("map", "reduce") else last.kind
+            index, kind = len(self.steps), "loop" if last.kind in ("map", "reduce") else last.kind
             self.steps.append(Step(kind, _loop_shape(last)))
-        self.steps[index].values += group
-        self.made_in.update(dict.fromkeys(group, index))
+        step = self.steps[index]
+        step.values += [value for value in group if value not in step.values]
+        self.made_in[last] = index
+
+
+def _needs(group: list[Value]) -> set[Value]:
+    return {operand for value in group for operand in value.operands}.difference(group)
+
+
+def _is_cheap(group: list[Value]) -> bool:
+    return all(value.kind == "map" and value.detail not in CYCLES for value in group)
+
+
+def _can_compute(user: Value | None, operand: Value) -> bool:
+    """Whether the kernel of `user` can compute `operand` as it goes."""
+    if user and user.kind == "put":
+        return user.operands[2:] == (operand,)
+    return user is not None and user.kind in ("map", "reduce")
 
 
 def fuse(values: list[Value], outputs: Collection[Value]) -> list[Step]:
@@ -130,8 +153,9 @@ def fuse(values: list[Value], outputs: Collection[Value]) -> list[Step]:
     for value in values:
         fuser.add(value)
     kept = {load.base for step in fuser.steps for load in step.loads}.union(outputs)
-    for step in fuser.steps:
-        step.stores += [value for value in step.values if value in kept and value.kind != "put"]
+    for value, index in fuser.made_in.items():
+        if value in kept and value.kind != "put":
+            fuser.steps[index].stores.append(value)
     return _with_early_host_inputs(fuser.steps)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from autonn.compiler.program import Program, Shape, Value, dense_strides
 
+BLOCKS, LEAST_IN_BLOCKS = 8, 2**14  # of a reduction; elements
 BLOCK_BYTES = 16  # every processor can transpose squares that are so wide
 
 
@@ -131,11 +132,17 @@ def reduce(program: Program, name: str, value: Value, axes: Collection[int], sha
     order = memory_order(value)
     value = permute(program, value, order)
     reduced = tuple(place for place, axis in enumerate(order) if axis in axes)
-    if order == sorted(order):
-        return program.add("reduce", shape, value.dtype, [value], (name, reduced))
     kept = tuple(1 if place in reduced else size for place, size in enumerate(value.shape))
-    result = program.add("reduce", kept, value.dtype, [value], (name, reduced))
-    return reshape(program, unpermute(program, result, order), shape)
+    # Threads mostly share out the first axis. If that is reduced, each block of it gets totals of
+    # its own, so that a thread can keep to the elements that are in its cache.
+    is_large = 0 in reduced and value.size >= max(LEAST_IN_BLOCKS, 4 * BLOCKS * math.prod(kept))
+    blocks = math.gcd(value.shape[0], BLOCKS) if is_large else 1
+    if blocks > 1:
+        value = program.add("reduce", (blocks, *kept[1:]), value.dtype, [value], (name, reduced, blocks))
+        reduced = (0,)
+    is_c_order = order == sorted(order)
+    result = program.add("reduce", shape if is_c_order else kept, value.dtype, [value], (name, reduced, 1))
+    return result if is_c_order else reshape(program, unpermute(program, result, order), shape)
 
 
 def check(program: Program, is_valid: Value, values: Value, error: Any) -> None:

@@ -30,7 +30,7 @@ class Tile(NamedTuple):
     lengths: dict[Axis, int]  # 1 along any other axis
 
 
-def merged_axes(shape: Shape, strides: dict[Value, Sequence[int]]) -> list[Axis]:
+def merged_axes(shape: Shape, strides: dict[Value, Shape]) -> list[Axis]:
     """The axes of a loop, with neighbours merged wherever every array allows it."""
     axes: list[Axis] = []
     for index, size in enumerate(shape):

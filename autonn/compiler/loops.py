@@ -11,7 +11,7 @@ from autonn.compiler.builder import Builder, Target, Variable, Vector, Word, ele
 from autonn.compiler.fuse import Step
 from autonn.compiler.instructions import BLOCK_BYTES
 from autonn.compiler.kernel import Axis, Kernel, Tile, merged_axes, share
-from autonn.compiler.program import Shape, Value, dense_strides
+from autonn.compiler.program import Value, dense_strides
 
 LONGEST_FLOAT32_SUM = 128  # terms in one lane; longer sums are kept in float64
 
@@ -27,14 +27,16 @@ def _parts(step: Step, target: Target) -> int:
     return threads.parts_for(cycles * math.prod(step.shape) / _lanes(step, target))
 
 
-def _strides(step: Step, array: Value) -> Shape:
-    if array.kind != "reduce" or array not in step.values:
-        return array.strides
-    return dense_strides(tuple(1 if i in array.detail[1] else n for i, n in enumerate(step.shape)))
-
-
 def _axes(step: Step, tile: Tile) -> list[Axis]:
-    return merged_axes(step.shape, {array: _strides(step, array) for array in tile.pointers})
+    """The first axis is split in two: the blocks of a reduction, and the places in a block."""
+    (reduced, blocks), (first, *others) = step.reduction or ((), 1), step.shape or (1,)
+    shape, strides = (blocks, first // blocks, *others), {}
+    for array in tile.pointers:
+        if array.kind == "reduce" and array in step.values:
+            strides[array] = dense_strides(tuple(1 if i - 1 in reduced else n for i, n in enumerate(shape)))
+        else:
+            strides[array] = (*(stride * shape[1] for stride in array.strides[:1]), *array.strides)
+    return merged_axes(shape, strides)
 
 
 def write_loop(code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> int:

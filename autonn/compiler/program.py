@@ -19,7 +19,7 @@ Shape = tuple[int, ...]
 # view       the dense base                    (offset, strides), counted in elements
 # map        of the same shape                 the name of an elementwise function
 # transpose  a view to copy across its grain
-# reduce     one                               (the name of a function, the axes)
+# reduce     one                               (a function's name, the axes, blocks of the first)
 # product    two of one shape, and a blank     whether its vectors lie along the sum
 # take       a view, and offsets from it
 # put        see `indexing.put`                whether it adds
