@@ -25,12 +25,13 @@ from autonn.compiler.instructions import (
     reshape,
     unpermute,
 )
-from autonn.compiler.products import WIDEST, best_tile, is_packed
+from autonn.compiler.products import WIDEST, best_tile
 from autonn.compiler.program import Program, Value
 
 LONGEST_SUM = 2048  # terms; a longer one is cut into blocks, for the cache and for accuracy
-BLOCK = int(__import__("os").environ.get("BLOCK",128))
-COPY_CYCLES = 0.25  # to transpose one element
+BLOCK = 128  # terms
+SECOND_CACHE = 256 * 1024  # bytes, at least
+COPY_CYCLES = 0.4  # to transpose one element
 
 
 class Plan(NamedTuple):
@@ -51,6 +52,14 @@ class Plan(NamedTuple):
     @property
     def needs_copy(self) -> bool:
         return not self.is_dot and self.b.strides[self.columns[-1]] != 1
+
+    @property
+    def packs(self) -> bool:
+        """Whether the kernel should copy b piece by piece, for the rows to find it in the cache."""
+        depth = self.count(self.summed)
+        is_large = depth * self.count(self.columns) * self.b.dtype.itemsize > SECOND_CACHE
+        is_worthwhile = is_large or (self.needs_copy and depth > BLOCK)
+        return not self.is_dot and self.count(self.rows) >= 32 and is_worthwhile
 
     @property
     def sums_over_samples(self) -> bool:
@@ -84,7 +93,11 @@ class Plan(NamedTuple):
         copied = self.needs_copy * self.count(self.batch + self.columns) * depth
         # A result that is not in C order may well have to be copied later.
         copied += (self.kept != sorted(self.kept)) * self.count(self.kept) * 2
-        return tile.cycles * self.count(self.kept) / (rows * columns) + COPY_CYCLES * copied
+        smaller = min(self.count(self.rows), self.count(self.columns)) * depth
+        slowdown = 1.5 if self.is_dot and smaller * self.a.dtype.itemsize > SECOND_CACHE else 1
+        return (
+            slowdown * tile.cycles * self.count(self.kept) / (rows * columns) + COPY_CYCLES * copied
+        )
 
 
 def contract(program: Program, a: Value, b: Value, count: int) -> Value:
@@ -106,12 +119,14 @@ def contract(program: Program, a: Value, b: Value, count: int) -> Value:
     order = [axis if size == 1 else next(moved) for axis, size in enumerate(shape)]
     a, b = (_only(program, x, order + plan.summed) for x in (plan.a, plan.b))
     depth = plan.count(plan.summed)
-    packs = not plan.is_dot and is_packed(plan.count(plan.rows), depth, b)
-    if plan.needs_copy and not (packs and b.strides[-1] == 1):
+    if plan.needs_copy and not (plan.packs and b.strides[-1] == 1):
         last = order.index(plan.columns[0])  # the columns go behind the summed axes
         b = _copy_in_order(program, b, [*range(last), *range(len(order), len(b.shape))])
+    # Where rows are columns in memory and far apart, a tile would use a sliver of each cache line.
+    if depth * a.strides[-1] * a.dtype.itemsize > SECOND_CACHE and plan.count(plan.columns) >= 256:
+        a = _copy_in_order(program, a, [])
     panels = threads.MOST * depth * WIDEST * native.target().vector_bytes // a.dtype.itemsize
-    scratch = [program.add_new("blank", (panels,), a.dtype, ())] if packs else []
+    scratch = [program.add_new("blank", (panels,), a.dtype, ())] if plan.packs else []
     result = program.add("product", a.shape[: len(order)], a.dtype, [a, b, *scratch], plan.is_dot)
     return unpermute(program, result, order)
 

@@ -1,29 +1,29 @@
 """From steps to machine code: a module of kernels, and plans that say how to call them.
 
 A plan is a table with a row for each step, so a long program needs no more code than its distinct
-kernels. A row holds the function to call, the kernel, its number of parts, and then for each of
-its arrays the number of an argument of the native call and an offset in bytes.
+kernels. A row holds the function to call, the kernel, its numbers of parts and of arrays, and then
+for each array the number of an argument of the native call and an offset in bytes.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from autonn.compiler import loops, native, threads
-from autonn.compiler.builder import Builder
+from autonn.compiler.builder import Target
 from autonn.compiler.fuse import Step
-from autonn.compiler.kernel import Tile
-from autonn.compiler.products import write_product
+from autonn.compiler.kernel import Kernel, lanes_for
+from autonn.compiler.products import Product
 from autonn.compiler.program import Value
+from autonn.compiler.scalar_math import CYCLES
 
-_HEADER = 3  # words in a row before its arrays
-
-_WRITERS = {
-    "loop": loops.write_loop,
-    "transpose": loops.write_transpose,
-    "take": loops.write_take,
-    "put": loops.write_put,
-    "check": loops.write_check,
-    "product": write_product,
+_WRITERS: dict[str, type[Kernel]] = {
+    "loop": loops.Loop,
+    "transpose": loops.Transpose,
+    "take": loops.Take,
+    "put": loops.Put,
+    "check": loops.Check,
+    "product": Product,
 }
 
 
@@ -32,23 +32,23 @@ class Kernels:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._definitions: list[str] = []
-        known: dict[Any, tuple[str, int]] = {}
-        self._kernels = {}
-        for step in steps:
+        self._kernels: dict[Step, tuple[str, int]] = {}
+        target, known = native.target(), {}
+        for step, parts in zip(
+            steps, threads.parts_for([_cycles(x, target) for x in steps]), strict=True
+        ):
             signature = _signature(step)
-            known[signature] = self._kernels[step] = known.get(signature) or self._write(step)
+            if signature not in known:
+                known[signature] = self._write(step, target, parts)
+            self._kernels[step] = known[signature]
         self.code = native.load("".join(self._definitions), native.processor())
 
-    def _write(self, step: Step) -> tuple[str, int]:
-        code, pointers = Builder(3), {}
-        addresses, row, part = code.parameters
-        for position, array in enumerate(_arrays(step)):
-            argument, offset = row[_HEADER + 2 * position], row[_HEADER + 2 * position + 1]
-            pointers[array] = (addresses[argument] + offset).pointer()
-        parts = _WRITERS[step.kind](code, step, Tile(pointers, {}), part, native.target())
+    def _write(self, step: Step, target: Target, parts: int) -> tuple[str, int]:
+        kernel = _WRITERS[step.kind](step, target, parts)
+        kernel.write()
         name = f"kernel{len(self._definitions)}"
-        self._definitions.append(code.definition(name))
-        return name, parts
+        self._definitions.append(kernel.code.definition(name))
+        return name, kernel.parts
 
     def plan(self, steps: Sequence[Step], locate: Callable[[Value], tuple[int, int]]) -> Any:
         """The rows for `steps`. `locate` gives the argument and the offset of a value's memory."""
@@ -56,17 +56,21 @@ class Kernels:
         for step in steps:
             name, parts = self._kernels[step]
             kernel = self.code.address(name)
-            rows.append([kernel if parts == 1 else threads.dispatcher(parts), kernel, parts])
-            for array in _arrays(step):
+            function = kernel if parts == 1 else threads.dispatcher(parts)
+            rows.append([function, kernel, parts, len(step.arrays)])
+            for array in step.arrays:
                 argument, offset = locate(array.owner)
                 rows[-1] += [argument, offset + array.offset * array.dtype.itemsize]
         return rows
 
 
-def _arrays(step: Step) -> list[Value]:
-    if step.kind == "check":
-        return step.loads[:1]  # the others are for the error's message
-    return [array for array in step.loads if not array.is_literal] + step.stores
+def _cycles(step: Step, target: Target) -> float:
+    """A rough guess at the time that `step` takes."""
+    lanes = lanes_for(step, target)
+    if step.kind == "product":
+        return step.values[0].operands[0].size / lanes / 2
+    arithmetic = sum(CYCLES.get(x.detail, 0.5) for x in step.values if x.kind == "map")
+    return (arithmetic + 2 * len(step.arrays)) * math.prod(step.shape) / lanes
 
 
 def _signature(step: Step) -> Any:

@@ -33,6 +33,13 @@ class Step:
         operands = dict.fromkeys(operand for value in self.values for operand in _inputs(value))
         return [operand for operand in operands if operand not in own]
 
+    @cached_property
+    def arrays(self) -> list[Value]:
+        """Those whose addresses its kernel gets."""
+        if self.kind == "check":
+            return self.loads[:1]  # the others are for the error's message
+        return [array for array in self.loads if not array.is_literal] + self.stores
+
     @property
     def reduction(self) -> tuple[Shape, int] | None:
         """The axes and the blocks that all of its reductions share."""

@@ -138,10 +138,14 @@ def reduce(program: Program, name: str, value: Value, axes: Collection[int], sha
     is_large = 0 in reduced and value.size >= max(LEAST_IN_BLOCKS, 4 * BLOCKS * math.prod(kept))
     blocks = math.gcd(value.shape[0], BLOCKS) if is_large else 1
     if blocks > 1:
-        value = program.add("reduce", (blocks, *kept[1:]), value.dtype, [value], (name, reduced, blocks))
+        value = program.add(
+            "reduce", (blocks, *kept[1:]), value.dtype, [value], (name, reduced, blocks)
+        )
         reduced = (0,)
     is_c_order = order == sorted(order)
-    result = program.add("reduce", shape if is_c_order else kept, value.dtype, [value], (name, reduced, 1))
+    result = program.add(
+        "reduce", shape if is_c_order else kept, value.dtype, [value], (name, reduced, 1)
+    )
     return result if is_c_order else reshape(program, unpermute(program, result, order), shape)
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from autonn.compiler import scalar_math
-from autonn.compiler.builder import Builder, Vector, Word, element_type
+from autonn.compiler.builder import Builder, Target, Vector, Word, element_type
 from autonn.compiler.fuse import Step
-from autonn.compiler.program import Shape, Value
+from autonn.compiler.program import Shape, Value, dense_strides
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Tile(NamedTuple):
     lengths: dict[Axis, int]  # 1 along any other axis
 
 
-def merged_axes(shape: Shape, strides: dict[Value, Shape]) -> list[Axis]:
+def _merged(shape: Shape, strides: dict[Value, Shape]) -> list[Axis]:
     """The axes of a loop, with neighbours merged wherever every array allows it."""
     axes: list[Axis] = []
     for index, size in enumerate(shape):
@@ -43,21 +43,48 @@ def merged_axes(shape: Shape, strides: dict[Value, Shape]) -> list[Axis]:
     return axes
 
 
-def share(axes: list[Axis], parts: int) -> int:
-    """Deal out the tiles of one of `axes` to `parts` threads, or to as many as can have one."""
-    if not axes:
-        return 1
-    evenly = (axis for axis in axes if axis.tiles % parts == 0 or axis.tiles >= 4 * parts)
-    chosen = next(evenly, None) or max(axes, key=lambda axis: axis.tiles)
-    chosen.parts = min(parts, chosen.tiles)
-    return chosen.parts
+def lanes_for(step: Step, target: Target) -> int:
+    widest = max(value.dtype.itemsize for value in step.values + step.loads)
+    return target.vector_bytes // max(widest, 4)
 
 
 class Kernel:
-    """Writes the code of `step`. Each thread runs it with its own number as `part`."""
+    """Writes the code of `step`, for up to `parts` threads. Each runs it with its own number."""
 
-    def __init__(self, code: Builder, step: Step, axes: list[Axis], part: Word) -> None:
-        self.code, self.step, self.axes, self.part = code, step, axes, part
+    def __init__(self, step: Step, target: Target, parts: int) -> None:
+        self.step, self.target, self.most_parts, self.parts = step, target, parts, 1
+        self.code, self.lanes = Builder(2), lanes_for(step, target)
+        addresses, self.part = self.code.parameters
+        first = addresses.pointer()
+        pointers = {
+            array: self.code.assign(f"load ptr, ptr {self.code.address(first, 'ptr', position)}")
+            for position, array in enumerate(step.arrays)
+        }
+        self.whole = Tile(pointers, {})
+        self.axes = _merged(*self._strides())
+
+    def _strides(self) -> tuple[Shape, dict[Value, Shape]]:
+        """The first axis is split in two: the blocks of a reduction, and the places in a block."""
+        step, strides = self.step, {}
+        (reduced, blocks), (first, *others) = step.reduction or ((), 1), step.shape or (1,)
+        shape = (blocks, first // blocks, *others)
+        for array in step.arrays:
+            if array.kind == "reduce" and array in step.values:
+                kept = tuple(1 if axis - 1 in reduced else n for axis, n in enumerate(shape))
+                strides[array] = dense_strides(kept)
+            else:
+                strides[array] = (*[x * shape[1] for x in array.strides[:1]], *array.strides)
+        return shape, strides
+
+    def write(self) -> None:
+        raise NotImplementedError
+
+    def share(self, axes: list[Axis]) -> None:
+        """Deal out the tiles of one of `axes` to the threads, or to as many as can have one."""
+        most = self.most_parts
+        even = (x for x in axes if x.tiles % most == 0 or x.tiles >= 4 * most)
+        chosen = next(even, None) or max(axes, key=lambda axis: axis.tiles, default=Axis(1, {}))
+        self.parts = chosen.parts = min(most, chosen.tiles)
 
     def visit(self, axes: Sequence[Axis], tile: Tile) -> Iterator[Tile]:
         """Open a loop for each of `axes`. What the caller writes for each tile lands inside."""

@@ -9,17 +9,15 @@ import math
 import operator
 from typing import NamedTuple
 
-from autonn.compiler import threads
-from autonn.compiler.builder import Builder, Target, Variable, Vector, Word, element_type, joined
+from autonn.compiler.builder import Target, Variable, Vector, element_type, joined
 from autonn.compiler.fuse import Step
-from autonn.compiler.kernel import Axis, Kernel, Tile, merged_axes, share
+from autonn.compiler.kernel import Axis, Kernel, Tile
 from autonn.compiler.loops import fold_lanes, write_copy
-from autonn.compiler.program import Value
+from autonn.compiler.program import Shape, Value
 
 TALLEST, WIDEST = 8, 4  # registers in a tile
 LONGEST_UNROLLED = 4  # a shorter sum costs less written out than as a loop
 ADDITIONS_IN_FLIGHT = 8  # two units, each four cycles deep
-FIRST_CACHE = 32 * 1024  # bytes
 
 
 class Tiling(NamedTuple):
@@ -41,7 +39,7 @@ def best_tile(
             if totals + (min(height, count) if along else count) >= target.registers:
                 continue
             # Two multiply-adds and two loads start in each cycle. Fewer loads break a tie.
-            cycles = steps * (max(totals, height + count) / 2 + (height + count) / 16)
+            cycles = steps * (max(totals, height + count) / 2 + (height + 2 * count) / 24)
             cycles += 10 + totals * (3 if along else 1)
             tilings.append(
                 Tiling(cycles * -(-rows // height) * -(-columns // width), height, width)
@@ -49,48 +47,41 @@ def best_tile(
     return min(tilings)
 
 
-def is_packed(rows: int, depth: int, b: Value) -> bool:
-    """Whether each panel of b, a tile wide, is worth copying so that the rows find it in cache."""
-    is_spread = depth * abs(b.strides[-1]) * b.dtype.itemsize > FIRST_CACHE
-    return rows >= 32 and (is_spread or b.strides[-1] == 1)
-
-
-def write_product(code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> int:
-    return _Product(code, step, whole, part, target).write(whole)
-
-
-class _Product(Kernel):
-    def __init__(self, code: Builder, step: Step, whole: Tile, part: Word, target: Target) -> None:
-        self.result, self.target = step.values[0], target
+class Product(Kernel):
+    def __init__(self, step: Step, target: Target, parts: int) -> None:
+        self.result = step.values[0]
         self.a, self.b, *self.scratch = self.result.operands
-        shape, arrays = self.a.shape, [x for x in whole.pointers if x not in self.scratch]
-        axes = merged_axes(shape, {x: (*x.strides, *[0] * len(shape)) for x in arrays})
-        super().__init__(code, step, axes, part)
-        kept = [axis for axis in axes if axis.strides[step.stores[0]]]
-        self.summed = axes[len(kept) :]
+        super().__init__(step, target, parts)
+        kept = [axis for axis in self.axes if axis.strides[step.stores[0]]]
+        self.summed = self.axes[len(kept) :]
         self.rows = [axis for axis in kept if axis.strides[self.a] and not axis.strides[self.b]]
         self.panels = [axis for axis in kept if axis not in self.rows]
         self.row, self.column, self.inner = self.rows[-1], self.panels[-1], self.summed[-1]
         self.is_dot, self.element = self.result.detail, element_type(self.result.dtype)
         self.lanes = target.vector_bytes // self.result.dtype.itemsize
 
-    def write(self, whole: Tile) -> int:
+    def _strides(self) -> tuple[Shape, dict[Value, Shape]]:
+        """Arrays of the result's shape do not move along the summed axes."""
+        shape, arrays = self.a.shape, [x for x in self.step.arrays if x not in self.scratch]
+        return shape, {array: array.strides + (0,) * len(shape) for array in arrays}
+
+    def write(self) -> None:
         row, column, depth = self.row, self.column, math.prod(axis.size for axis in self.summed)
         along, size = self.inner.size if self.is_dot else None, self.result.dtype.itemsize
-        cycles, row.tile, column.tile = best_tile(
-            row.size, column.size, depth, along, size, self.target
-        )
+        _, row.tile, column.tile = best_tile(row.size, column.size, depth, along, size, self.target)
         row.overlaps = column.overlaps = True  # so that one piece of code serves for all tiles
-        parts = threads.parts_for(cycles * self.result.size / (row.size * column.size))
         # Threads that share out the rows each go through all of b, and pack it if it is packed.
-        is_tall = row.size >= min(column.size, 64 * parts)
-        parts = share([*self.panels[:-1], *([*self.rows, column] if is_tall else [column])], parts)
-        for panel in self.visit(self.panels, whole):
-            for tile in self.visit(self.rows, self._pack(panel, depth) if self.scratch else panel):
+        is_tall = math.prod(x.size for x in self.rows) >= min(column.size, 64 * self.most_parts)
+        self.share(self.panels[:-1] + ([*self.rows, column] if is_tall else [column, *self.rows]))
+        # The inner loops go through the operand that is to stay in the cache, again and again.
+        order = self.panels if self.scratch or not is_tall else self.axes[: -len(self.summed)]
+        for panel in self.visit(order, self.whole):
+            panel = self._pack(panel, depth) if self.scratch else panel
+            for tile in self.visit([axis for axis in self.rows if axis not in order], panel):
                 corner = Tile(tile.pointers, {})
-                totals = self._dots(corner) if self.is_dot else self._outer_products(corner)
-                self._finish(corner, totals)
-        return parts
+                self._finish(
+                    corner, self._dots(corner) if self.is_dot else self._outer_products(corner)
+                )
 
     def _pack(self, panel: Tile, depth: int) -> Tile:
         """Copy b's panel to this thread's scratch memory, and from now on find b there."""
@@ -101,10 +92,7 @@ class _Product(Kernel):
         for axis in reversed(self.summed):
             axes.insert(0, Axis(axis.size, {b: axis.strides[b], scratch: stride}))
             axis.strides[b], stride = stride, stride * axis.size
-        copier = Kernel(self.code, self.step, axes, self.part)
-        write_copy(
-            copier, b, scratch, Tile({b: panel.pointers[b], scratch: start}, {}), self.target
-        )
+        write_copy(self, axes, b, scratch, Tile({b: panel.pointers[b], scratch: start}, {}))
         return Tile(panel.pointers | {b: start}, panel.lengths)
 
     def _pieces(self) -> tuple[list[int], int]:

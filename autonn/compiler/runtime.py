@@ -76,22 +76,31 @@ def _return(code: Builder, number: Word | int) -> None:
     code.return_if("true", code.call(native.python_api(code, "PyLong_FromSsize_t"), number))
 
 
+def _allocate(count: Word) -> Word:
+    """Room for `count` words on the stack."""
+    return count.code.word(f"ptrtoint ptr {count.code.assign(f'alloca i64, i64 {count}')} to i64")
+
+
 def _row(table: Word, index: Word | int) -> Word:
     return table + 3 * 8 + table[1] * index
 
 
 def _write_run_plan() -> str:
     code = Builder(2)
-    plan, addresses = code.parameters
+    plan, arguments = code.parameters
+    addresses = _allocate(plan[1] // 8)
     with code.loop(plan[0]) as index:
         row = _row(plan, index)
-        code.return_if(code.call(row[0], addresses, row, 0).compare("ne", 0), index + 1)
+        with code.loop(row[3]) as position:
+            pair = row + 16 * position
+            addresses[position] = arguments[pair[4]] + pair[5]
+        code.return_if(code.call(row[0], addresses, 0, row).compare("ne", 0), index + 1)
     return code.definition("run_plan")
 
 
 def _write_run() -> str:
     code, plan, arguments, count = _builtin()
-    addresses = code.word(f"ptrtoint ptr {code.assign(f'alloca i64, i64 {count}')} to i64")
+    addresses = _allocate(count)
     with code.loop(count) as index:
         thing = arguments[index]
         addresses[index] = thing.field(_BODY)

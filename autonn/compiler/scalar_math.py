@@ -3,7 +3,6 @@
 exp, log and their relatives are polynomials after a reduction of range, so that they vectorise.
 """
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -21,16 +20,27 @@ class Format(NamedTuple):
     integer: str  # the integer type of the same width
     fraction_bits: int
     bias: int
-    exp_terms: int  # the series are cut where the next term is lost in rounding
-    log_terms: int
+    log_terms: int  # the series is cut where the next term is lost in rounding
     exp_limit: float  # past ± this, exp is inf or 0
     ln2: tuple[float, float]  # in two parts; the first is short, so its multiples are exact
 
 
 FORMATS = {
-    "float": Format("i32", 23, 127, 5, 4, 105.0, (0.693359375, -2.1219444005469057e-4)),
-    "double": Format("i64", 52, 1023, 11, 10, 750.0, (0.6931471803691238, 1.9082149292705877e-10)),
+    "float": Format("i32", 23, 127, 4, 105.0, (0.693359375, -2.1219444005469057e-4)),
+    "double": Format("i64", 52, 1023, 10, 750.0, (0.6931471803691238, 1.9082149292705877e-10)),
 }
+
+# (exp(r) − 1 − r) / r² for |r| ≤ ln 2 / 2: its Chebyshev series, which needs a term less than
+# Taylor's, cut off and multiplied out.
+EXP_SERIES = {
+    "float": (0.5, 0.16666576, 0.041666467, 0.008363175, 0.0013933644),
+    "double": (
+        0.5, 0.16666666666666669, 0.04166666666666668, 0.008333333333326136,
+        0.0013888888888879075, 0.0001984126987480218, 2.480158733642268e-05,
+        2.755725542387983e-06, 2.755726330017863e-07, 2.5105207064644226e-08,
+        2.0918129886599284e-09,
+    ),
+}  # fmt: skip
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -48,15 +58,6 @@ def _at_least(x: Vector, limit: Vector | float) -> Vector:
     return x.where(x.compare("uge", limit), limit)
 
 
-@functools.cache
-def _exp_coefficients(count: int) -> list[Any]:
-    """(exp(r) − 1 − r) / r² for |r| ≤ ln 2 / 2. Cutting its Chebyshev series saves a term."""
-    taylor = np.polynomial.Polynomial([1 / math.factorial(k) for k in range(2, 20)])
-    half_range = math.log(2) / 2
-    series = taylor.convert([-half_range, half_range], np.polynomial.Chebyshev)
-    return series.truncate(count).convert(kind=np.polynomial.Polynomial).coef.tolist()
-
-
 def _split_exp(x: Vector, offset: int) -> tuple[Vector, Vector]:
     """For exp(x) = 2**n * (1 + p): an integer whose low bits are n + offset, and the small p."""
     form = FORMATS[x.element]
@@ -66,7 +67,7 @@ def _split_exp(x: Vector, offset: int) -> tuple[Vector, Vector]:
     n, rest = shifted - large, x
     for part in form.ln2:
         rest = n.intrinsic("fmuladd", -part, rest)
-    series = _polynomial(rest, _exp_coefficients(form.exp_terms))
+    series = _polynomial(rest, EXP_SERIES[x.element])
     return shifted.cast("bitcast", form.integer), series.intrinsic("fmuladd", rest * rest, rest)
 
 

@@ -15,12 +15,14 @@ from autonn.compiler import native
 from autonn.compiler.builder import Builder, Word
 
 MOST = 16
-LEAST_CYCLES = 8_000  # for one part; a shorter one would gain less than handing it over costs
+LEAST_CYCLES = int(
+    os.environ.get("LC", 6_000)
+)  # for one part; a shorter one would gain less than handing it over costs
 SPINS = 4096  # about 0.1 ms, which bridges the gap between two kernels, or two steps
 
 # The words of a mailbox, which has two cache lines to itself. In the caller's, number 0, the state
 # says whether some caller is using the helpers.
-_STATE, _TABLE, _ROW, _IS_ASLEEP, _ALARM = range(5)
+_STATE, _KERNEL, _ADDRESSES, _IS_ASLEEP, _ALARM = range(5)
 _MAILBOX_BYTES = 128
 _IDLE, _POSTED, _TAKEN = range(3)
 
@@ -36,9 +38,14 @@ def limit() -> int:
     return max(1, min(MOST, cores or 1, int(wanted) if wanted.isdecimal() else MOST))
 
 
-def parts_for(cycles: float) -> int:
-    parts = int(cycles / LEAST_CYCLES)
-    return min(parts, limit()) if parts > 1 else 1
+def parts_for(kernels: list[float]) -> list[int]:
+    """How many threads should share each of a program's kernels, given the cycles that they take.
+
+    Moving data between cores is dear, so helpers pay only if some kernel is long. But then they
+    take part in short ones too, since half of the data is in their caches.
+    """
+    most = limit() if max(kernels, default=0) >= 5 * LEAST_CYCLES else 1
+    return [max(1, min(most, int(cycles / LEAST_CYCLES))) for cycles in kernels]
 
 
 def dispatcher(parts: int) -> int:
@@ -108,7 +115,7 @@ def _write_serve() -> str:
             code.when(_has(box, _STATE, _POSTED)),
             code.when(_changes(box, _STATE, _POSTED, _TAKEN)),
         ):
-            code.call(box[_ROW][1], box[_TABLE], box[_ROW], number)
+            code.call(box[_KERNEL], box[_ADDRESSES], number)
             _set(box, _STATE, _IDLE)
             code.jump_if("true", "awake")
         code.line(f"call void @{_PAUSE}")
@@ -119,24 +126,24 @@ def _write_serve() -> str:
 
 def _write_dispatch() -> str:
     code = Builder(3)
-    table, row, _ = code.parameters
+    addresses, _, row = code.parameters
     kernel, parts, own = row[1], row[2], _mailbox(code, 0)
     with code.when(_changes(own, _STATE, _IDLE, _TAKEN)):
         with code.loop(parts, 1) as number:
             box = _mailbox(code, number)
-            box[_TABLE], box[_ROW] = table, row
+            box[_KERNEL], box[_ADDRESSES] = kernel, addresses
             _set(box, _STATE, _POSTED)
             with code.when(_has(box, _IS_ASLEEP, 1)):
                 _set(box, _IS_ASLEEP, 0)
                 code.call(native.python_api(code, "PyThread_release_lock"), box[_ALARM])
-        code.call(kernel, table, row, 0)
+        code.call(kernel, addresses, 0)
         with code.loop(parts, 1) as number:
             box = _mailbox(code, number)
             with (
                 code.when(_has(box, _STATE, _POSTED)),
                 code.when(_changes(box, _STATE, _POSTED, _IDLE)),
             ):
-                code.call(kernel, table, row, number)
+                code.call(kernel, addresses, number)
         with code.loop(parts, 1) as number:
             code.place("wait")
             with code.when(_has(_mailbox(code, number), _STATE, _TAKEN)):
@@ -145,5 +152,5 @@ def _write_dispatch() -> str:
         _set(own, _STATE, _IDLE)
         code.return_if("true", 0)
     with code.loop(parts) as number:  # another Python thread has the helpers
-        code.call(kernel, table, row, number)
+        code.call(kernel, addresses, number)
     return code.definition("dispatch")
