@@ -52,7 +52,7 @@ def _ufunc(ufunc: np.ufunc, program: Program, result: Any, *operands: Operand) -
         dtype, others = np.dtype(bool), []
     if name not in scalar_math.functions_for(dtype) or any(other != dtype for other in others):
         return None
-    if name in scalar_math.LIBRARY_FUNCTIONS and result.size > MOST_LIBRARY_CALLS:
+    if ufunc is np.power and result.size > MOST_LIBRARY_CALLS:
         return None
     if dtype.kind in "iu" and any(type(x) is int and _overflows(x, dtype) for x in operands):
         return None  # NumPy compares with such a number exactly
@@ -73,14 +73,13 @@ def _power(program: Program, result: Any, base: Operand, exponent: Operand) -> V
     if not (is_float(result.dtype) and type(exponent) in (int, float)):
         return _ufunc(np.power, program, result, base, exponent)
     x: Any = convert(program, base, result.dtype)
-    if exponent in (1, 2, 3, 4):
-        return functools.reduce(functools.partial(apply, program, "multiply"), [x] * int(exponent))
+    if abs(exponent) in (1, 2, 3, 4):
+        factors = [x if exponent > 0 else apply(program, "reciprocal", x)] * int(abs(exponent))
+        return functools.reduce(functools.partial(apply, program, "multiply"), factors)
     if exponent == 0:
         return program.constant(result)
     if exponent == 0.5:
         return apply(program, "sqrt", x)
-    if exponent == -1:
-        return apply(program, "reciprocal", x)
     return _ufunc(np.power, program, result, base, exponent)
 
 

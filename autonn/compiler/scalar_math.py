@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonn.compiler.builder import Vector, element_type
+from autonn.compiler.builder import Variable, Vector, element_type
 from autonn.compiler.program import Value
 
 Functions = dict[str, Callable[..., Vector]]
@@ -21,14 +21,18 @@ class Format(NamedTuple):
     fraction_bits: int
     bias: int
     log_terms: int  # the series is cut where the next term is lost in rounding
+    wave_terms: int
     exp_limit: float  # past ± this, exp is inf or 0
     ln2: tuple[float, float]  # in two parts; the first is short, so its multiples are exact
 
 
 FORMATS = {
-    "float": Format("i32", 23, 127, 4, 105.0, (0.693359375, -2.1219444005469057e-4)),
-    "double": Format("i64", 52, 1023, 10, 750.0, (0.6931471803691238, 1.9082149292705877e-10)),
+    "float": Format("i32", 23, 127, 4, 11, 105.0, (0.693359375, -2.1219444005469057e-4)),
+    "double": Format("i64", 52, 1023, 10, 18, 750.0, (0.6931471803691238, 1.9082149292705877e-10)),
 }
+
+# π/2 in parts, of which all but the last are short, so that their multiples are exact.
+HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
 
 # (exp(r) − 1 − r) / r² for |r| ≤ ln 2 / 2: its Chebyshev series, which needs a term less than
 # Taylor's, cut off and multiplied out.
@@ -170,7 +174,28 @@ def _library(name: str) -> Callable[..., Vector]:
     return function
 
 
-LIBRARY_FUNCTIONS = {"power": _library("pow"), "sin": _library("sin"), "cos": _library("cos")}
+def _wave(name: str, quarter_turns: int) -> Callable[[Vector], Vector]:
+    """sin or cos. With x = nπ/2 + r, it is ±sin r or ±cos r, by Taylor's series."""
+
+    def function(x: Vector) -> Vector:
+        form, rest, large = FORMATS[x.element], x.cast("fpext", "double"), 1.5 * 2.0**52
+        shifted = rest.intrinsic("fmuladd", 2 / math.pi, large)
+        for part in HALF_PI:
+            rest = (shifted - large).intrinsic("fmuladd", -part, rest)
+        r = rest.cast("fptrunc", x.element)
+        series = [(-1) ** (k // 2) / math.factorial(k) for k in range(2, form.wave_terms)]
+        sine = (r * r * _polynomial(r * r, series[1::2])).intrinsic("fmuladd", r, r)
+        cosine = (r * r).intrinsic("fmuladd", _polynomial(r * r, series[::2]), 1.0)
+        n = shifted.cast("bitcast", "i64").cast("trunc", form.integer) + quarter_turns
+        y = cosine.where(n.binary("and", 1).compare("ne", 0), sine.where(x.compare("une", 0.0), x))
+        result = Variable((-1.0 * y).where(n.binary("and", 2).compare("ne", 0), y))
+        is_far = x.intrinsic("fabs").compare("ugt", 1e6)  # where n times a part is no longer exact
+        with x.code.when(x.code.assign(f"call i1 @llvm.vector.reduce.or({is_far})")):
+            result.set(_library(name)(x).where(is_far, result.get()))
+        return result.get()
+
+    return function
+
 
 _ARITHMETIC: Functions = {
     "add": operator.add,
@@ -182,10 +207,12 @@ _ARITHMETIC: Functions = {
 
 FLOAT_FUNCTIONS: Functions = {
     **_ARITHMETIC,
-    **LIBRARY_FUNCTIONS,
     **_comparisons("o", "oeq", "une"),
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
     **{function.__name__: function for function in (exp, expm1, log, log1p, tanh)},
+    "sin": _wave("sin", 0),
+    "cos": _wave("cos", 1),
+    "power": _library("pow"),
     "divide": operator.truediv,
     "reciprocal": lambda x: 1.0 / x,
     "negative": lambda x: x.derive(f"fneg {x}"),
@@ -227,7 +254,7 @@ UFUNCS = sorted({name for functions in _FUNCTIONS.values() for name in functions
 
 # About how long one vector takes. Any other function takes half a cycle.
 CYCLES = {"divide": 4, "reciprocal": 4, "sqrt": 5, "exp": 8, "tanh": 10, "log": 12, "log1p": 16}
-CYCLES |= {"expm1": 16, **dict.fromkeys(LIBRARY_FUNCTIONS, 200)}
+CYCLES |= {"expm1": 16, "sin": 16, "cos": 16, "power": 200}
 
 
 def functions_for(dtype: np.dtype[Any]) -> Functions:

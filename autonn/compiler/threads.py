@@ -15,9 +15,7 @@ from autonn.compiler import native
 from autonn.compiler.builder import Builder, Word
 
 MOST = 16
-LEAST_CYCLES = int(
-    os.environ.get("LC", 6_000)
-)  # for one part; a shorter one would gain less than handing it over costs
+LEAST_CYCLES = 6_000  # for one part; a shorter one would gain less than handing it over costs
 SPINS = 4096  # about 0.1 ms, which bridges the gap between two kernels, or two steps
 
 # The words of a mailbox, which has two cache lines to itself. In the caller's, number 0, the state

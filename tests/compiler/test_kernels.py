@@ -176,6 +176,26 @@ def test_whole_numbers_and_booleans(dtype):
     assert_as_numpy(function, x, y)
 
 
+@fewer
+@given(st.data(), st.sampled_from([1, 3, 16]), st.integers(1, 2), DTYPES)
+def test_convolution_and_pooling_with_their_gradients(data, batch, groups, dtype):
+    pair = st.tuples(*[st.integers(1, 3)] * 2)
+    size, stride, dilation = (data.draw(pair) for _ in range(3))
+    x = whole_numbers((batch, 2 * groups, 8, data.draw(st.integers(7, 10))), dtype)
+    weight = whole_numbers((3 * groups, 2, *size), dtype, seed=1)
+    options = {"stride": stride, "dilation": dilation, "groups": groups, "padding": size[0] // 2}
+
+    def cost(x, weight):
+        pooled = an.nn.max_pool2d(x, size, stride), an.nn.max_pool2d(x * 2, 2)
+        return sum(np.sum(abs(y)) for y in (an.nn.conv2d(x, weight, **options), *pooled))
+
+    def function(x, weight):
+        value, gradients = an.value_and_grad(cost, (0, 1))(x, weight)
+        return value, *gradients
+
+    assert_as_numpy(function, x, weight)
+
+
 def test_nan_wins_a_reduction_wherever_it_stands():
     x = np.where(np.eye(70, 69), np.nan, -np.inf).astype("f4")
     assert_as_numpy(lambda x: [f(x, axis) for f in (np.max, np.min) for axis in (0, 1, None)], x)
@@ -213,12 +233,23 @@ def test_special_values_behave_as_in_numpy(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("function", "ulps"),
-    [(np.exp, 1.5), (np.log, 1.5), (np.expm1, 2.5), (np.log1p, 2), (np.tanh, 3)],
+    [
+        (np.exp, 1.5),
+        (np.log, 1.5),
+        (np.expm1, 2.5),
+        (np.log1p, 2),
+        (np.tanh, 3),
+        (np.sin, 2.5),
+        (np.cos, 2.5),
+    ],
 )
 def test_approximations_over_the_whole_range(function, ulps, dtype):
     generator = np.random.default_rng(0)
     everywhere = np.frombuffer(generator.bytes(800_000), dtype)
-    nearby = [generator.uniform(-limit, limit, 100_000).astype(dtype) for limit in (2, 110, 760)]
+    nearby = [
+        generator.uniform(-limit, limit, 100_000).astype(dtype) for limit in (2, 110, 760, 2e6)
+    ]
+    nearby.append((np.arange(1, 100_000) * (np.pi / 2)).astype(dtype))  # where sin or cos cancels
     x = np.concatenate([everywhere, *nearby])
     with np.errstate(all="ignore"):
         found, exact = natively(lambda x: function(x), x), function(x.astype(np.longdouble))

@@ -1,0 +1,91 @@
+"""The helper threads: the same bits from any number of them, and none busy while Python waits."""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import autonn as an
+from autonn import nn
+from autonn.compiler import native, threads
+
+X = np.random.default_rng(0).normal(size=(8, 1, 12, 12)).astype(np.float32)
+A = np.random.default_rng(1).normal(size=(300, 200)).astype(np.float32)
+
+
+def heavy(a):
+    b = np.tanh(a @ a.T)
+    return b.T @ a + np.sum(b) + np.sum(a * a, 0)
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    monkeypatch.setattr(threads, "limit", lambda: 4)
+    function = an.jit(heavy)
+    function(A)
+    return function
+
+
+def test_any_number_of_threads_gives_the_same_bits(compiled, monkeypatch):
+    monkeypatch.setattr(threads, "limit", lambda: 1)
+    expected = an.jit(heavy)(A)
+    np.testing.assert_allclose(expected, heavy(A), atol=0.05)
+    with ThreadPoolExecutor(3) as pool:
+        for found in pool.map(compiled, [A] * 60):
+            np.testing.assert_array_equal(found, expected)
+
+
+def test_idle_helpers_sleep(compiled):
+    time.sleep(0.3)  # BLAS's own threads spin for a while after the trace
+    compiled(A)
+    start = time.process_time()
+    time.sleep(0.2)
+    assert time.process_time() - start < 0.1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_runs_old_programs_and_new_ones(compiled):
+    expected = compiled(A)
+
+    def check():
+        assert np.array_equal(compiled(A), expected)
+        assert np.array_equal(an.jit(heavy)(A), expected)
+
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(("setting", "most"), [("1", 1), ("2,4", 2), ("0", 1), ("many", 16)])
+def test_the_limit_follows_the_environment(setting, most, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert threads.limit() == most
+
+
+@pytest.mark.parametrize(
+    ("triple", "processor"),
+    [
+        ("aarch64-linux-gnu", ("generic", "+neon")),
+        ("x86_64-linux-gnu", ("skylake-avx512", "+avx,+avx512f")),
+    ],
+)
+def test_code_can_be_made_for_processors_that_are_not_here(triple, processor, monkeypatch):
+    modules, tiles, load = [], native.target, native.load
+    with monkeypatch.context() as patch:
+        patch.setattr(native, "processor", lambda: processor)
+        target = tiles()
+    monkeypatch.setattr(native, "target", lambda: target)
+    monkeypatch.setattr(native, "load", lambda text, cpu: modules.append(text) or load(text, cpu))
+    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.GELU(), nn.MaxPool2d(2), nn.Flatten())
+    an.jit(lambda x, y: nn.cross_entropy(np.sin(model(x))[y], y).backward())(X, np.arange(8))
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(triple).create_target_machine(*processor)
+    assembly = machine.emit_assembly(llvm.parse_assembly(modules[0]))
+    assert ("fmla" if "aarch64" in triple else "zmm") in assembly
