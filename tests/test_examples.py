@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import autonn as an
-from examples import iris, xor, xor_differences
+from docs import list_functions
+from examples import custom_op, gaussian_process, iris, minimize, ode_fit, xor, xor_differences
 
 ROOT = Path(__file__).parent.parent
 
@@ -25,6 +26,28 @@ def test_iris(tmp_path, capsys):
     assert iris.main(tmp_path / "iris.svg") >= 0.95
     assert capsys.readouterr().out.count(" ok\n") == 6
     assert "matmul" in (tmp_path / "iris.svg").read_text(encoding="utf-8")
+
+
+def test_minimize():
+    error, minimum = minimize.main()
+    assert error < 1e-11
+    np.testing.assert_allclose(minimum, 1, 1e-5)
+
+
+def test_gaussian_process():
+    np.testing.assert_allclose(*gaussian_process.main(), 1e-3)
+
+
+def test_ode_fit():
+    np.testing.assert_allclose(ode_fit.main(), ode_fit.TRUE_RATES, 1e-4)
+
+
+def test_custom_op():
+    np.testing.assert_allclose(*custom_op.main(), 1e-12)
+
+
+def test_the_list_of_functions_is_current():
+    assert list_functions.PAGE.read_text(encoding="utf-8") == list_functions.updated_page()
 
 
 def words(output):
