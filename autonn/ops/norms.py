@@ -8,7 +8,7 @@ import numpy as np
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.compose import composes, constant
+from autonn.ops.compose import composes, constant, operand
 from autonn.ops.elementwise import cast, floating, is_ordinary, nonzero, zero_where
 from autonn.ops.reduce import Axes, average, axes_of, count, total, with_axes
 
@@ -18,9 +18,11 @@ def _squares(x: Array, axis: Axes, keepdims: bool) -> Array:
 
 
 def _scale(x: Array, axis: Axes, extreme: Any = np.max) -> Array:
-    """A size to divide by before taking powers. It cancels, so it needs no gradient."""
+    """A power of two to divide by before taking powers. It is exact, and needs no gradient."""
     size = extreme(np.abs(constant(x)), axis, keepdims=True) if x.size else 1.0
-    return np.where((size > 0) & (size < math.inf), size, 1).astype(x.dtype)
+    usable = np.where((size > 0) & (size < math.inf), size, 1).astype(np.float64)
+    exponent = np.minimum(np.floor(np.log2(usable)), np.finfo(x.dtype).maxexp - 1)
+    return np.exp2(exponent).astype(x.dtype)
 
 
 def _along_direction(g: Array, length: Array, x: Array, axis: Axes) -> Array:
@@ -124,13 +126,12 @@ def _spread_of(op: Op) -> Any:
     ) -> Any:
         if ddof and correction is not None:
             raise ValueError("ddof and correction are two names for one argument. Give one.")
-        a, axes = floating(a) if dtype is None else cast(a, dtype), axes_of(a, axis)
+        a, axes = floating(operand(a)), axes_of(a, axis)
         divisor = max(count(a, axes) - float(correction or ddof), 0)
         if mean is None:
-            return op(a, axis=axes, keepdims=keepdims, divisor=divisor)
-        if op is _var:
-            return _squares(a - mean, axes, keepdims) / divisor
-        return _euclidean(a - mean, axis=axes, keepdims=keepdims) / math.sqrt(divisor)
+            return op(cast(a, dtype or a.dtype), axis=axes, keepdims=keepdims, divisor=divisor)
+        variance = np.sum(np.square(a - mean), axes, dtype, keepdims=keepdims) / divisor
+        return variance if op is _var else zero_where(np.sqrt(variance), variance == 0)
 
     return spread
 

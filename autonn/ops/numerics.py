@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.op import Op
 from autonn.core.shares import Sparse
-from autonn.core.values import Array
+from autonn.core.values import PYTHON_NUMBERS, Array
 from autonn.ops.compose import along, composes, follows, operand
 from autonn.ops.elementwise import cast, nonzero
 from autonn.ops.index import pick, scatter_add
@@ -169,9 +169,9 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    start, stop = operand(start), operand(stop)
+    start, stop = (x if type(x) in PYTHON_NUMBERS else operand(x) for x in (start, stop))
     span, steps = stop - start, operator.index(num) - bool(endpoint)
-    counts = np.arange(num).reshape(-1, *[1] * span.ndim)
+    counts = np.arange(num, dtype=np.result_type(span, 1.0)).reshape(-1, *[1] * span.ndim)
     step = span / max(steps, 1)
     points = np.where(counts == max(steps, 1), stop, counts * step + start)
     return np.moveaxis(points, 0, axis), step if steps > 0 else None
