@@ -1,6 +1,7 @@
 """Losses. Each is computed in the dtype of the prediction."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -160,12 +161,21 @@ def _weighted(values: Any, weight: Any, name: str) -> Any:
 # Several classes
 
 
-# The surprise at a distribution of classes. A class with no share may have log probability -inf.
+
+def _surprise(log_p: Array, shares: Array, axis: int | None) -> Array:
+    # A class that has no share may have a log probability of -inf.
+    return -np.add.reduce(shares * np.where(shares == 0, 0, log_p), axis)
+
+
+def _with_class_axis(g: Array, axis: int | None) -> Array:
+    return g if axis is None else np.expand_dims(g, axis)
+
+
 _nll = Op(
     "nll",
-    lambda log_p, shares, axis: -np.add.reduce(shares * zero_where(log_p, shares == 0), axis),
-    lambda g, out, log_p, shares, axis: np.expand_dims(-g, axis) * shares,
-    lambda g, out, log_p, shares, axis: np.expand_dims(-g, axis) * log_p,
+    _surprise,
+    lambda g, out, log_p, shares, axis: _with_class_axis(-g, axis) * shares,
+    lambda g, out, log_p, shares, axis: _with_class_axis(-g, axis) * log_p,
 )
 
 
@@ -187,39 +197,41 @@ def cross_entropy(
     >>> round(nn.cross_entropy(an.Tensor([[0.0, 0.0], [1000.0, 0.0]]), [1, 0]).item(), 4)
     0.3466
     """
-    logits, smoothing = floats(prediction), fraction("label_smoothing", label_smoothing)
-    axis, given = min(1, logits.ndim - 1), plain(target)
-    rows = logits.shape[:axis] + logits.shape[axis + 1 :]
-    has_labels = given.shape == rows
-    if logits.ndim == 0 or not (has_labels or (given.shape == logits.shape and _is_float(given))):
-        raise ValueError(
-            f"cross_entropy got logits of shape {logits.shape} and a target of shape "
-            f"{given.shape}. With the classes on axis 1, it needs labels of shape {rows}, or "
-            "probabilities as floats of the logits' shape. For (batch, time, classes), reshape "
-            "the logits to (batch * time, classes) and the labels to (batch * time,)."
-        )
+    logits, given = floats(prediction), plain(target)
+    axis, dtype = min(1, logits.ndim - 1), logits.dtype
+    rows = _row_shape(logits.shape, axis, given)
     classes = logits.shape[axis]
-    along_classes = (classes, *[1] * (logits.ndim - axis - 1))
-    if has_labels:
-        shares, counted = _one_hot(given, along_classes, axis, ignore_index, logits.dtype)
-    else:
-        shares, counted = cast(target, logits.dtype), 1.0
-        _require_probabilities(given, "cross_entropy", "target")
+    along_classes = (classes,) + (1,) * (logits.ndim - axis - 1)
     if weight is not None:
-        weight = _class_weights(weight, along_classes, logits.dtype)
-    total = (counted if weight is None else shares * weight).sum() if has_labels else None
-    if smoothing:
+        weight = _class_weights(weight, along_classes, dtype)
+    if given.shape == rows:
+        shares, counted = _one_hot(given, along_classes, axis, ignore_index, dtype)
+        count = (counted if weight is None else shares * weight).sum()
+    else:
+        _require_probabilities(given, "cross_entropy", "target")
+        shares, counted, count = cast(target, dtype), 1.0, math.prod(rows)
+    if label_smoothing:
+        smoothing = fraction("label_smoothing", label_smoothing)
         shares = shares * (1 - smoothing) + counted * (smoothing / classes)
-    losses = _nll(
-        log_softmax(logits, axis=axis), shares if weight is None else shares * weight, axis=axis
+    if weight is not None:
+        shares = shares * weight
+    log_p = log_softmax(logits, axis)
+    if reduction == "mean":  # where no row counts, that is 0 and not 0/0
+        return _nll(log_p, shares * (1 / nonzero(count)), axis=None)
+    return _reduced(_nll(log_p, shares, axis=axis), reduction)
+
+
+def _row_shape(shape: tuple[int, ...], axis: int, target: Array) -> tuple[int, ...]:
+    """The shape of the logits without their classes, if `target` goes with them."""
+    rows = shape[:axis] + shape[axis + 1 :]
+    if shape and (target.shape == rows or (target.shape == shape and target.dtype.kind == "f")):
+        return rows
+    raise ValueError(
+        f"cross_entropy got logits of shape {shape} and a target of shape {target.shape}. "
+        f"With the classes on axis 1, it needs labels of shape {rows}, or probabilities as floats "
+        "of the logits' shape. For (batch, time, classes), reshape the logits to "
+        "(batch * time, classes) and the labels to (batch * time,)."
     )
-    if reduction == "mean" and total is not None:
-        return losses.sum() / nonzero(total)  # where nothing counts, 0 and not 0/0
-    return _reduced(losses, reduction)
-
-
-def _is_float(array: Array) -> bool:
-    return array.dtype.kind == "f"
 
 
 def _one_hot(
@@ -227,12 +239,13 @@ def _one_hot(
 ) -> tuple[Array, Array]:
     """Each row's shares of the classes, and whether it counts, as 0s and 1s of `dtype`."""
     classes = along_classes[0]
-    exact = np.promote_types(dtype, np.float32 if classes < 2**24 else np.float64)
-    labels = labels.reshape(*labels.shape[:axis], 1, *labels.shape[axis:])
+    exact = np.float32 if dtype.itemsize < 8 and classes < 2**24 else np.float64
+    labels = labels.reshape((*labels.shape[:axis], 1, *labels.shape[axis:]))
     numbers = labels.astype(exact)
-    counts = numbers != ignored
-    is_hot = (numbers == np.arange(classes, dtype=exact).reshape(along_classes)) & counts
-    shares, counted = is_hot.astype(dtype), counts.astype(dtype)
+    counted = (numbers != ignored).astype(dtype)
+    shares = (numbers == np.arange(classes, dtype=exact).reshape(along_classes)).astype(dtype)
+    if 0 <= ignored < classes:
+        shares = shares * counted
     is_valid = np.add.reduce(shares, axis, keepdims=True) == counted
     require(is_valid, labels, functools.partial(_bad_label, classes))
     return shares, counted

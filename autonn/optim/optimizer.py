@@ -13,7 +13,6 @@ from autonn.core.tensor import Tensor
 from autonn.core.values import Array
 from autonn.optim.group import Group, Rate, Rule, State, listed, unique_parameters
 
-BLOCK = 2**15  # elements, so that the dozen temporaries of an update stay in the cache
 
 
 class Optimizer:
@@ -84,10 +83,13 @@ class Optimizer:
             for parameter, state in group.members:
                 if not parameter._tracks or parameter._grad is None:
                     continue
-                if state:
-                    _update_with_state(update, parameter, rate, state)
-                else:
-                    parameter._set_value(update(parameter._value, parameter._grad_value(), rate))
+                value, gradient = parameter._value, parameter._grad_value()
+                if not state:
+                    parameter._set_value(update(value, gradient, rate))
+                    continue
+                results = update(value, gradient, rate, *[tensor._value for tensor in state])
+                for tensor, result in zip((parameter, *state), results, strict=True):
+                    tensor._set_value(result)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the options. Parameters go by their position in `params`."""
@@ -117,26 +119,3 @@ class Optimizer:
         loaded = [group._loaded(options, state_dict["state"]) for group, options in pairs]
         for group, source in zip(self.param_groups, loaded, strict=True):
             group._copy_from(source)
-
-
-def _update_with_state(update: Any, parameter: Tensor, rate: float, state: Any) -> None:
-    value = parameter._value
-    operands = [value, parameter._grad_value(), rate, *[tensor._value for tensor in state]]
-    is_large = type(value) is np.ndarray and value.size > 2 * BLOCK
-    results = _in_blocks(update, operands) if is_large else update(*operands)
-    for tensor, result in zip((parameter, *state), results, strict=True):
-        tensor._set_value(result)
-
-
-def _in_blocks(update: Any, operands: list[Any]) -> list[Array]:
-    """`update(*operands)`, a block of elements at a time."""
-    flat = [x.ravel() if np.ndim(x) else x for x in operands]
-    wholes: list[Array] = []
-    for start in range(0, operands[0].size, BLOCK):
-        block = slice(start, start + BLOCK)
-        parts = update(*[x[block] if getattr(x, "ndim", 0) else x for x in flat])
-        wholes = wholes or [np.empty(operands[0].shape, x.dtype) if x.ndim else x for x in parts]
-        for whole, part in zip(wholes, parts, strict=True):
-            if part.ndim:
-                whole.ravel()[block] = part
-    return wholes

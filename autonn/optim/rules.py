@@ -10,17 +10,12 @@ from autonn.optim.group import Rate, checked_number
 from autonn.optim.optimizer import Optimizer
 
 # Behind a dead unit the gradient is zero, so its averages decay into denormal numbers, and stay
-# there. Arithmetic on those is many times slower. `_average` and `_mean_square` stop short of them.
-_SINGLE, _DOUBLE = np.finfo(np.float32), np.finfo(np.float64)
-
-
-def _smallest(x: Array) -> float:
-    return float((_DOUBLE if x.itemsize >= 8 else _SINGLE).smallest_normal)
+# there. Arithmetic on those is many times slower. The two functions below stop short of them.
 
 
 def _average(old: Array, decay: float, term: Array) -> Array:
-    """`decay * old + term`, rounded to a multiple of 1e-31 in float32, or 1e-301 in float64."""
-    nudge = _smallest(old) * 2.0 ** (46 if old.itemsize < 8 else 75)
+    """`decay * old + term`, rounded to a multiple of 1e-31 in float32, or 1e-287 in float64."""
+    nudge = 2.0**-80 if old.itemsize < 8 else 2.0**-900
     new = decay * old
     new += term
     new += nudge
@@ -29,11 +24,12 @@ def _average(old: Array, decay: float, term: Array) -> Array:
 
 
 def _mean_square(old: Array, decay: float, gradient: Array) -> Array:
-    """`decay * old + (1 - decay) * gradient²`, and no less than 1e-37 in float32."""
+    """`decay * old + (1 - decay) * gradient²`, plus four times the least normal number."""
     new = (1 - decay) * gradient
     new *= gradient
     new += decay * old
-    return np.maximum(new, 8 * _smallest(old))
+    new += 2.0**-124 if old.itemsize < 8 else 2.0**-1020
+    return new
 
 
 class _SGDRule(NamedTuple):
@@ -121,9 +117,10 @@ class _AdamRule(NamedTuple):
         peaks = [np.maximum(peak, square) for peak in peaks]
         spread = np.sqrt(peaks[0] if peaks else square)
         spread += eps
-        change = mean / spread
-        change *= size
-        return value - change, count, mean, square, *peaks
+        new_value = mean / spread
+        new_value *= -size
+        new_value += value
+        return new_value, count, mean, square, *peaks
 
 
 class Adam(Optimizer):

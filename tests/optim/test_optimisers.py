@@ -5,7 +5,6 @@ import pytest
 
 import autonn as an
 from autonn import optim
-from autonn.optim.optimizer import BLOCK
 from tests.nn.cases import OPTIMISERS, Autonn, assert_as_recorded, numbers, ten_steps
 
 both_ways = pytest.mark.parametrize("wrap", [lambda f: f, an.jit], ids=["eager", "compiled"])
@@ -31,12 +30,11 @@ def test_ten_steps_are_pytorchs(name, wrap):
     assert_as_recorded(name, ten_steps(Autonn, *OPTIMISERS[name], wrap), 1e-8)
 
 
-@pytest.mark.parametrize("name", ["sgd, dampening", *STATEFUL])
-def test_a_parameter_that_is_updated_in_blocks_steps_as_its_rows_would(name):
-    values = numbers(0, 5, BLOCK // 2 + 1).astype(np.float32)
-    whole, rows = an.Parameter(values), [an.Parameter(row) for row in values]
-    assert descend(make(name, [whole]))[0] == descend(make(name, rows))
-    assert whole.dtype == np.float32
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_float32_stays_float32(name):
+    w = an.Parameter([0.5, -0.2], dtype=np.float32)
+    exact = descend(make(name, [an.Parameter([0.5, -0.2])]))[0]
+    assert (descend(make(name, [w]))[0], w.dtype) == (pytest.approx(exact, abs=1e-6), np.float32)
 
 
 @both_ways
