@@ -31,7 +31,7 @@ from autonn.compiler.program import Program, Value
 LONGEST_SUM = 2048  # terms; a longer one is cut into blocks, for the cache and for accuracy
 BLOCK = 128  # terms
 SECOND_CACHE = 256 * 1024  # bytes, at least
-COPY_CYCLES = 0.4  # to transpose one element
+COPY_CYCLES = 0.25  # to transpose one element
 
 
 class Plan(NamedTuple):

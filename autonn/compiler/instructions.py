@@ -13,6 +13,7 @@ import numpy as np
 from autonn.compiler.program import Program, Shape, Value, dense_strides
 
 BLOCKS, LEAST_IN_BLOCKS = 8, 2**14  # of a reduction; elements
+NARROW = 16  # elements in a row that is likely to waste lanes
 BLOCK_BYTES = 16  # every processor can transpose squares that are so wide
 
 
@@ -99,9 +100,13 @@ def elementwise(program: Program, name: str, dtype: Any, *operands: Value) -> Va
     shapes = {operand.shape for operand in operands if operand.shape}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     spread = [broadcast(program, operand, shape) for operand in operands]
-    if all(operand.kind != "view" or not operand.base.shape for operand in spread):
+    if shape[-1:] < (NARROW,) and all(x.size < math.prod(shape) for x in operands):
+        # Broadcasting alone made this shape, so any order will do. A long axis fills the vectors.
+        order = sorted(range(len(shape)), key=shape.__getitem__)
+    elif all(operand.kind != "view" or not operand.base.shape for operand in spread):
         return program.add("map", shape, dtype, spread, name)  # the usual case, found quickly
-    order = memory_order(*spread)
+    else:
+        order = memory_order(*spread)
     spread = [_along_the_grain(program, permute(program, x, order)) for x in spread]
     return unpermute(program, program.add("map", spread[0].shape, dtype, spread, name), order)
 

@@ -70,9 +70,9 @@ for _name in scalar_math.UFUNCS:
 @lowers(np.power)
 def _power(program: Program, result: Any, base: Operand, exponent: Operand) -> Value | None:
     """The commonest constant exponents become products and roots."""
-    if not (is_float(result.dtype) and type(exponent) in (int, float)):
+    if not (is_float(result.dtype) and isinstance(exponent, int | float)):
         return _ufunc(np.power, program, result, base, exponent)
-    x: Any = convert(program, base, result.dtype)
+    x = convert(program, base, result.dtype)
     if abs(exponent) in (1, 2, 3, 4):
         factors = [x if exponent > 0 else apply(program, "reciprocal", x)] * int(abs(exponent))
         return functools.reduce(functools.partial(apply, program, "multiply"), factors)

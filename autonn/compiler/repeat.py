@@ -6,6 +6,7 @@ change once, after it.
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,33 +18,32 @@ from autonn.compiler.replay import Writer
 from autonn.compiler.source import Miss
 from autonn.ops import random
 
-MOST_STEPS = 4096  # in a block
+FEWEST_STEPS, MOST_STEPS = 16, 4096  # in a block; fewer take less time as plain calls
 MOST_WORK = 2**30  # elements, so that Ctrl-C waits for a fraction of a second at most
 MOST_DRAWS = 2**20  # elements that host inputs supply ahead of time
 
 
-def repeat(step: Any, count: int, *stacks: Any) -> Any:
-    """The results of `count` calls of the compiled `step`, which returns a single number.
+def repeat(step: Any, calls: range, *stacks: Any) -> Iterator[Any]:
+    """Make `calls` of the compiled `step`, and yield its results, which are numbers, in arrays.
 
-    Call i gets row i of each of `stacks`, starting over when they run out.
+    Call i gets row i of each of `stacks`, starting over when they run out. Between two yields the
+    tensors are as plain calls would have left them, and the caller must not change them.
     """
-    stacks = tuple(np.require(stack, stack.dtype.newbyteorder("="), ["C", "A"]) for stack in stacks)
-    results, done, can_repeat = np.empty(count), 0, True
-    while done < count:
+    stacks = tuple(np.require(x, x.dtype.newbyteorder("="), ["C", "A"]) for x in stacks)
+    done, may_repeat = calls.start, True
+    while done < calls.stop:
         # A plain call finds the program. If that fits the next call too, it fits all the rest.
-        results[done] = step(*[stack[done % len(stack), ...] for stack in stacks]).item()
+        yield np.array([step(*[stack[done % len(stack), ...] for stack in stacks]).item()])
         done, replay = done + 1, step.programs.replays[0]
-        if can_repeat and done < count and replay.writer:
+        while may_repeat and replay.writer and calls.stop - done >= FEWEST_STEPS:
             replay.repeater = replay.repeater or Repeater(replay.writer)
-            while done < count:
-                picks = np.arange(done, min(count, done + replay.repeater.length))
-                rows = tuple(stack[0, ...] for stack in stacks)
-                block = Block(rows, stacks, picks, results[done : done + len(picks)])
-                if type(outcome := replay.repeater.run(block, {})) is Miss:
-                    can_repeat = outcome is not _FAILED
-                    break
-                done += len(picks)
-    return results
+            picks = np.arange(done, min(calls.stop, done + replay.repeater.length))
+            block = Block(tuple(x[0, ...] for x in stacks), stacks, picks, np.empty(len(picks)))
+            if type(outcome := replay.repeater.run(block, {})) is Miss:
+                may_repeat = outcome is not _FAILED
+                break
+            done += len(picks)
+            yield block.results
 
 
 class Block(NamedTuple):

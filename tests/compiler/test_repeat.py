@@ -6,10 +6,19 @@ import pytest
 import autonn as an
 from autonn import nn, optim
 from autonn.compiler import repeat as module
-from autonn.compiler.repeat import repeat
 
 X = np.random.default_rng(0).normal(size=(5, 6, 3))
 LABELS = np.random.default_rng(1).integers(0, 2, (5, 6))
+
+
+@pytest.fixture(autouse=True)
+def _short_blocks(monkeypatch):
+    monkeypatch.setattr(module, "FEWEST_STEPS", 1)
+    monkeypatch.setattr(module, "MOST_STEPS", 5)
+
+
+def repeat(step, count, *stacks):
+    return np.concatenate([*module.repeat(step, range(count), *stacks)])
 
 
 def trainer(zeroes_gradients=True, finish=lambda logits: logits):
@@ -43,8 +52,7 @@ def trainer(zeroes_gradients=True, finish=lambda logits: logits):
         (13, {"finish": lambda logits: np.cumprod(logits, 1)}),
     ],
 )
-def test_it_gives_exactly_what_plain_calls_give(count, options, monkeypatch):
-    monkeypatch.setattr(module, "MOST_STEPS", 5)
+def test_it_gives_exactly_what_plain_calls_give(count, options):
     step, state = trainer(**options)
     expected = (
         [step(X[i % 5], LABELS[i % 5]).item() for i in range(count)],
