@@ -52,13 +52,14 @@ def fit(result: Array, operand: Array, op_name: str) -> Array | Sparse:
 
 def _unbroadcast(result: Array, operand: Array, op_name: str) -> Array:
     """Broadcasting uses an element many times, so its gradient is the sum over those uses."""
-    shape, added = operand.shape, result.ndim - operand.ndim
+    shape = operand.shape
     # NumPy adds rows one by one, so over many rows a float32 total would drift.
     dtype = np.float64 if result.size > 1000 * operand.size else None
     if result.shape[1:] == shape:  # the commonest case: a bias, added to every row
         return np.add.reduce(result, 0, dtype)
     if result.ndim == 0:  # the same for every element
         return spread(quickest(result), shape)
+    added = result.ndim - operand.ndim
     if added >= 0 and all(n in (1, m) for n, m in zip(shape, result.shape[added:], strict=True)):
         stretched = (added + axis for axis, size in enumerate(shape) if size == 1)
         return np.add.reduce(result, (*range(added), *stretched), dtype).reshape(shape)

@@ -20,6 +20,10 @@ USUAL_TYPES = SCALAR_TYPES | {ndarray}
 _CONTAINERS = (tuple, list, dict)
 _USUAL_DTYPES = frozenset(map(np.dtype, SCALAR_TYPES))
 
+# glibc gives large arrays back to the system as they are freed, so every training step would fault
+# their pages in again. Having freed one block of nearly 32 MiB, it keeps up to twice that at hand.
+np.empty(31 * 2**20, np.uint8)
+
 
 class StandIn:
     """Acts as an array and notes what is done to it. `jit` runs the engine on these."""

@@ -11,7 +11,7 @@ from autonn.core.values import Array
 from autonn.nn.base import broadcasts_to, floats, fraction, plain
 from autonn.ops.activations import log_softmax, softplus
 from autonn.ops.checks import require
-from autonn.ops.elementwise import cast, nonzero, square, sub, zero_where
+from autonn.ops.elementwise import cast, nonzero, square, sub
 from autonn.ops.reduce import average
 
 
@@ -159,7 +159,6 @@ def _weighted(values: Any, weight: Any, name: str) -> Any:
 
 
 # Several classes
-
 
 
 def _surprise(log_p: Array, shares: Array, axis: int | None) -> Array:

@@ -8,13 +8,13 @@ import numpy as np
 from autonn.core.op import Op
 from autonn.core.values import Array
 from autonn.ops.compose import operand
-from autonn.ops.elementwise import bounded, elementwise, floating, sigmoid, zero_where
+from autonn.ops.elementwise import bounded, elementwise, floating, is_ordinary, sigmoid, zero_where
 from autonn.ops.error_function import normal_cdf, normal_density
-from autonn.ops.reduce import Axes, axes_of, total, with_axes
+from autonn.ops.reduce import Axes, axes_of, quick_total, total, with_axes
 
 _softplus = elementwise(
     "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    lambda x: bounded(x, 0) + np.log1p(np.exp(-np.abs(x))),
     lambda g, out, x: g * sigmoid(x),
 )
 
@@ -33,13 +33,13 @@ def _gated(name: str, gate: Any, gate_slope: Any, limit: float) -> Op:
     """x * gate(x). Past ±limit the gate is exactly 0 or 1, which keeps inf * 0 out of it."""
 
     def rule(g: Array, out: Array, x: Array) -> Array:
-        x = bounded(x, limit)
+        x = bounded(x, -limit, limit)
         opening = gate(x)
         return g * (opening + x * gate_slope(x, opening))
 
     def forward(x: Array) -> Array:
-        x = np.maximum(floating(x), -limit)
-        return x * gate(np.minimum(x, limit))
+        x = bounded(floating(x), -limit)
+        return x * gate(bounded(x, high=limit))
 
     return elementwise(name, forward, rule)
 
@@ -71,7 +71,7 @@ def gelu(x: Any, approximate: str = "none") -> Any:
 
 _elu = elementwise(
     "elu",
-    lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0))),
+    lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(bounded(x, high=0))),
     lambda g, out, x, alpha: np.where(x > 0, g, g * alpha * np.exp(zero_where(x, x > 0))),
 )
 _leaky_relu = elementwise(
@@ -105,12 +105,15 @@ def leaky_relu(x: Any, negative_slope: float = 0.01) -> Any:
 def _below_peak(x: Array, axis: Axes) -> tuple[Array, Array]:
     """x − peak, and the peak. Both are kept from inf − inf."""
     peak = np.maximum.reduce(x, axis, keepdims=True) if x.size else total(x, axis, True)
+    if is_ordinary(peak):
+        return x - peak, peak
+    largest = np.finfo(x.dtype).max
     with np.errstate(over="ignore"):
-        return np.minimum(x - bounded(peak, np.finfo(x.dtype).max), 0), peak
+        return bounded(x - bounded(peak, -largest, largest), high=0), peak
 
 
 def _mass(weights: Array, axis: Axes) -> Array:
-    return np.maximum(total(weights, axis, True), 1)  # the peak weighs 1, unless it is −inf
+    return np.maximum(quick_total(weights, axis), 1)  # the peak weighs 1, unless it is −inf
 
 
 def _softmax_forward(x: Array, axis: Axes) -> Array:
@@ -130,12 +133,12 @@ def _logsumexp_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
 
 
 _softmax = Op(
-    "softmax", _softmax_forward, lambda g, out, x, axis: out * (g - total(g * out, axis, True))
+    "softmax", _softmax_forward, lambda g, out, x, axis: out * (g - quick_total(g * out, axis))
 )
 _log_softmax = Op(
     "log_softmax",
     _log_softmax_forward,
-    lambda g, out, x, axis: g - np.exp(out) * total(g, axis, True),
+    lambda g, out, x, axis: g - np.exp(out) * quick_total(g, axis),
 )
 _logsumexp = Op(
     "logsumexp",

@@ -135,7 +135,7 @@ logaddexp, logaddexp2 = _log_of_sum("logaddexp", 1), _log_of_sum("logaddexp2", m
 def _sigmoid(x: Array) -> Array:
     # Past the cap the answer rounds to 1 anyway, and exp would overflow.
     x = floating(x)
-    odds = np.exp(np.minimum(x, 11.0 if x.itemsize == 2 else 45.0))
+    odds = np.exp(bounded(x, high=11.0 if x.itemsize == 2 else 45.0))
     return odds / (1.0 + odds)
 
 
@@ -148,7 +148,7 @@ sigmoid = elementwise(
 tanh = numpys("tanh", lambda g, out, x: g * (1.0 - out * out))
 relu = elementwise(
     "relu",
-    lambda x: np.maximum(x, 0),
+    lambda x: bounded(x, 0),
     lambda g, out, x: zero_where(g, out <= 0),
     doc="`relu(x)` is max(x, 0). Its slope at 0 is 0.",
     kind="selects",
@@ -222,5 +222,8 @@ def floating(x: Array) -> Array:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
-def bounded(x: Array, limit: float) -> Array:
-    return np.minimum(np.maximum(x, -limit), limit)  # np.clip takes three times as long to start
+def bounded(x: Array, low: float = -math.inf, high: float = math.inf) -> Array:
+    if type(x) is np.ndarray and x.size > 2048 and x.dtype.kind == "f":
+        return x.clip(low, high)  # slow to start, but against a number the only vectorised one
+    x = x if low == -math.inf else np.maximum(x, low)
+    return x if high == math.inf else np.minimum(x, high)

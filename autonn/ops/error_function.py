@@ -42,19 +42,19 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
 
 def _erfc(size: Array) -> Array:
     """1 − erf, with a small relative error, for numbers that are not negative."""
-    x = np.minimum(size, _FARTHEST)
+    x = bounded(size, high=_FARTHEST)
     factor = _polynomial(_squeezed(x), _tail_coefficients(22 if x.itemsize > 4 else 10))
     return factor / (x + 1) * _bell(size)
 
 
 def _bell(x: Array) -> Array:
     """exp(−x²), with no overflow in the square."""
-    return np.exp(-np.square(bounded(x, 30)))
+    return np.exp(-np.square(bounded(x, -30, 30)))
 
 
 def _erf(x: Array) -> Array:
     x = floating(x)
-    near = bounded(x, 0.5)  # where 1 − erfc would cancel, Taylor's series takes over
+    near = bounded(x, -0.5, 0.5)  # where 1 − erfc would cancel, Taylor's series takes over
     terms = range(13 if x.itemsize > 4 else 6)
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms]
     small = near * _polynomial(near * near, series)

@@ -39,11 +39,21 @@ _slice = Op(
 _gather = Op("gather", _slice.forward, *_slice.vjps, kind="selects")
 
 
+def _add_at(total: Array, index: Any, piece: Array) -> None:
+    """`total[index] += piece` would count a repeated index once."""
+    if type(index) is type(piece) is np.ndarray and index.dtype.kind == "i" and piece.size > 512:
+        # np.add.at is several times quicker on single elements than on rows.
+        width = piece.size // index.size
+        index = (index.reshape(-1, 1).astype(int) * width + np.arange(width)).ravel()
+        total, piece = total.reshape(-1), piece.ravel()
+    np.add.at(total, index, piece)
+
+
 def add_into_zeros(*pieces: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     total = np.zeros(shape, pieces[0].dtype)
     for number, (piece, index) in enumerate(zip(pieces, indices, strict=True)):
         if not is_basic(index):
-            np.add.at(total, index, piece)  # `+=` would count a repeated index once
+            _add_at(total, index, piece)
         elif number:
             total[index] += piece
         else:

@@ -14,12 +14,20 @@ def _rows(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
+def _rows_times(x: Array, matrix: Array) -> Array:
+    if x.ndim <= 2 or type(x) is not np.ndarray or type(matrix) is not np.ndarray:
+        return x @ matrix
+    product = np.empty((*x.shape[:-1], matrix.shape[1]), np.result_type(x, matrix))
+    np.matmul(_rows(x), matrix, out=_rows(product))
+    return product
+
+
 def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return g[..., None] * b
     if a.ndim == 1:
         return (b @ g[..., None])[..., 0]
-    return g @ b.mT
+    return _rows_times(g, b.T) if b.ndim == 2 else g @ b.mT
 
 
 def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -45,7 +53,7 @@ matmul.__doc__ = "`matmul(a, b)` is `a @ b`, with NumPy's rules for vectors and 
 # x Wᵀ, for weights stored out × in. Its rules are two of the four equations of backpropagation.
 matmul_transposed = Op(
     "matmul",
-    lambda x, weight: x @ weight.T,
-    lambda g, out, x, weight: g @ weight,
+    lambda x, weight: _rows_times(x, weight.T),
+    lambda g, out, x, weight: _rows_times(g, weight),
     lambda g, out, x, weight: _rows(g).T @ _rows(x),
 )

@@ -55,6 +55,19 @@ def total(x: Array, axis: Any, keepdims: Any) -> Array:
     return np.add.reduce(x, axis=axis, keepdims=keepdims)
 
 
+def quick_total(x: Array, axis: Axes) -> Array:
+    """With the axes kept. NumPy starts afresh on each row, so short ones go to BLAS instead."""
+    if (
+        type(x) is np.ndarray
+        and axis == (x.ndim - 1,)
+        and 0 < 32 * x.shape[-1] <= min(x.size, 4096)
+    ):
+        return (x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1], x.dtype)).reshape(
+            *x.shape[:-1], 1
+        )
+    return total(x, axis, True)
+
+
 def average(x: Array, axis: Axes | None = None, keepdims: bool = False) -> Array:
     if x.dtype.char in "fd":  # np.mean does just this, with five times the overhead
         return total(x, axis, keepdims) / (x.size if axis is None else count(x, axis))

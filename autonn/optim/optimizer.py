@@ -7,12 +7,8 @@ it stands.
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from autonn.core.tensor import Tensor
-from autonn.core.values import Array
 from autonn.optim.group import Group, Rate, Rule, State, listed, unique_parameters
-
 
 
 class Optimizer:
