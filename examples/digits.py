@@ -24,6 +24,10 @@ def convolutional():
     )  # fmt: skip
 
 
+def loss(logits, labels):
+    return nn.cross_entropy(logits, labels, label_smoothing=0.1)
+
+
 def main(quick=False, seed=0):
     digits = load_digits()
     images = digits.images[:, None] / 16  # (rows, channels, height, width)
@@ -32,11 +36,11 @@ def main(quick=False, seed=0):
     )
     an.seed(seed)
     accuracies = []
-    for model, epochs in [(dense(), 40), (convolutional(), 8 if quick else 20)]:
+    for model, epochs in [(dense(), 40), (convolutional(), 15 if quick else 30)]:
         print(model.summary(x[:BATCH]))
         schedule = optim.cosine(0.01, epochs * len(x) // BATCH)
         opt = optim.AdamW(model.parameters(), schedule)
-        an.fit(model, x, y, loss=nn.cross_entropy, optimizer=opt, epochs=epochs, batch_size=BATCH)
+        an.fit(model, x, y, loss=loss, optimizer=opt, epochs=epochs, batch_size=BATCH)
         accuracies.append(np.mean(model.eval()(x_test).argmax(axis=1) == y_test))
         print(f"Accuracy on {len(y_test)} held-out digits: {accuracies[-1]:.1%}\n")
     return accuracies

@@ -3,6 +3,7 @@
 `size`, `stride` and `dilation` have one entry for each spatial axis, and those axes come last.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -143,16 +144,22 @@ def _last_axes(size: Sizes) -> Sizes:
     return tuple(range(-len(size), 0))
 
 
+def _largest(windows: Array, size: Sizes) -> Array:
+    if type(windows) is np.ndarray and 1 < math.prod(size) < 10:  # where np.max is 3 times slower
+        return functools.reduce(np.maximum, (windows[(..., *at)] for at in np.ndindex(size)))
+    return np.max(windows, _last_axes(size))
+
+
 def _max_pool(x: Array, size: Sizes, **steps: Sizes) -> Array:
-    return np.max(_windows(batch_last(x), size=size, **steps), _last_axes(size))
+    return _largest(_windows(batch_last(x), size=size, **steps), size)
 
 
 def _max_pool_rule(g: Array, out: Array, x: Array, size: Sizes, **steps: Sizes) -> Array:
     # Of the elements that equal the maximum, the first has the highest rank, and takes all.
-    axes, spread = _last_axes(size), (..., *[None] * len(size))
+    spread = (..., *[None] * len(size))
     ranks = np.arange(math.prod(size), 0, -1, dtype=np.float32).reshape(size)
     scores = ~(_windows(batch_last(x), size=size, **steps) < out[spread]) * ranks
-    has_lost = scores < np.max(scores, axes, keepdims=True)
+    has_lost = scores < _largest(scores, size)[spread]
     return _fold(zero_where(batch_last(g)[spread], has_lost), shape=x.shape, **steps)
 
 

@@ -15,6 +15,10 @@ class Data(NamedTuple):
     x: Array
     y: Array
 
+    def is_even(self, batch_size: int) -> bool:
+        """Whether all batches have the same size."""
+        return len(self.x) % batch_size == 0 or len(self.x) <= batch_size + 1
+
     def blocks(self, batch_size: int, order: Array | None = None) -> Iterator["Data"]:
         """The rows in `order`, as stacks of equal batches: (batches, rows of a batch, ...)."""
         count = len(self.x)
@@ -22,7 +26,7 @@ class Data(NamedTuple):
         if last == 1 and count > 1:  # batch norm cannot train on one row, so it joins the others
             last += batch_size
         batch_bytes = batch_size * (self.x[:1].nbytes + self.y[:1].nbytes)
-        block = batch_size * max(1, BLOCK_BYTES // max(batch_bytes, 1))
+        block = count if order is None else batch_size * (1 + BLOCK_BYTES // (batch_bytes + 1))
         starts = range(0, count - last, block)
         spans = [(start, min(start + block, count - last), batch_size) for start in starts]
         for start, stop, size in spans + [(count - last, count, last)] * (last > 0):

@@ -15,15 +15,18 @@ from autonn.compiler import TraceError, jit
 from autonn.core.context import Recording
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
-from autonn.nn.base import is_integer, plain
+from autonn.nn.base import is_integer
 from autonn.nn.module import Module, in_mode, trial
 from autonn.ops.checks import require
 from autonn.ops.random import permutation
 from autonn.optim import Optimizer, clip_grad_norm
 from autonn.train.data import Data, checked_data, checked_validation
 from autonn.train.history import History
+from autonn.train.interrupts import deferring_interrupts
+from autonn.train.run import Loss, Run, diverged, step_and_score
 
-Loss = Callable[[Any, Any], Any]
+MOST_STEPS = 2**16  # whose losses are held at one time
+_BAR = "{percentage:3.0f}%|{bar}| epoch {n:.0f}/{total} [{elapsed}<{remaining}{postfix}]"
 
 
 def fit(
@@ -65,159 +68,49 @@ def fit(
         _try_extremes(model, loss, training, size, "training")
         if held_out:
             _try_extremes(model, loss, held_out, size, "validation")
-        run = _Run(model, loss, optimizer, max_grad_norm, compiled)
-        bar = tqdm(total=epochs, disable=not progress, bar_format=_BAR)
-        with bar, _deferring_interrupts() as run.allow_interrupt:
-            run.bar = bar
-            return run.train(training, held_out, epochs, size, shuffle, patience)
+        with (
+            tqdm(total=epochs, disable=not progress, bar_format=_BAR) as bar,
+            deferring_interrupts() as allow_interrupt,
+        ):
+            functions = step_and_score(model, loss, optimizer, max_grad_norm)
+            run = Run(*functions, compiled, bar, allow_interrupt)
+            shuffles = shuffle and size < len(training.x)
+            _train(model, run, training, held_out, epochs, size, shuffles, patience)
+    for name, parameter in model.named_parameters() if epochs else ():
+        if np.isnan(parameter.numpy()).any():
+            raise diverged(f"{name} is NaN after the last step, {run.steps}")
+    return run.history
 
 
-_BAR = "{percentage:3.0f}%|{bar}| epoch {n:.0f}/{total} [{elapsed}<{remaining}{postfix}]"
-
-
-class _Run:
-    """One call of `fit`."""
-
-    bar: Any
-    allow_interrupt: Callable[[], None]
-
-    def __init__(
-        self, model: Module, loss: Loss, optimizer: Optimizer, limit: float | None, compiled: bool
-    ) -> None:
-        def score(x: Array, y: Array) -> Array:
-            return _finite(plain(loss(model(x), y)))
-
-        def step(x: Array, y: Array) -> Array:
-            optimizer.zero_grad()
-            cost = loss(model(x), y)
-            value = _finite(plain(cost))  # before the update, which would spread NaN everywhere
-            cost.backward()
-            if limit is not None:
-                clip_grad_norm(optimizer.params, limit)
-            optimizer.step()
-            return value
-
-        self.model, self.history, self.steps = model, History(), 0
-        self.plain = {"step": step, "score": score}
-        self.functions = (
-            {name: jit(f) for name, f in self.plain.items()} if compiled else self.plain
-        )
-
-    def train(
-        self,
-        training: Data,
-        held_out: Data | None,
-        epochs: int,
-        batch_size: int,
-        shuffle: bool,
-        patience: int | None,
-    ) -> History:
-        history, count = self.history, len(training.x)
-        best_loss, best_epoch, best_state = math.inf, 0, None
-        for epoch in range(epochs):
-            order = permutation(count) if shuffle and batch_size < count else None
-            history.loss.append(self._mean_loss("step", training, batch_size, order))
-            if held_out:
-                with in_mode(self.model, training=False):
-                    history.val_loss.append(self._mean_loss("score", held_out, batch_size))
-            self._show(epoch + 1, history.loss[-1])
-            if patience is None:
-                continue
-            if history.val_loss[-1] < best_loss:
-                best_loss, best_epoch, best_state = (
-                    history.val_loss[-1],
-                    epoch,
-                    self.model.state_dict(),
-                )
-            elif epoch - best_epoch >= patience:
-                break
-        if best_state is not None:
-            self.model.load_state_dict(best_state)
-        for name, parameter in self.model.named_parameters():
-            if self.steps and np.isnan(parameter.numpy()).any():
-                raise self._diverged(f"{name} is NaN after the last step, {self.steps}")
-        return history
-
-    def _mean_loss(self, kind: str, data: Data, batch_size: int, order: Any = None) -> float:
-        """Run "step" or "score" on every batch."""
-        total, done, count = 0.0, 0, len(data.x)
-        for xs, ys in data.blocks(batch_size, order):
-            for x, y in zip(xs, ys, strict=True):
-                total += self._call(kind, x, y) * len(x)
-                done += len(x)
-                self.allow_interrupt()
-                if kind == "step" and done < count:
-                    self._show(len(self.history.loss) + done / count, total / done)
-        return total / count
-
-    def _call(self, kind: str, x: Array, y: Array) -> float:
-        try:
-            value = self.functions[kind](x, y)
-        except TraceError as error:
-            if self.functions is self.plain:
-                raise
-            message = (
-                f"fit cannot compile this model, and trains it eagerly, which is slower. {error}"
-            )
-            warnings.warn(message, stacklevel=5)
-            self.functions = self.plain
-            return self._call(kind, x, y)
-        except _NotFinite as error:
-            epoch = len(self.history.loss) + (kind == "step")
-            where = f"at step {self.steps + 1}" if kind == "step" else f"after step {self.steps}"
-            which = "loss" if kind == "step" else "validation loss"
-            raise self._diverged(f"The {which} is {error} {where}, in epoch {epoch}") from None
-        self.steps += kind == "step"
-        return value.item()
-
-    def _diverged(self, what: str) -> Exception:
-        return FloatingPointError(
-            f"{what}. The model is as it was then: an.diagnose(loss(model(x), y)) finds the op "
-            "that made it. A lower learning rate, scaled inputs or max_grad_norm often help."
-        )
-
-    def _show(self, epochs_done: float, loss: float) -> None:
-        if not self.bar.disable:
-            latest = [f", val_loss={value:.4g}" for value in self.history.val_loss[-1:]]
-            self.bar.set_postfix_str("".join([f"loss={loss:.4g}", *latest]), refresh=False)
-            self.bar.update(epochs_done - self.bar.n)
-
-
-class _NotFinite(FloatingPointError):
-    def __str__(self) -> str:
-        return "NaN" if math.isnan(self.args[0]) else str(self.args[0])
-
-
-def _finite(loss: Array) -> Array:
-    return require(np.abs(loss) < np.inf, loss, _NotFinite)
-
-
-@contextmanager
-def _deferring_interrupts() -> Iterator[Callable[[], None]]:
-    """Hold Ctrl-C back until the yielded function is called. A second one does not wait."""
-    handler: Any = signal.getsignal(signal.SIGINT)
-    pending: list[Any] = []
-
-    def hold(*arguments: Any) -> None:
-        pending.append(arguments)
-        if len(pending) > 1:
-            release()
-
-    def release() -> None:
-        if pending:
-            arguments = pending.pop()
-            pending.clear()
-            handler(*arguments)
-
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield release  # no interrupt comes here
-        return
-    signal.signal(signal.SIGINT, hold)
-    try:
-        yield release
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        release()
+def _train(
+    model: Module,
+    run: Run,
+    training: Data,
+    held_out: Data | None,
+    epochs: int,
+    batch_size: int,
+    shuffles: bool,
+    patience: int | None,
+) -> None:
+    history, best_loss, best_epoch, best_state = run.history, math.inf, 0, None
+    while len(history.loss) < epochs:
+        order = permutation(len(training.x)) if shuffles else None
+        # Epochs that are all alike, with nothing to do between them, can run in one go.
+        are_alike = not (shuffles or held_out) and training.is_even(batch_size)
+        at_once = max(1, MOST_STEPS * batch_size // len(training.x)) if are_alike else 1
+        run.train(training, batch_size, order, min(at_once, epochs - len(history.loss)))
+        if held_out:
+            with in_mode(model, training=False):
+                run.validate(held_out, batch_size)
+        if patience is None:
+            continue
+        epoch, score = len(history.loss), history.val_loss[-1]
+        if score < best_loss:
+            best_loss, best_epoch, best_state = score, epoch, model.state_dict()
+        elif epoch - best_epoch >= patience:
+            break
+    if best_state is not None:
+        model.load_state_dict(best_state)
 
 
 # Checks before the first update
