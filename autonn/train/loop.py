@@ -1,25 +1,18 @@
 """`fit`: epochs of compiled steps, with validation and early stopping."""
 
 import math
-import signal
-import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from autonn.compiler import TraceError, jit
 from autonn.core.context import Recording
 from autonn.core.tensor import Tensor
-from autonn.core.values import Array
 from autonn.nn.base import is_integer
 from autonn.nn.module import Module, in_mode, trial
-from autonn.ops.checks import require
 from autonn.ops.random import permutation
-from autonn.optim import Optimizer, clip_grad_norm
+from autonn.optim import Optimizer
 from autonn.train.data import Data, checked_data, checked_validation
 from autonn.train.history import History
 from autonn.train.interrupts import deferring_interrupts

@@ -78,7 +78,9 @@ class Run:
                 totals += np.concatenate(pieces).reshape(epochs, -1).sum(axis=1) * xs.shape[1]
         except _NotFinite as error:
             epoch = first + rows // len(data.x) + 1
-            raise diverged(f"The loss is {error} at step {self.steps + 1}, in epoch {epoch}") from None
+            raise diverged(
+                f"The loss is {error} at step {self.steps + 1}, in epoch {epoch}"
+            ) from None
         self.history.loss += (totals / len(data.x)).tolist()
         self._show(first + epochs, self.history.loss[-1])
 
@@ -101,7 +103,7 @@ class Run:
             from autonn.compiler.repeat import repeat  # here, since LLVM is slow to import
 
             try:
-                for losses in repeat(self.compiled[function], count, xs, ys):
+                for losses in repeat(self.compiled[function], range(count), xs, ys):
                     done += len(losses)
                     yield losses
                     self.allow_interrupt()
