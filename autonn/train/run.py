@@ -97,7 +97,7 @@ class Run:
         self._show(epoch, self.history.loss[-1])
 
     def _losses(self, function: Loss, count: int, xs: Array, ys: Array) -> Iterator[Array]:
-        """The results of `count` calls, some at a time. The batches start over when they run out."""
+        """The results of `count` calls, some at a time. The batches start over at their end."""
         done = 0
         if self.compiled:
             from autonn.compiler.repeat import repeat  # here, since LLVM is slow to import

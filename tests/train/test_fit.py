@@ -9,7 +9,7 @@ import pytest
 
 import autonn as an
 from autonn import nn, optim
-from autonn.train import data
+from autonn.train import data, loop
 
 X = np.random.default_rng(0).integers(-4, 5, (23, 3)).astype(np.float32)
 Y = X.argmax(axis=1)
@@ -53,6 +53,16 @@ def test_fit_is_the_loop_that_one_would_write(compiled):
     found = [*history.loss, *history.val_loss, *state(model)]
     assert found == pytest.approx([*losses, *scores, *state(expected)], abs=1e-5)
     assert not any(module.training for module in model.modules())
+
+
+@pytest.mark.parametrize("batch_size", [None, 4])
+def test_epochs_that_run_in_one_go_are_those_that_run_one_by_one(batch_size, monkeypatch):
+    monkeypatch.setattr(loop, "MOST_STEPS", 40)
+    options = {"x": X[:20], "y": Y[:20], "batch_size": batch_size, "shuffle": False}
+    expected = network()
+    losses = [fit(expected, epochs=1, **options).loss[0] for _ in range(45)]
+    history = fit(model := network(), epochs=45, compiled=True, **options)
+    assert history.loss + state(model) == pytest.approx(losses + state(expected), abs=1e-4)
 
 
 class Recorder(nn.Module):
@@ -152,14 +162,14 @@ def test_mistakes_are_named_before_any_update(options, message):
 @both_ways
 def test_a_nan_loss_stops_before_it_reaches_the_weights(compiled):
     model = nn.Linear(1, 1, bias=False)
-    model.weight.assign(4.5)
+    model.weight.assign(44.5)
     opt, ones = optim.SGD(model.parameters(), 1), np.ones((4, 1))
 
     def loss(prediction, target):  # which lowers the weight by 1 in each step
         return np.mean(prediction + 0 * np.log(prediction))
 
-    with pytest.raises(FloatingPointError, match=r"NaN at step 6, in epoch 3.*diagnose"):
-        fit(model, ones, ones, loss=loss, optimizer=opt, epochs=9, batch_size=2, compiled=compiled)
+    with pytest.raises(FloatingPointError, match=r"NaN at step 46, in epoch 23.*diagnose"):
+        fit(model, ones, ones, loss=loss, optimizer=opt, epochs=90, batch_size=2, compiled=compiled)
     assert model.weight.item() == -0.5
 
 
