@@ -145,7 +145,7 @@ sigmoid = elementwise(
     lambda g, out, x: g * out * (1.0 - out),
     doc="`sigmoid(x)` is 1 / (1 + exp(-x)), computed without overflow.",
 )
-tanh = numpys("tanh", lambda g, out, x: g * (1.0 - out * out))
+tanh = numpys("tanh", lambda g, out, x: g * (1.0 - np.square(out)))
 relu = elementwise(
     "relu",
     lambda x: bounded(x, 0),

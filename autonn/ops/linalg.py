@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy import ndarray
 
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
@@ -15,8 +16,11 @@ def _rows(x: Array) -> Array:
 
 
 def _rows_times(x: Array, matrix: Array) -> Array:
-    if x.ndim <= 2 or type(x) is not np.ndarray or type(matrix) is not np.ndarray:
+    """`x @ matrix`, by the quickest way that plain arrays have."""
+    if type(x) is not ndarray or type(matrix) is not ndarray:
         return x @ matrix
+    if x.ndim <= 2:
+        return x.dot(matrix)
     product = np.empty((*x.shape[:-1], matrix.shape[1]), np.result_type(x, matrix))
     np.matmul(_rows(x), matrix, out=_rows(product))
     return product
@@ -34,7 +38,7 @@ def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return g.reshape(g.size) @ _rows(a)
     if b.ndim == 2:
-        return _rows(a).T @ _rows(g)
+        return _rows_times(_rows(a).T, _rows(g))
     return a[:, None] * g[..., None, :] if a.ndim == 1 else a.mT @ g
 
 
@@ -55,5 +59,5 @@ matmul_transposed = Op(
     "matmul",
     lambda x, weight: _rows_times(x, weight.T),
     lambda g, out, x, weight: _rows_times(g, weight),
-    lambda g, out, x, weight: _rows(g).T @ _rows(x),
+    lambda g, out, x, weight: _rows_times(_rows(g).T, _rows(x)),
 )

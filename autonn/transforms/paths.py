@@ -51,9 +51,11 @@ class Paths:
 
 def as_tensors(node: Node, gradient: Any) -> list[Any]:
     """The arguments of a node's rules, each on the graph if it has a place there."""
-    pairs = zip((node.value, *node.inputs), (node, *node.sources), strict=True)
-    values = (wrap(value, source) if source and source.tracks else value for value, source in pairs)
-    return [handle(gradient), *values]
+    arguments = [handle(gradient), wrap(node.value, node), *node.inputs]
+    for position, source in enumerate(node.sources, start=2):
+        if source and source.tracks:
+            arguments[position] = wrap(arguments[position], source)
+    return arguments
 
 
 def gradient_as_tensor(node: Node, gradient: Any) -> list[Any]:
