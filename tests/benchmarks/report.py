@@ -149,8 +149,8 @@ def chart(results, path):
     import matplotlib.pyplot as plt  # only now, since a worker's peak memory starts from ours
 
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "autonn", "font.size": 9}
-    picture, panels = plt.subplots(1, 2, figsize=(8, 4), sharey=True, layout="constrained")
-    titles = "Compiled, against the faster of JAX and PyTorch", "Eager, against PyTorch"
+    picture, panels = plt.subplots(1, 2, figsize=(8, 4.4), sharey=True, layout="constrained")
+    titles = "Compiled, against the faster peer", "Eager, against PyTorch"
     sets = {"step": ("the workload", -0.2, "#1f6fb2"), "odd": ("its neighbour", 0.2, "#9cc3e4")}
     workloads = [name.removeprefix("step/") for name in section(RACES, "step")]
     for column, (panel, title) in enumerate(zip(panels, titles, strict=True)):
@@ -161,17 +161,13 @@ def chart(results, path):
             ratio, y = lead(figures, *pair), workloads.index(workload) + offset
             panel.barh(y, ratio, 0.38, color=colour, label=label)
             panel.vlines(goal, y - 0.2, y + 0.2, "#d9480f", label="goal")
-            panel.annotate(
-                f"{ratio:.2f}×", (max(ratio, goal), y), (3, 0), textcoords="offset points",
-                va="center", fontsize=7.5,
-            )  # fmt: skip
+            margin = panel.get_yaxis_transform()
+            panel.text(1.01, y, f"{figure(ratio)}×", transform=margin, va="center", size=8)
         panel.axvline(1, color="grey", linewidth=0.6, zorder=0)
-        panel.set(
-            title=title, xlabel="times as fast", xmargin=0.15, ylim=(len(workloads) - 0.4, -0.6)
-        )
+        panel.set(title=title, xlabel="times as fast", ylim=(len(workloads) - 0.4, -0.6))
         panel.set_yticks(range(len(workloads)), workloads)
         panel.spines[["top", "right"]].set_visible(False)
     handles, labels = panels[0].get_legend_handles_labels()
     legend = dict(zip(labels, handles, strict=True))
-    panels[0].legend(legend.values(), legend, loc="lower right", frameon=False)
+    picture.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
     picture.savefig(path, metadata={"Date": None})

@@ -75,11 +75,17 @@ def call(path, *arguments):
     return getattr(importlib.import_module(module), function)(*arguments)
 
 
-def begin(*form):
-    """In a worker, set up a job. Returns the time of its first call, and its first results."""
+def set_up(*form):
     global job
-    job, results = call(*form), []
-    first = seconds_each(lambda: results.append(job.run()), wait=lambda _: job.wait(results[0]))
+    job = call(*form)
+
+
+def begin():
+    """In a worker, the time of the job's first call, and a sample of its first results."""
+    start = time.perf_counter()
+    results = [job.run()]
+    job.wait(results[0])
+    first = time.perf_counter() - start
     results += [job.run() for _ in range(job.checks - 1)]
     numbers = np.array([job.read(result) for result in results], float)
     return first, numbers.ravel()[:: numbers.size // 10_000 + 1]
@@ -117,7 +123,9 @@ def race(workers, entrants, duration, tolerance):
     `entrants` maps a label to forms, and a form is a ("module.function", *arguments) for a Job.
     """
     forms = {(label, i): form for label in entrants for i, form in enumerate(entrants[label])}
-    begun = {key: workers.run(key, begin, *form) for key, form in forms.items()}
+    for ready in [workers[key].submit(set_up, *form) for key, form in forms.items()]:
+        ready.result()  # only this, which is not timed, happens in several workers at once
+    begun = {key: workers.run(key, begin) for key in forms}
     *_, (peer, (_, expected)) = begun.items()
     for (label, _), (_, numbers) in begun.items():
         np.testing.assert_allclose(
