@@ -13,7 +13,7 @@ import numpy as np
 
 from autonn.compiler import memory, runtime
 from autonn.compiler.origins import slots_of
-from autonn.compiler.program import Spec, Value
+from autonn.compiler.program import Spec
 from autonn.compiler.replay import Writer
 from autonn.compiler.source import Miss
 from autonn.ops import random
@@ -66,17 +66,23 @@ class Repeater:
         work = sum(value.size for step in steps for value in step.loads)
         draws = sum(value.size for step in self.hosts for value in step.stores)
         self.length = max(1, min(MOST_STEPS, MOST_WORK // work, MOST_DRAWS // max(draws, 1)))
-        rows, self.columns = writer.plan(steps)
+        rows, columns = writer.plan(steps)
         self.run_all = runtime.repeater(rows, writer.kernels.code)
-        drawn = {writer.name(value) for step in self.hosts for value in step.stores}
-        names = {*self.columns, *map(writer.name, writer.carried)} - drawn
-        arrays = ", ".join(f"{name!r}: {name}" for name in names)
-        call = f"if not {refer(self._run)}(block, {{{arrays}}}): return {refer(_FAILED)}"
+        self.spares: list[list[Any]] = []  # the second buffers, for each block in progress
+        self.drawn = [value for step in self.hosts for value in step.stores]
+        # The table of addresses has a column for each of these variables.
+        names = [*dict.fromkeys([*columns, *map(writer.name, [*writer.carried, *self.drawn])])]
+        self.column = lambda value: names.index(writer.name(value.owner))
+        self.read = [self.column(value) for value in writer.carried]
+        self.written = [self.column(value) for value in writer.carried.values()]
+        stand_ins = {writer.name(value): "workspace" for value in self.drawn}
+        arrays = ", ".join(stand_ins.get(name, name) for name in names)
+        call = f"if not {refer(self._run)}(block, [{arrays}]): return {refer(_FAILED)}"
         self.run = writer.source.compile(
             ["block, args = args, args.rows", *writer.before, call, *writer.after]
         )
 
-    def _run(self, block: Block, arrays: dict[str, Any]) -> bool:
+    def _run(self, block: Block, arrays: list[Any]) -> bool:
         """If the block does not finish, what the host inputs changed is put back as it was."""
         owners = [owner for step in self.hosts for owner in step.values[0].detail.args[:1]]
         saved = [(x, name, getattr(x, name)) for x in owners for name in slots_of(type(x))]
@@ -90,49 +96,40 @@ class Repeater:
                     setattr(owner, name, content)
         return is_done
 
-    def _draw(self, count: int) -> dict[str, Any]:
-        """Each host input's values for `count` calls, made in the order of plain calls."""
+    def _draw(self, count: int) -> list[Any]:
+        """The values of `drawn` for `count` calls, made in the order of plain calls."""
         hosts = [step.values[0].detail for step in self.hosts]
         calls = [itertools.starmap(x.function, itertools.repeat(x.args, count)) for x in hosts]
         drawn = list(itertools.chain.from_iterable(zip(*calls, strict=True)))
-        return {
-            self.writer.name(value): np.array(drawn[i :: len(hosts)], value.dtype).reshape(
-                count, *value.shape
-            )
+        return [
+            np.array(drawn[i :: len(hosts)], value.dtype, order="C").reshape(count, value.size)
             for i, step in enumerate(self.hosts)
             for value in step.stores
-        }
+        ]
 
-    def _run_steps(self, block: Block, arrays: dict[str, Any], drawn: dict[str, Any]) -> bool:
-        writer, steps = self.writer, np.arange(len(block.picks))
-        addresses: dict[str, Any] = {name: _address(array) for name, array in arrays.items()}
-        for name, stack in drawn.items():
-            addresses[name] = _address(stack) + steps * stack.strides[0]
+    def _run_steps(self, block: Block, arrays: list[Any], drawn: list[Any]) -> bool:
+        try:
+            spares = self.spares.pop()
+        except IndexError:
+            spares = [memory.empty(Spec(x.shape, x.dtype)) for x in self.writer.carried]
+        steps, returned = np.arange(len(block.picks)), self.writer.returned
+        table = np.tile(runtime.addresses(arrays), (len(steps), 1))
+        table[-2::-2, self.written] = runtime.addresses(spares)  # the last step writes the outputs
+        table[1:, self.read] = table[:-1, self.written]
+        for column, stack in zip(map(self.column, self.drawn), drawn, strict=True):
+            table[:, column] = _rows_of(stack, steps)
         for row, stack in zip(block.rows, block.stacks, strict=True):
-            for name in (name for name, array in arrays.items() if array is row):
-                addresses[name] = _address(stack) + block.picks % len(stack) * stack.strides[0]
-        result = writer.name(writer.returned.owner)
-        results = np.empty(len(steps), writer.returned.dtype)
-        places = _address(results) + steps[:-1] * results.itemsize
-        addresses[result] = np.append(places, addresses[result])
-        spares = {old: _like(old) for old in writer.carried}
-        is_last_turn = steps[::-1] % 2 == 0
-        for old, new in writer.carried.items():
-            read, written = writer.name(old), writer.name(new.owner)
-            turns = np.where(is_last_turn, addresses[written], _address(spares[old]))
-            addresses[read], addresses[written] = np.append(addresses[read], turns[:-1]), turns
-        table = np.empty((len(steps), len(self.columns)), np.int64)
-        for column, name in enumerate(self.columns):
-            table[:, column] = addresses[name]
-        if self.run_all(table):
-            return False
-        block.results[:-1], block.results[-1] = results[:-1], arrays[result].item()
-        return True
+            for column in (column for column, array in enumerate(arrays) if array is row):
+                table[:, column] = _rows_of(stack, block.picks % len(stack))
+        results, column = np.empty(len(steps) - 1, returned.dtype), self.column(returned)
+        table[:-1, column] = _rows_of(results, steps[:-1])
+        failed = self.run_all(table)
+        self.spares.append(spares)
+        if not failed:
+            block.results[:-1], block.results[-1] = results, arrays[column].item()
+        return not failed
 
 
-def _address(array: Any) -> int:
-    return array.__array_interface__["data"][0]
-
-
-def _like(value: Value) -> Any:
-    return memory.empty(Spec(value.shape, value.dtype))
+def _rows_of(stack: Any, numbers: Any) -> Any:
+    """The addresses of some rows."""
+    return stack.ctypes.data + numbers * stack.strides[0]

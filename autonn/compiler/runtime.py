@@ -4,6 +4,7 @@ They read the arrays' headers themselves, since asking Python for addresses and 
 longer than a small network's whole step. Each is bound to a table of words that says what to do.
 """
 
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,6 +31,11 @@ def runner(rows: list[list[int]], frees_gil: bool, code: native.Code) -> Callabl
 def repeater(rows: list[list[int]], code: native.Code) -> Callable[[Any], int]:
     """A function that runs a plan for each row of an array of addresses, until one fails."""
     return _bind("repeat", rows, keep=code)
+
+
+def addresses(arrays: Sequence[Any]) -> list[int]:
+    """Where the data of each array is. `.ctypes` would take several times as long."""
+    return [ctypes.c_int64.from_address(id(array) + _BODY).value for array in arrays]
 
 
 def word_check(rows: list[list[int]], keep: Any) -> Callable[[], int]:

@@ -9,7 +9,9 @@ import ctypes
 import functools
 import os
 import platform
+import sys
 import threading
+from typing import Any
 
 from autonn.compiler import native
 from autonn.compiler.builder import Builder, Word
@@ -24,6 +26,10 @@ _STATE, _KERNEL, _ADDRESSES, _IS_ASLEEP, _ALARM = range(5)
 _MAILBOX_BYTES = 128
 _IDLE, _POSTED, _TAKEN = range(3)
 
+if sys.platform == "win32":
+    _YIELD = ctypes.windll.kernel32.SwitchToThread
+else:
+    _YIELD = ctypes.pythonapi.sched_yield
 _PAUSE = (
     "llvm.x86.sse2.pause()" if platform.machine() in ("x86_64", "AMD64") else "llvm.donothing()"
 )
@@ -99,6 +105,13 @@ def _changes(box: Word, field: int, old: int, new: int) -> str:
     return box.code.assign(f"extractvalue {{i64, i1}} {outcome}, 1")
 
 
+def _wait(code: Builder, spin: Any) -> None:
+    """Now and then give up the core, since the thread that we wait for may need this very one."""
+    code.line(f"call void @{_PAUSE}")
+    with code.when((spin & 127).compare("eq", 127)):
+        code.call(Word(code, str(ctypes.cast(_YIELD, ctypes.c_void_p).value)))
+
+
 def _write_serve() -> str:
     """A helper's life. Its alarm is a lock: it sleeps by taking it a second time."""
     code = Builder(1)
@@ -108,7 +121,7 @@ def _write_serve() -> str:
     code.place("sleep")
     code.call(native.python_api(code, "PyThread_acquire_lock"), alarm, 1)
     code.place("awake")
-    with code.loop(SPINS):
+    with code.loop(SPINS) as spin:
         with (
             code.when(_has(box, _STATE, _POSTED)),
             code.when(_changes(box, _STATE, _POSTED, _TAKEN)),
@@ -116,7 +129,7 @@ def _write_serve() -> str:
             code.call(box[_KERNEL], box[_ADDRESSES], number)
             _set(box, _STATE, _IDLE)
             code.jump_if("true", "awake")
-        code.line(f"call void @{_PAUSE}")
+        _wait(code, spin)
     _set(box, _IS_ASLEEP, 1)
     code.jump_if("true", "sleep")
     return code.definition("serve")
@@ -143,10 +156,10 @@ def _write_dispatch() -> str:
             ):
                 code.call(kernel, addresses, number)
         with code.loop(parts, 1) as number:
-            code.place("wait")
-            with code.when(_has(_mailbox(code, number), _STATE, _TAKEN)):
-                code.line(f"call void @{_PAUSE}")
-                code.jump_if("true", "wait")
+            with code.loop(2**62) as spin:
+                code.jump_if(_has(_mailbox(code, number), _STATE, _IDLE), "done")
+                _wait(code, spin)
+            code.place("done")
         _set(own, _STATE, _IDLE)
         code.return_if("true", 0)
     with code.loop(parts) as number:  # another Python thread has the helpers
