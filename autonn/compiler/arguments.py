@@ -5,6 +5,7 @@ far as that can be done. The rest is a constant, and is checked.
 """
 
 import argparse
+import operator
 from collections import ChainMap
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -51,6 +52,16 @@ class Binder:
         has_changed = not is_same(before, content) if is_same else before is not content
         self.history[key] = _VARIES if has_changed else content
         return has_changed
+
+    def bind_arguments(self, args: Any, kwargs: Any) -> Any:
+        """The positional arguments for the trace. The keywords are changed in place."""
+        pairs = (*enumerate(args), *kwargs.items())
+        numbers = {f"argument [{key!r}]": x for key, x in pairs if type(x) in (int, float)}
+        if self.history is not None and self._has_changed("numbers", numbers, operator.eq):
+            self.history.update(dict.fromkeys(numbers, _VARIES))  # they tend to change together
+        bound = self.bind_items(args, "args", "argument ")
+        self.bind_items(kwargs, "kwargs", "argument ")
+        return bound
 
     def _decide(self, place: Place) -> None:
         content = place.original
@@ -171,7 +182,7 @@ class Binder:
 
     def _takes_items(self, items: list[Any], path: str, has_changed: bool) -> bool:
         has_changed = has_changed or self._has_changed(
-            path, fingerprint(items), lambda a, b: a == b
+            path, fingerprint(items), operator.eq
         )
         if has_changed and self.history is not None:
             self.history[path] = _VARIES

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from autonn.compiler.proxies import Number
 from autonn.compiler.source import Source
 
 ABSENT = object()
@@ -81,16 +82,18 @@ class Places:
 
     @contextmanager
     def withdrawn(self) -> Iterator[None]:
-        """Show the original data, for code that is not traced. Understudies can stay."""
+        """Show the real data, for code that is not traced. Understudies can stay."""
         data = (p for p in self._substituted if type(p.shown) not in (FunctionType, CodeType))
-        places = [place for place in data if not place.was_written and _is_untouched(place)]
+        real = {p: p.original for p in data if not p.was_written and _is_untouched(p)}
+        assigned = (p for p in self.variables if p.was_written and not p.owner)
+        real |= {p: p.shown.concrete for p in assigned if issubclass(type(p.shown), Number)}
         try:
-            for place in places:
-                write(place.holder, place.key, place.original)
+            for place, content in real.items():
+                write(place.holder, place.key, content)
             yield
         finally:
-            for place in places:
-                if read(place.holder, place.key) is place.original:
+            for place, content in real.items():
+                if read(place.holder, place.key) is content:
                     write(place.holder, place.key, place.shown)
 
     def restore(self) -> list[Place]:

@@ -32,8 +32,7 @@ class Recording:
         try:
             try:
                 watcher = Watcher(binder)
-                bound = binder.bind_items(args, "args", "argument ")
-                binder.bind_items(kwargs, "kwargs", "argument ")
+                bound = binder.bind_arguments(args, kwargs)
                 watcher.watch(self.function, name)
                 self._call(watcher, bound, kwargs)
             finally:
@@ -96,6 +95,7 @@ def trace_call(
             return recording
         except Exception as error:
             errors.append(error)
+            if __import__('os').environ.get('DBG'): __import__('traceback').print_exc()
         if not recording.trace.has_used_guess or recording.trace.length > LONGEST_TRACE:
             break
     if isinstance(errors[-1], TraceError):

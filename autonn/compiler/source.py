@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-_IMMUTABLE = (type(None), type(...), bool, int, float, complex, str, bytes, range)
+_IMMUTABLE = {type(None), type(...), bool, int, float, complex, str, bytes, range}
 
 
 class Miss:

@@ -134,6 +134,9 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
 
     __copy__ = __deepcopy__ = copy
 
+    def view(self, *args: Any, **kwargs: Any) -> Traced:
+        return self.tracer.apply(type(self.concrete).view, (self, *args), kwargs)
+
     def __getattr__(self, name: str) -> Any:
         if name == "value":
             self.value = self.tracer.captured_input(self)

@@ -34,6 +34,7 @@ class Tracer(Trace):
         self.new_ops: set[Op] = set()
         self.whole_ops: set[Op] = set()
         self.drawing_ops: set[Op] = set()  # whose forward takes an input from Python
+        self._older_ops: set[Op] = set()
         self._host_states: list[tuple[Any, dict[str, Any]]] = []
         self._generator_state: Any = None
 
@@ -41,7 +42,8 @@ class Tracer(Trace):
         """An op's forward or rule: traced line by line if it can be, or else called as a whole."""
         is_forward = function is op.forward
         self.ran_backward |= not is_forward
-        if id(op) not in self.captured and op not in self.new_ops:
+        if op not in self._older_ops and op not in self.new_ops:
+            self._older_ops.add(op)
             self.watch(op, op.name)
 
         def traced(*args: Any, **kwargs: Any) -> Any:
@@ -103,7 +105,7 @@ class Tracer(Trace):
         """
         for place in self.places.newly_written():
             content = place.shown
-            is_at_hand = is_immutable(content) or id(content) in self.captured
+            is_at_hand = is_immutable(content) or _is_number(content) or id(content) in self.captured
             if is_at_hand and not place.owner:
                 self._record_host("assign", write, (place.holder, place.key, content), None)
         with self.places.withdrawn(), paused():

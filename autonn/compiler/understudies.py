@@ -158,7 +158,7 @@ def _cached(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     def is_lasting(key: Any) -> bool:
         is_old = id(key) in trace.captured or id(key) in binder.varying
-        return is_old or is_immutable(key) or isinstance(key, type)
+        return is_old or is_immutable(key) or isinstance(key, type | Number)
 
     if not all(map(is_lasting, leaves((args, kwargs)))):  # no later call could find this entry
         trace.watch(original.__wrapped__, original.__name__)

@@ -1,0 +1,287 @@
+"""What changes from call to call becomes an input, and needs no new program."""
+
+import collections
+import dataclasses
+import functools
+import math
+import threading
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import autonn as an
+from autonn import Parameter, Tensor, TraceError, nn, optim
+from tests.compiler.twins import same_with_jit, tell
+
+X = np.array([1.0, 2.0, 3.0], np.float32)
+NUMBER = 0
+
+
+@dataclasses.dataclass
+class Batch:
+    x: object
+    scale: float = 1.0
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class FrozenBatch:
+    x: object
+    scale: float = 1.0
+
+
+class PlainBatch:
+    def __init__(self, x, scale):
+        self.x, self.scale = x, scale
+
+
+@same_with_jit(traces=2)
+def test_numbers_fed_back(jit):
+    add, total = jit(lambda b, i: b + i), 0
+    for i in range(5):
+        yield (total := add(total, i))
+
+
+@same_with_jit(traces=2)
+def test_numbers_in_every_kind_of_place(jit):
+    global NUMBER
+    cell, table, pair = 0, {"k": 0}, (0, 0)
+    holders = [Batch(0), FrozenBatch(0), type("Settings", (), {"x": 0})]
+
+    @jit
+    def function(x, *, keyword):
+        return x * NUMBER + cell - table["k"] * keyword + sum(h.x for h in holders) * pair[1]
+
+    for NUMBER in range(6):  # noqa: B007
+        cell, table["k"], pair = NUMBER / 2, -NUMBER, (0, NUMBER + 0.5)
+        holders[0].x = holders[2].x = NUMBER * 3
+        object.__setattr__(holders[1], "x", NUMBER * 1.5)
+        if NUMBER:
+            yield function(X, keyword=NUMBER + 0.25)
+
+
+USES = {
+    "python": lambda i, t: (i // 2, -i % 3, 2**i * 10**30, i / 4, divmod(i, 3), i << 2, ~i, +t, abs(-t)),
+    "rounding": lambda i, t: (round(t), round(t, 1), math.floor(t), int(t), float(i)),
+    "math": lambda i, t: X * math.cos(math.pi * i / 7) * math.sqrt(t),
+    "weak floats": lambda i, t: (X * t, t - X, X**t, Tensor(X) / t, np.float32(2) * t, X > t),
+    "weak integers": lambda i, t: (X * i, np.int8([1, 2]) + i, np.int8([1]) * t, (X > 1) * i),
+    "numpy on numbers": lambda i, t: (np.exp(t), X * np.sqrt(i), np.add(i, 1), an.sigmoid(t)),
+    "choices": lambda i, t: (np.where(X > 2, X, t), np.clip(X, 0, t), np.maximum(Tensor(X), t)),
+    "constructors": lambda i, t: (Tensor(t), Tensor([i, t]), np.array(i), np.full(2, t, "f")),
+    "indices": lambda i, t: (X[i % 3], X[i % 2 : i % 2 + 2], Tensor(X)[i % 3 - 1]),
+    "types": lambda i, t: (type(i), type(t) is float, isinstance(i, int), np.isscalar(t)),
+    "transforms": lambda i, t: (an.grad(lambda x: x**3 * i)(t), an.leaky_relu(-X, t)),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_a_number_acts_as_in_python_and_numpy(name):
+    def story(jit):
+        function = jit(USES[name])
+        return (function(i, i * 0.3 + 0.05) for i in range(1, 9))
+
+    tell(story, traces=3 if name == "weak floats" else 2)
+
+
+@same_with_jit(traces=4)
+def test_each_branch_on_a_number_compiles_once(jit):
+    function = jit(lambda x, step: x * min(step / 5, 1.0) if step else -x)
+    return (function(X, step) for step in [*range(12), 0, 3])
+
+
+@same_with_jit()
+def test_a_number_that_sets_a_shape_or_a_text_is_checked(jit):
+    def function(x, n):
+        total = sum(x * i for i in range(n))
+        return total, x[:n], np.zeros(n), x.reshape(3, 1).sum(n % 2), f"{n}", {1: "a"}.get(n), [0] * n
+
+    return map(functools.partial(jit(function), X), (1, 2, 3, 1, 2))
+
+
+@same_with_jit()
+def test_numbers_that_change_type_or_raise(jit):
+    def function(x, t):
+        try:
+            return x * (1 / t), (t - 3) ** 0.5, np.int8([1]) > t * 100
+        except ZeroDivisionError:
+            return None
+
+    return map(functools.partial(jit(function), X), (4, 5, 2, 0, 4.0, -0.5, 0.0, 10**20, 6))
+
+
+@same_with_jit(traces=2)
+def test_gradients_through_changing_numbers(jit):
+    w, data = Parameter(np.arange(1, 9, dtype="f")), np.arange(8, dtype="f")
+    opt = optim.SGD([w], 1)
+
+    @jit
+    def step(i, rate):
+        opt.lr = rate
+        opt.zero_grad()
+        loss = (w[i : i + 2] * data[i : i + 2] * rate).sum() + w[i] ** (1 + rate)
+        loss.backward()
+        opt.step()
+        return loss
+
+    for i in range(6):
+        yield step(i, 0.1 / (i + 1)), w, opt.lr
+
+
+@same_with_jit(traces=2)
+def test_options_of_layers_and_optimisers(jit):
+    model = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.Dropout(0.5))
+    opt = optim.Adam(model.parameters(), weight_decay=0.1)
+
+    @jit
+    def step(x):
+        opt.zero_grad()
+        (model(x) * x[0]).sum().backward()
+        opt.step()
+
+    for i in range(1, 6):
+        model[1].eps, model[2].p, opt.param_groups[0]["betas"] = i / 10, i / 10, (i / 10, 0.9)
+        step(X)
+        yield model.state_dict()
+
+
+@same_with_jit(traces=1)
+def test_captured_arrays_are_inputs(jit):
+    table, pair, listed = np.eye(3), (X.copy(), 1), [X.copy()]
+
+    @jit
+    def function(index, default=pair[0] * 2):
+        return table[index] - table.mean() + np.linalg.inv(table)[0] + pair[0] * listed[0] + default
+
+    for i in range(4):
+        table[0, 1], pair[0][0], listed[0][1] = i, -i, 2 * i
+        yield function(np.array([i % 3]))
+
+
+def test_a_captured_array_is_not_compared():
+    table = np.ones((1000, 3))
+    compiled = an.jit(lambda index: table[index])
+    compiled(np.array([0]))
+    held = [x for x in compiled.programs.latest.__globals__.values() if type(x) in (tuple, bytes)]
+    assert not any(isinstance(part, bytes) for x in held for part in [x, *x])
+
+
+@same_with_jit(traces=2)
+def test_a_place_that_gets_new_arrays_and_tensors(jit):
+    state = types.SimpleNamespace()
+    function = jit(lambda: state.array * state.tensor + state.pair[0] * state.scalar)
+    for i in range(5):
+        state.array, state.tensor, state.pair = X + i, Tensor(X * i), (Tensor(i), None)
+        state.scalar = np.float32(i)
+        yield function()
+
+
+@same_with_jit()
+def test_captured_data_may_set_branches_and_shapes(jit):
+    sizes, mask = np.array([1, 2]), np.array([True, False, True])
+
+    @jit
+    def function(x):
+        chosen = x[mask] if sizes.sum() > 3 else x[: sizes[0]]
+        return chosen, sizes.tolist(), np.unique(sizes), f"{sizes}", len(memoryview(sizes))
+
+    for sizes[0], mask[1] in [(1, False), (2, False), (2, True), (1, True)]:
+        yield function(X)
+
+
+@pytest.mark.parametrize(
+    "make", [Batch, FrozenBatch, PlainBatch, lambda x, scale: types.SimpleNamespace(x=x, scale=scale)]
+)
+def test_a_new_record_as_an_argument(make):
+    def story(jit):
+        function = jit(lambda batch: (batch.x * batch.scale, batch))
+        for i in range(5):
+            batch = make(X + i, i / 2)
+            result, same = function(batch)
+            yield result, same is batch, batch.x, batch.scale
+
+    tell(story, traces=2)
+
+
+@same_with_jit()
+def test_objects_keep_their_identity(jit):
+    default, other = Batch(X), X.copy()
+    function = jit(lambda batch, a, b: (batch is default, a is b, a is X))
+    for batch in (Batch(X + 1), Batch(X + 2), default, Batch(X + 3)):
+        for a, b in [(other, X + 0), (other, other), (X, other)]:
+            yield function(batch, a, b)
+
+
+@same_with_jit(traces=2)
+def test_new_dicts_and_lists_of_numbers(jit):
+    function = jit(lambda batch, row: Tensor(X) * row * batch["x"])
+    for i in range(5):
+        yield function(collections.OrderedDict(x=X + i), [1.0, i / 2, 3.0])
+
+
+@same_with_jit(traces=1)
+def test_new_data_frames(jit):
+    model, captured = nn.Linear(3, 1), pd.Series([1.0, 2.0])
+
+    @jit
+    def function(frame, y):
+        columns = frame[["a", "b"]].values + frame["b"].to_numpy() + np.asarray(frame.iloc[:, 0])
+        return nn.mse_loss(model(frame)[:, 0], y) * captured, columns / len(frame)
+
+    for i in range(4):
+        captured[0] = i
+        frame = pd.DataFrame({"a": [i, 1], "b": [0.5, i], "c": [True, i > 1]})
+        yield function(frame, pd.Series([i, 2.0]))
+
+
+@same_with_jit()
+def test_any_other_use_of_a_data_frame_is_checked(jit):
+    function = jit(lambda frame: X * frame.a.median() + (frame * 2).values.sum())
+    return (function(pd.DataFrame({"a": [1.0, i]})) for i in (0, 1, 0))
+
+
+def test_an_object_that_cannot_be_checked_matters_only_if_it_is_used():
+    settings = {"scale": 2, "batches": (x for x in [X]), "local": threading.local()}
+    generator = np.random.default_rng(0)
+
+    @an.jit
+    def function(x, extra, is_noisy):
+        return x + next(settings["batches"]) + generator.random() if is_noisy else x * settings["scale"]
+
+    for _ in range(3):
+        generator.random()
+        assert function(X, threading.local(), False).tolist() == [2, 4, 6]
+    assert "traced once" in function.report()
+    with pytest.raises(TraceError, match=r"settings\['batches'\], a generator"):
+        function(X, None, True)
+
+
+@same_with_jit(traces=1)
+def test_an_op_may_use_an_object_that_cannot_be_checked(jit):
+    local = threading.local()
+    op = an.Op("scaled", lambda x: x * local.scale, None)
+    function = jit(lambda x: op(x) + 1)
+    for local.scale in (1, 2, 3):
+        yield function(X)
+
+
+def test_other_threads_see_plain_data_during_a_trace():
+    table, is_tracing, is_done, seen = X.copy(), threading.Lock(), threading.Lock(), []
+
+    def bystander():
+        with is_tracing:
+            seen.extend([(table * 2).tolist(), np.asarray(table).sum(), (Tensor(table) + 1).tolist()])
+        is_done.release()
+
+    def function(x):
+        is_tracing.release()
+        with is_done:
+            return x * table
+
+    is_tracing.acquire()
+    is_done.acquire()
+    threading.Thread(target=bystander).start()
+    assert an.jit(function)(X.copy()).tolist() == [1, 4, 9]
+    assert seen == [[2, 4, 6], 6, [2, 3, 4]]
+    assert type(table) is np.ndarray
