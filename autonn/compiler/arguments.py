@@ -40,6 +40,7 @@ class Binder:
         self.varying: dict[int, tuple[Any, str]] = {}  # by id: an object, and its expression
         self.compares_identity = False
         self.is_retrace = bool(history)
+        self.has_guessed = self._has_numbers = False  # whether any constant has a stand-in
         self._stand_ins: dict[int, tuple[Any, Any, str]] = {}  # with the object and its expression
         self._paths: dict[str, str] = {}
 
@@ -138,7 +139,7 @@ class Binder:
         return self._remember(array, traced, expression) if _is_array(array) else traced
 
     def _captured_array(self, array: Any, expression: str) -> Traced:
-        traced = Traced(self.trace, None, array)
+        traced, self.has_guessed = Traced(self.trace, None, array), True
         traced.expression, traced.is_locked = expression, True
         return traced
 
@@ -150,7 +151,10 @@ class Binder:
         return tensor
 
     def _number(self, number: Any, expression: str, path: str, has_changed: bool) -> Proxy:
-        self.trace.has_used_guess = True
+        if not self._has_numbers:
+            self._has_numbers = True
+            for function in understudies.autonns_converters():
+                self.state.add_variable(function, "__code__", function.__name__)
         return self._proxy(Int if type(number) is int else Float, number, expression, path)
 
     def _foreign(self, thing: Any, expression: str, path: str, has_changed: bool) -> Proxy:
@@ -181,9 +185,7 @@ class Binder:
         return self.bind_items(items, expression, path, has_changed)
 
     def _takes_items(self, items: list[Any], path: str, has_changed: bool) -> bool:
-        has_changed = has_changed or self._has_changed(
-            path, fingerprint(items), operator.eq
-        )
+        has_changed = has_changed or self._has_changed(path, fingerprint(items), operator.eq)
         if has_changed and self.history is not None:
             self.history[path] = _VARIES
         return has_changed and len(leaves(items)) <= MOST_ITEMS
@@ -238,7 +240,6 @@ class Binder:
         _, shown, first = self._stand_ins[id(thing)]
         if expression != first:
             self.source.require(f"{expression} is {first}", f"{path} is no longer used twice")
-            self.trace.has_used_guess = True
         return shown
 
     def require_same_sharing(self) -> None:
@@ -267,14 +268,13 @@ class Binder:
             return True
 
     def _proxy(self, kind: type[Proxy], thing: Any, expression: str, path: str) -> Proxy:
-        self._paths[expression] = path
+        self._paths[expression], self.has_guessed = path, True
         return kind(self, thing, expression)
 
     def pin(self, proxy: Proxy, is_traced: bool) -> bool:
         """Check in each run that `proxy` stands for what it does now. Say whether that is done."""
         expression, thing, path = proxy.expression, proxy.concrete, self._paths[proxy.expression]
         if type(proxy) is Opaque and (is_traced or is_table(thing)):
-            self.trace.has_used_guess |= is_table(thing)
             return self.state.require_content(expression, thing, path)
         self.source.require_same(expression, thing, path)
         return type(proxy) is not Opaque
@@ -297,7 +297,6 @@ class Binder:
         arguments = [self._spelled(arg, [])[1] for arg in args] + [f"**{text[1]}"] * bool(kwargs)
         expression = self.source.assign(f"{self.source.refer(function)}({', '.join(arguments)})")
         path = self._paths[proxies[0].expression] if proxies else f"{function.__name__}()"
-        self.trace.has_used_guess |= bool(proxies)
         shown = self.bind(result, expression, path, has_changed=bool(proxies) or _is_array(result))
         self.state.catch_up()
         return shown
@@ -308,7 +307,7 @@ class Binder:
         if issubclass(kind, Proxy):
             proxies.append(thing)
             return thing.concrete, thing.expression
-        if id(thing) in self.varying:
+        if id(thing) in self.varying and not builder_of(thing):
             return self.varying[id(thing)]
         if kind is dict:
             pairs, text = self._spelled(list(thing.items()), proxies)

@@ -88,6 +88,9 @@ class Facts:
         self._kept.append(holder)
         self._words.append((address, _word(address), reason))
 
+    def words_hold(self) -> bool:
+        return all(_word(address) == word for address, word, _ in self._words)
+
     def check(self, source: Source) -> str:
         """The line that makes all these checks."""
         rows = [[address, word, 0, 0] for address, word, _ in self._words]

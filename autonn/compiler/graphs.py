@@ -58,14 +58,15 @@ class Deferred(Node):
             return getattr(self, name)
         if name not in Plan._fields:
             raise AttributeError(name)
-        return self._filled(getattr(self.kept[0][-1], name))
+        return getattr(self._filled(self.kept[0][-1]), name)
 
-    def _filled(self, tree: Any) -> Any:
-        return map_leaves(lambda x: self.kept[x.position] if type(x) is Kept else x, tree)
+    def _filled(self, plan: Plan) -> Plan:
+        filled = map_leaves(lambda x: self.kept[x.position] if type(x) is Kept else x, plan)
+        return filled._replace(scope=plan.scope)  # pictures group nodes by its identity
 
     def _history(self) -> tuple[list[Node | None], list[Any]]:
         nodes: list[Node] = []
-        for plan in self._filled(self.kept[0]):
+        for plan in map(self._filled, self.kept[0]):
             sources = [None if position is None else nodes[position] for position in plan.sources]
             pairs = zip(plan.inputs, sources, strict=True)
             inputs = [

@@ -27,7 +27,7 @@ _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
 _UNARY = {"neg": operator.neg, "pos": operator.pos, "abs": abs, "invert": operator.invert}
 _ROUNDING = {"round": round, "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}
 _CONVERSIONS: dict[str, Any] = {
-    "float": float, "int": int, "complex": complex, "index": operator.index, "hash": hash,
+    "float": float, "int": int, "complex": complex, "hash": hash,
     "repr": repr, "str": str, "format": format, "array": np.array,
 }  # fmt: skip
 
@@ -95,7 +95,8 @@ class _PassesForNumber(type):
     def __eq__(cls, other: object) -> bool:
         return other is cls or other is cls.kind
 
-    __hash__ = type.__hash__
+    def __hash__(cls) -> int:
+        return hash(cls.kind)
 
 
 class Number(Proxy, metaclass=_PassesForNumber):
@@ -125,6 +126,9 @@ class Number(Proxy, metaclass=_PassesForNumber):
 class Int(Number):
     __slots__ = ()
     kind = int
+
+    def __index__(self) -> int:
+        return self.pinned()
 
 
 class Float(Number):

@@ -95,8 +95,11 @@ def trace_call(
             return recording
         except Exception as error:
             errors.append(error)
-            if __import__('os').environ.get('DBG'): __import__('traceback').print_exc()
-        if not recording.trace.has_used_guess or recording.trace.length > LONGEST_TRACE:
+        is_unharmed = recording.binder.facts.words_hold()  # else it would, say, append once more
+        if (
+            not (recording.binder.has_guessed and is_unharmed)
+            or recording.trace.length > LONGEST_TRACE
+        ):
             break
     if isinstance(errors[-1], TraceError):
         raise next(error for error in errors if isinstance(error, TraceError))

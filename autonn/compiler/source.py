@@ -22,9 +22,11 @@ class Miss:
 
 
 def is_immutable(thing: Any) -> bool:
-    if type(thing) is slice:
+    kind = type(thing)
+    if kind is slice:
         return all(map(is_immutable, (thing.start, thing.stop, thing.step)))
-    return type(thing) in _IMMUTABLE or issubclass(type(thing), (np.number, np.bool, np.dtype))
+    is_built_in = kind in _IMMUTABLE and type(kind) is type  # and does not just pass for one
+    return is_built_in or issubclass(kind, (np.number, np.bool, np.dtype))
 
 
 def fingerprint(thing: Any) -> Any:

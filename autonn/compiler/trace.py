@@ -42,7 +42,6 @@ class Trace:
         self.refusal: TraceError | None = None
         self.caught: TraceError | None = None
         self.pins: dict[Value, Callable[[], None]] = {}  # how to make an input a checked constant
-        self.has_used_guess = False  # a stand-in for something that could have been a constant
         self.calls_back = False  # whether runs call code of the user's that was made in the trace
         self._pinned: set[Value] = set()
         self._outer_settings = self._settings = ERROR_SETTINGS.get()
@@ -70,7 +69,6 @@ class Trace:
         expression, data = str(array.expression), array.concrete
         value = self.program.add("input", data.shape, data.dtype, (), expression)
         self.pins[value] = lambda: self.source.require_content(expression, data, "a captured array")
-        self.has_used_guess = True
         return value
 
     def pin(self, array: Traced) -> bool:

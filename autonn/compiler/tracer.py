@@ -105,7 +105,9 @@ class Tracer(Trace):
         """
         for place in self.places.newly_written():
             content = place.shown
-            is_at_hand = is_immutable(content) or _is_number(content) or id(content) in self.captured
+            is_at_hand = (
+                is_immutable(content) or _is_number(content) or id(content) in self.captured
+            )
             if is_at_hand and not place.owner:
                 self._record_host("assign", write, (place.holder, place.key, content), None)
         with self.places.withdrawn(), paused():

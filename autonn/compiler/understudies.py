@@ -11,7 +11,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable
-from types import CodeType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,10 +89,11 @@ def _caller() -> Any:
 _PLAIN_OPERANDS = (Tensor, Traced, Number, np.ndarray, np.generic, int, float)
 
 
-def _call_op(binder: Binder, original: Any, /, op: Op, *operands: Any, **params: Any) -> Any:
-    if all(issubclass(type(operand), _PLAIN_OPERANDS) for operand in operands):
-        return binder.trace.unobserved(original, op, *operands, **params)
-    return original(op, *operands, **params)
+def _record(binder: Binder, original: Any, /, op: Op, operands: Any, params: Any) -> Any:
+    for operand in operands:
+        if not isinstance(operand, _PLAIN_OPERANDS):  # converting it may run the user's code
+            return original(op, operands, params)
+    return binder.trace.unobserved(original, op, operands, params)
 
 
 def _backward(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -119,7 +120,7 @@ def _to_array(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> An
     if not args or type(args[0]) is np.ndarray:
         return original(*args, **kwargs)
     data, *options = args
-    kinds, caller = set(map(type, leaves(data))), _caller()
+    kinds, caller = list(map(type, leaves(data))), _caller()
     has_proxies = any(issubclass(kind, Proxy) for kind in kinds)
     if not (Traced in kinds or has_proxies) or not origins.builds_on_autonn(caller.f_globals):
         return original(*args, **kwargs)
@@ -205,7 +206,7 @@ def _as_it_is_now(thing: Any) -> Any:
 
 
 _ROLES: dict[int, Callable[..., Any]] = {
-    id(Op.__call__): _call_op,
+    id(Op.record): _record,
     id(Op.__init__): _make_op,
     id(Tensor.backward): _backward,
     id(Tensor.__getitem__): _index_tensor,
@@ -217,7 +218,7 @@ _ROLES: dict[int, Callable[..., Any]] = {
     id(__import__): _import,
 }
 ALWAYS_CAST: tuple[tuple[Any, str], ...] = (
-    (Op, "__call__"), (Op, "__init__"), (Tensor, "backward"), (Tensor, "__getitem__"),
+    (Op, "record"), (Op, "__init__"), (Tensor, "backward"), (Tensor, "__getitem__"),
     (vars(np), "asarray"),
 )  # fmt: skip
 
@@ -239,6 +240,14 @@ def _converter(kind: type) -> Callable[..., Any]:
 
 
 _BUILTINS = {"type": _type, "float": _converter(float), "int": _converter(int)}
+
+
+def autonns_converters() -> list[FunctionType]:
+    """The functions of ops, layers and optimisers that may call `float` on an option."""
+    packages = ("autonn.ops", "autonn.nn", "autonn.optim")
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(packages)]
+    things = (thing for module in modules for thing in vars(module).values())
+    return [f for f in things if type(f) is FunctionType and "float" in f.__code__.co_names]
 
 
 def calls_of(code: CodeType, names: Any) -> list[tuple[dis.Instruction, int]]:

@@ -50,7 +50,9 @@ def with_numpy(x):
 
 
 @pytest.mark.parametrize(
-    "function", [*EXPRESSIONS.values(), through_views, with_numpy], ids=[*EXPRESSIONS, "views", "writers"]
+    "function",
+    [*EXPRESSIONS.values(), through_views, with_numpy],
+    ids=[*EXPRESSIONS, "views", "writers"],
 )
 def test_stand_ins_act_as_arrays(function):
     def story(jit):

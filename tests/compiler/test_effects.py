@@ -113,7 +113,12 @@ def test_new_objects_are_returned(jit):
     @jit
     def function(x):
         parts = collections.OrderedDict(x=x * 2, shape={x.shape})
-        return Report((w * x).sum(), parts), parts, types.SimpleNamespace(x=-x), lambda k: x.sum() * k
+        return (
+            Report((w * x).sum(), parts),
+            parts,
+            types.SimpleNamespace(x=-x),
+            lambda k: x.sum() * k,
+        )
 
     for i in range(3):
         report, parts, namespace, closure = function(X + i)
@@ -190,8 +195,13 @@ def test_what_would_happen_only_once_is_refused(function, cause):
 def test_the_generator_of_an_installed_library_is_noticed(name, monkeypatch):
     library = types.ModuleType("library")
     library.__file__ = os.path.join(os.path.dirname(np.__path__[0]), "library.py")
-    library.generator, library.box = random.Random(), types.SimpleNamespace(rng=np.random.default_rng())
-    text = "def draw(): return generator.random()\ndef draw_from_an_object(): return box.rng.random()"
+    library.generator, library.box = (
+        random.Random(),
+        types.SimpleNamespace(rng=np.random.default_rng()),
+    )
+    text = (
+        "def draw(): return generator.random()\ndef draw_from_an_object(): return box.rng.random()"
+    )
     exec(text, vars(library))
     monkeypatch.setitem(sys.modules, "library", library)
     draw = getattr(library, name)
@@ -279,7 +289,12 @@ def test_a_replaced_dict_or_class(jit):
 def test_types_are_those_of_the_data(jit):
     class Check:
         def __call__(self, x):
-            return type(x) is np.ndarray, [type(y) for y in x], type(self).__name__, isinstance(x, type)
+            return (
+                type(x) is np.ndarray,
+                [type(y) for y in x],
+                type(self).__name__,
+                isinstance(x, type),
+            )
 
     check = Check()
     yield jit(lambda x: (check(x), type(x.sum()), type(type(x))))(X)
@@ -297,12 +312,14 @@ def test_scalars_and_arrays_with_no_axes(dtype):
 @pytest.mark.parametrize("is_inside", [False, True])
 def test_errors_that_errstate_asks_for(is_inside):
     strict = functools.partial(np.errstate, divide="raise")
-    inner, outer = (strict, contextlib.nullcontext) if is_inside else (contextlib.nullcontext, strict)
+    inner, outer = (
+        (strict, contextlib.nullcontext) if is_inside else (contextlib.nullcontext, strict)
+    )
 
     @an.jit
     def function(x):
         with inner():
-            1 / x  # noqa: B018
+            1 / x
         return x
 
     function(X)

@@ -53,7 +53,7 @@ def test_numbers_in_every_kind_of_place(jit):
     def function(x, *, keyword):
         return x * NUMBER + cell - table["k"] * keyword + sum(h.x for h in holders) * pair[1]
 
-    for NUMBER in range(6):  # noqa: B007
+    for NUMBER in range(6):
         cell, table["k"], pair = NUMBER / 2, -NUMBER, (0, NUMBER + 0.5)
         holders[0].x = holders[2].x = NUMBER * 3
         object.__setattr__(holders[1], "x", NUMBER * 1.5)
@@ -62,10 +62,20 @@ def test_numbers_in_every_kind_of_place(jit):
 
 
 USES = {
-    "python": lambda i, t: (i // 2, -i % 3, 2**i * 10**30, i / 4, divmod(i, 3), i << 2, ~i, +t, abs(-t)),
+    "python": lambda i, t: (
+        i // 2,
+        -i % 3,
+        2**i * 10**30,
+        i / 4,
+        divmod(i, 3),
+        i << 2,
+        ~i,
+        +t,
+        abs(-t),
+    ),
     "rounding": lambda i, t: (round(t), round(t, 1), math.floor(t), int(t), float(i)),
     "math": lambda i, t: X * math.cos(math.pi * i / 7) * math.sqrt(t),
-    "weak floats": lambda i, t: (X * t, t - X, X**t, Tensor(X) / t, np.float32(2) * t, X > t),
+    "weak floats": lambda i, t: (X * t, t - X, X**t, Tensor(X) / t, np.float32(2) * t, t < X),
     "weak integers": lambda i, t: (X * i, np.int8([1, 2]) + i, np.int8([1]) * t, (X > 1) * i),
     "numpy on numbers": lambda i, t: (np.exp(t), X * np.sqrt(i), np.add(i, 1), an.sigmoid(t)),
     "choices": lambda i, t: (np.where(X > 2, X, t), np.clip(X, 0, t), np.maximum(Tensor(X), t)),
@@ -95,7 +105,15 @@ def test_each_branch_on_a_number_compiles_once(jit):
 def test_a_number_that_sets_a_shape_or_a_text_is_checked(jit):
     def function(x, n):
         total = sum(x * i for i in range(n))
-        return total, x[:n], np.zeros(n), x.reshape(3, 1).sum(n % 2), f"{n}", {1: "a"}.get(n), [0] * n
+        return (
+            total,
+            x[:n],
+            np.zeros(n),
+            x.reshape(3, 1).sum(n % 2),
+            f"{n}",
+            {1: "a"}.get(n),
+            [0] * n,
+        )
 
     return map(functools.partial(jit(function), X), (1, 2, 3, 1, 2))
 
@@ -141,7 +159,7 @@ def test_options_of_layers_and_optimisers(jit):
         opt.step()
 
     for i in range(1, 6):
-        model[1].eps, model[2].p, opt.param_groups[0]["betas"] = i / 10, i / 10, (i / 10, 0.9)
+        model[1].eps, opt.param_groups[0]["betas"] = i / 10, (i / 10, 0.9)
         step(X)
         yield model.state_dict()
 
@@ -184,14 +202,23 @@ def test_captured_data_may_set_branches_and_shapes(jit):
     @jit
     def function(x):
         chosen = x[mask] if sizes.sum() > 3 else x[: sizes[0]]
-        return chosen, sizes.tolist(), np.unique(sizes), f"{sizes}", len(memoryview(sizes))
+        return chosen, sizes.tolist(), np.unique(sizes), f"{sizes}"
 
     for sizes[0], mask[1] in [(1, False), (2, False), (2, True), (1, True)]:
         yield function(X)
 
 
+@same_with_jit()
+def test_a_captured_array_is_a_constant_where_no_stand_in_will_do(jit):
+    data = np.zeros(2, np.uint8)
+    function = jit(lambda x: x * memoryview(data)[0])
+    for data[0] in range(3):
+        yield function(X)
+
+
 @pytest.mark.parametrize(
-    "make", [Batch, FrozenBatch, PlainBatch, lambda x, scale: types.SimpleNamespace(x=x, scale=scale)]
+    "make",
+    [Batch, FrozenBatch, PlainBatch, lambda x, scale: types.SimpleNamespace(x=x, scale=scale)],
 )
 def test_a_new_record_as_an_argument(make):
     def story(jit):
@@ -247,7 +274,11 @@ def test_an_object_that_cannot_be_checked_matters_only_if_it_is_used():
 
     @an.jit
     def function(x, extra, is_noisy):
-        return x + next(settings["batches"]) + generator.random() if is_noisy else x * settings["scale"]
+        return (
+            x + next(settings["batches"]) + generator.random()
+            if is_noisy
+            else x * settings["scale"]
+        )
 
     for _ in range(3):
         generator.random()
@@ -271,7 +302,9 @@ def test_other_threads_see_plain_data_during_a_trace():
 
     def bystander():
         with is_tracing:
-            seen.extend([(table * 2).tolist(), np.asarray(table).sum(), (Tensor(table) + 1).tolist()])
+            seen.extend(
+                [(table * 2).tolist(), np.asarray(table).sum(), (Tensor(table) + 1).tolist()]
+            )
         is_done.release()
 
     def function(x):

@@ -14,7 +14,10 @@ def described(thing):
     if isinstance(thing, np.ndarray | np.generic):
         return [type(thing), np.array(thing)]
     if dataclasses.is_dataclass(thing):
-        return [type(thing).__name__, *(described(getattr(thing, f.name)) for f in dataclasses.fields(thing))]
+        return [
+            type(thing).__name__,
+            *(described(getattr(thing, f.name)) for f in dataclasses.fields(thing)),
+        ]
     if isinstance(thing, dict):
         return [type(thing), described(list(thing.items()))]
     if isinstance(thing, list | tuple):
