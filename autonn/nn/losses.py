@@ -11,7 +11,7 @@ from autonn.core.values import Array
 from autonn.nn.base import broadcasts_to, floats, fraction, plain
 from autonn.ops.activations import log_softmax, softplus
 from autonn.ops.checks import require
-from autonn.ops.elementwise import cast, nonzero, square, sub
+from autonn.ops.elementwise import bounded, cast, nonzero, square, sub
 from autonn.ops.reduce import average
 
 
@@ -66,14 +66,14 @@ def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Any:
 
 def _huber_of(error: Array, delta: float) -> Array:
     size = np.abs(error)
-    inner = np.minimum(size, delta)
+    inner = bounded(size, high=delta)
     return inner * (size - 0.5 * inner)
 
 
 _huber = Op(
     "huber",
     _huber_of,
-    lambda g, out, error, delta: g * np.minimum(np.maximum(error, -delta), delta),
+    lambda g, out, error, delta: g * bounded(error, -delta, delta),
     kind="elementwise",
 )
 

@@ -19,13 +19,14 @@ from autonn.nn.base import (
     shape_error,
 )
 from autonn.ops.elementwise import cast
-from autonn.ops.reduce import average
+from autonn.ops.reduce import Axes, count, quick_total
 
-Axes = tuple[int, ...]
 
 
 def _mean(x: Array, axis: Axes) -> Array:
-    return x.mean(axis, keepdims=True) if isinstance(x, Tensor) else average(x, axis, True)
+    if isinstance(x, Tensor) or x.itemsize < 4:  # a float16 total would overflow
+        return x.mean(axis, keepdims=True)
+    return quick_total(x, axis) / count(x, axis)
 
 
 def _moments(x: Array, axis: Axes) -> tuple[Array, Array, Array]:
@@ -164,15 +165,15 @@ class BatchNorm(Layer):
         return _scale_and_shift(x, per_channel(self.weight), per_channel(self.bias))
 
     def _standardise_batch(self, x: Any) -> Any:
-        axes, count = (0, *range(2, x.ndim)), x.size // self.num_features
-        if count < 2:
+        axes, size = (0, *range(2, x.ndim)), x.size // self.num_features
+        if size < 2:
             raise ValueError(
                 f"{caller('batch norm')} needs more than one value per channel to measure a "
                 f"variance, but got shape {x.shape}. Use a larger batch, or call model.eval()."
             )
         if self.training and self.track_running_stats and self.running_mean is not None:
             mean, _, variance = _moments(plain(x), axes)
-            self._track(mean.ravel(), variance.ravel() * (count / (count - 1)))
+            self._track(mean.ravel(), variance.ravel() * (size / (size - 1)))
         return _standardise(x, axis=axes, eps=self.eps)
 
     def _track(self, mean: Array, variance: Array) -> None:

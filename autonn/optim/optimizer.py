@@ -4,11 +4,18 @@ All that a step changes is in tensors, or comes through a host input. So `jit` c
 it stands.
 """
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from autonn.compiler import jit
+from autonn.core.context import context
 from autonn.core.tensor import Tensor
 from autonn.optim.group import Group, Rate, Rule, State, listed, unique_parameters
+
+# NumPy takes some fifteen passes over memory for an update with state, where a kernel takes one.
+# So from this many elements on, even an eager step runs the rule compiled.
+LARGE = 2**16
 
 
 class Optimizer:
@@ -75,17 +82,17 @@ class Optimizer:
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
         for group in self.param_groups:
-            rate, update = group._next_rate(), group.rule.update
+            rate, rule = group._next_rate(), group.rule
             for parameter, state in group.members:
                 if not parameter._tracks or parameter._grad is None:
                     continue
-                value, gradient = parameter._value, parameter._grad_value()
                 if not state:
-                    parameter._set_value(update(value, gradient, rate))
-                    continue
-                results = update(value, gradient, rate, *[tensor._value for tensor in state])
-                for tensor, result in zip((parameter, *state), results, strict=True):
-                    tensor._set_value(result)
+                    gradient = parameter._grad_value()
+                    parameter._set_value(rule.update(parameter._value, gradient, rate))
+                elif parameter.size < LARGE or context.tracer:
+                    _update(rule, rate, parameter, *state)
+                else:
+                    _compiled_update(type(rule), parameter.shape)(rule, rate, parameter, *state)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the options. Parameters go by their position in `params`."""
@@ -115,3 +122,16 @@ class Optimizer:
         loaded = [group._loaded(options, state_dict["state"]) for group, options in pairs]
         for group, source in zip(self.param_groups, loaded, strict=True):
             group._copy_from(source)
+
+
+def _update(rule: Rule, rate: float, parameter: Tensor, *state: Tensor) -> None:
+    old_state = [tensor._value for tensor in state]
+    results = rule.update(parameter._value, parameter._grad_value(), rate, *old_state)
+    for tensor, result in zip((parameter, *state), results, strict=True):
+        tensor._set_value(result)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled_update(kind: type, shape: tuple[int, ...]) -> Any:
+    """One for each kind of rule and shape, as a compiled function keeps only so many programs."""
+    return jit(_update)

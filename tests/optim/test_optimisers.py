@@ -5,6 +5,7 @@ import pytest
 
 import autonn as an
 from autonn import optim
+from autonn.optim import optimizer
 from tests.nn.cases import OPTIMISERS, Autonn, assert_as_recorded, ten_steps
 
 both_ways = pytest.mark.parametrize("wrap", [lambda f: f, an.jit], ids=["eager", "compiled"])
@@ -69,6 +70,17 @@ def test_a_pickle_or_a_state_dict_goes_on_as_the_original_does(name):
     expected = descend(opt)
     fresh.load_state_dict(saved)
     assert descend(twin) == descend(fresh) == expected
+
+
+@pytest.mark.parametrize("name", STATEFUL)
+def test_a_large_parameter_steps_as_its_rows_do_and_resumes_bit_for_bit(name):
+    values = numbers(0, 4, optimizer.LARGE // 4).astype(np.float32) + 2
+    whole, rows = make(name, [an.Parameter(values)]), make(name, list(map(an.Parameter, values)))
+    whole.lr = rows.lr = optim.cosine(0.01, 10)
+    np.testing.assert_allclose(descend(whole)[0], descend(rows), 1e-5)
+    twin, expected = pickle.loads(pickle.dumps(whole)), descend(whole)
+    optimizer._compiled_update.cache_clear()  # as in a new process
+    assert descend(twin) == expected
 
 
 def test_options_set_later_take_effect_in_a_compiled_step():
