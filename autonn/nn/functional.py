@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autonn.core.tensor import Tensor
+from autonn.core.tensor import Parameter, Tensor
 from autonn.nn.base import floats, fraction, is_integer, plain, shape_error
 from autonn.ops.checks import require
 from autonn.ops.elementwise import add, cast, hadamard
@@ -19,7 +19,8 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     >>> nn.linear([[1, 2]], an.Tensor([[10.0, 1.0]]), 0.5).tolist()
     [[12.5]]
     """
-    weight = floats(weight)
+    if type(weight) is not Parameter:
+        weight = floats(weight)
     input, shape = cast(input, weight.dtype), weight.shape
     if len(shape) not in (1, 2):
         raise shape_error("linear", "(out, in)", shape, "a weight")

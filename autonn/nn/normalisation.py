@@ -22,7 +22,6 @@ from autonn.ops.elementwise import cast
 from autonn.ops.reduce import Axes, count, quick_total
 
 
-
 def _mean(x: Array, axis: Axes) -> Array:
     if isinstance(x, Tensor) or x.itemsize < 4:  # a float16 total would overflow
         return x.mean(axis, keepdims=True)

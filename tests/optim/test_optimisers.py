@@ -6,7 +6,7 @@ import pytest
 import autonn as an
 from autonn import optim
 from autonn.optim import optimizer
-from tests.nn.cases import OPTIMISERS, Autonn, assert_as_recorded, ten_steps
+from tests.nn.cases import OPTIMISERS, Autonn, assert_as_recorded, numbers, ten_steps
 
 both_ways = pytest.mark.parametrize("wrap", [lambda f: f, an.jit], ids=["eager", "compiled"])
 STATEFUL = ["sgd, nesterov", "adam, everything", "rmsprop, everything"]
