@@ -1,101 +1,133 @@
-"""The text and the colours of a node."""
+"""What is written in each box."""
 
-import html
-from typing import Any, NamedTuple
+import re
+from typing import Any
 
 import numpy as np
 
 from autonn.core.node import Node
-from autonn.core.values import Array
+from autonn.viz import markup as m
+from autonn.viz.flaws import Flaw
+from autonn.viz.gauge import Gauge
+from autonn.viz.markup import cell, table, text
+from autonn.viz.names import Names
+from autonn.viz.notation import as_text
+from autonn.viz.recorded import is_frozen, op_name, settings
+from autonn.viz.summaries import (
+    counted,
+    flaws_text,
+    is_finite,
+    is_mask,
+    is_small,
+    joined,
+    number,
+    range_text,
+    shape_text,
+)
+from autonn.viz.view import Arrow, Box, View
 
-MOST_SHOWN = 4  # along each axis of a value that is shown whole
-LONGEST_NAME = 80
+_PLAIN = re.compile(r"(groups|stride|dilation)=\(?1(, 1)*\)?")  # settings that change nothing
 
-# Blue and vermilion are Okabe and Ito's, which stay apart under colour blindness.
-INK, MUTED, GRADIENT, ALARM = "#1F2937", "#525C6B", "#A34400", "#B00020"
-
-
-class Look(NamedTuple):
-    style: str
-    border: str
-    fill: str
-
-
-DATA = Look("filled", "#64748B", "#E5E7EB")
-PARAMETER = Look("rounded,filled,bold", "#0072B2", "#E1F0FA")
-RESULT = Look("rounded,filled", "#334155", "white")
-
-
-def escape(text: str) -> str:
-    """`text` as part of an HTML label that shows it literally."""
-    if len(text) > LONGEST_NAME:
-        text = text[: LONGEST_NAME - 1] + "…"
-    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    # Graphviz expands \N and its kin even in HTML labels, and rejects an empty element.
-    lines = html.escape(text).replace("\\", "\\\\").split("\n")
-    return "<br/>".join(line or " " for line in lines)
+Key = tuple[str, Any]  # the kind of a label, and the box, arrow or frame that it belongs to
 
 
-def _coloured(text: str, colour: str) -> str:
-    return f'<font color="{colour}">{text}</font>'
+class Labels:
+    def __init__(
+        self, view: View, names: Names, gauge: Gauge, values: bool, flaws: list[Flaw]
+    ) -> None:
+        self.view, self.graph, self.names = view, view.graph, names
+        self.gauge, self.values, self.flaws = gauge, values, flaws
+
+    def of_boxes(self) -> dict[Key, str]:
+        view = self.view
+        texts: dict[Key, str] = {("tag", arrow): self._tag(arrow) for arrow in view.arrows}
+        texts |= {("card", box): self._leaf(box) for box in view.leaves}
+        texts |= {("card", box): self._op(box) for box in view.ops}
+        for box in view.values.values():
+            [node] = box.nodes
+            look = m.RESULT if node is self.graph.root else m.VALUE
+            texts["card", box] = m.card(self._value_rows(node, m.INK), self._look(box, look))
+            if rows := self.gauge.rows(box.nodes, str(self.names.gradient(node))):
+                texts["gradient", box] = m.card(rows, m.GRADIENT)
+        return texts
+
+    def culprits(self, box: Box) -> list[Node]:
+        """The ops in `box` that first made a NaN or inf."""
+        return [flaw.op for flaw in self.flaws if flaw.kind != "given" and flaw.op in box.nodes]
+
+    def _look(self, box: Box, look: dict[str, Any]) -> dict[str, Any]:
+        return look | m.FLAWED if self.values and self._is_alarming(box.nodes) else look
+
+    def _is_alarming(self, nodes: list[Node]) -> bool:
+        is_sound = is_finite if self.flaws else is_mask
+        return not all(is_sound(node.value) for node in nodes)
+
+    def _leaf(self, box: Box) -> str:
+        first = box.nodes[0]
+        look, colour = (m.PARAMETER, m.BLUE_INK) if first.tracks else (m.DATA, m.INK)
+        if len(box.nodes) == 1:
+            note = f"{self.graph.parameter_path(first)} {'frozen' * is_frozen(first)}".strip()
+            rows = self._value_rows(first, colour, note * (note != str(self.names[first])))
+        else:
+            rows = self._group_rows(box.nodes, colour)
+        return m.card(rows + self.gauge.rows(box.nodes), self._look(box, look))
+
+    def _op(self, box: Box) -> str:
+        node, part = box.nodes[0], self.view.steps[box.step].part
+        if part.kind == "op":
+            title = op_name(node)
+            details = [f"{key}={_setting(x)}" for key, x in settings(node).items()]
+            details = [detail for detail in details if not _PLAIN.fullmatch(detail)][:3]
+        else:
+            title = part.title or "…"
+            details = [part.detail] * bool(part.detail) + [counted(len(part), "op")]
+        for culprit in self.culprits(box):
+            details.append("⚠ starts here" if part.kind == "op" else f"⚠ {op_name(culprit)}")
+        rows = [cell(text(title, "white", 15, bold=part.kind != "op"))]
+        rows += [cell(text(detail, "white", 14, most=24)) for detail in details]
+        return table([cell(table(rows))], cellpadding=8)
+
+    def _tag(self, arrow: Arrow) -> str:
+        name = text(f" {str(self.names[arrow.node]) or '…'} ", size=16, bold=True, most=24)
+        return table([cell(name)], cellpadding=2, **m.TAG)
+
+    def _value_rows(self, node: Node, colour: str, note: str = "") -> list[str]:
+        name, value = str(self.names[node]), node.value
+        if not name:
+            return [cell(text(f" {number(value.item())} "))]
+        title = cell(text(name, colour, 19, bold=True), align="left")
+        note = note and cell(text(note, m.MUTED, 14), colspan=2, align="left")
+        if self.values and value.ndim == 0:
+            return [title + cell(m.matrix(value, m.INK), align="right"), note]
+        rows = [title + cell(text(f"  {shape_text(value)}", m.MUTED, 14), align="right"), note]
+        if self.values and is_small(value):
+            return [*rows, cell(m.matrix(value, m.INK), colspan=2)]
+        return rows + self._range_rows([node])
+
+    def _group_rows(self, nodes: list[Node], colour: str) -> list[str]:
+        names = [str(self.names[node]) or "…" for node in nodes[:2]]
+        title = ", ".join(names) if len(nodes) == 2 else counted(len(nodes), "tensor")
+        count = counted(sum(node.value.size for node in nodes), "number")
+        return [
+            cell(text(title, colour, 17, bold=True, most=24), colspan=2, align="left"),
+            cell(text(count, m.MUTED, 14), colspan=2, align="left"),
+            *self._range_rows(nodes),
+        ]
+
+    def _range_rows(self, nodes: list[Node]) -> list[str]:
+        if not self.values:
+            return []
+        values = joined([node.value for node in nodes])
+        finite, flaws = range_text(values, 2), flaws_text(values)
+        if self._is_alarming(nodes):
+            return [finite and cell(text(finite), colspan=2), m.alarm(flaws, colspan=2)]
+        return [cell(text(words), colspan=2) for words in (finite, flaws) if words]
 
 
-def _number(x: float) -> str:
-    return f"{x:.3g}".replace("-", "−")
-
-
-def _is_small(array: Array) -> bool:
-    return array.ndim <= 2 and max(array.shape, default=1) <= MOST_SHOWN
-
-
-def _whole(array: Array) -> str:
-    return "<br/>".join("  ".join(map(_number, row)) for row in np.atleast_2d(array).tolist())
-
-
-def _flawed(array: Array) -> str:
-    counts = {"NaN": np.isnan(array).sum(), "inf": np.isinf(array).sum()}
-    text = ", ".join(f"{count} {flaw}" for flaw, count in counts.items() if count)
-    return text and _coloured(f"<b>{text}</b>", ALARM)
-
-
-def value_text(value: Array) -> str:
-    """A small value whole, and a larger one as its range."""
-    if value.size == 0:
-        return "empty"
-    if _is_small(value):
-        return _whole(value)
-    return _flawed(value) or f"{_number(value.min())} … {_number(value.max())}"
-
-
-def gradient_text(gradient: Array) -> str:
-    """A small gradient whole, and a larger one as its Euclidean norm."""
-    if gradient.size and _is_small(gradient):
-        return f"∇ {_whole(gradient)}"
-    # hypot, because squares would underflow just where a gradient vanishes.
-    return f"‖∇‖ {_flawed(gradient) or _number(np.hypot.reduce(gradient, None, float, initial=0))}"
-
-
-def _param_text(param: Any) -> str:
-    if isinstance(param, slice):
-        bounds = ("" if x is None else str(x) for x in (param.start, param.stop, param.step))
-        return ":".join(bounds).removesuffix(":")
+def _setting(param: Any) -> str:
+    if isinstance(param, np.ndarray) and not is_small(param):
+        return "array"
     if isinstance(param, tuple | list):
-        return f"({', '.join(map(_param_text, param[:8]))}{', …' * (len(param) > 8)})"
-    return "array" if isinstance(param, np.ndarray) else "..." if param is ... else str(param)
-
-
-def label(node: Node, value: str, gradient: str) -> str:
-    """A box with the op on top, then the name and shape, the value and the gradient."""
-    shape = node.value.shape
-    title = [f'<font point-size="17"><b>{escape(node.name)}</b></font>'] if node.name else []
-    if shape:  # one size alone would read as a value
-        title.append(_coloured("×".join(map(str, shape)) if len(shape) > 1 else str(shape), MUTED))
-    params = (f"{key}={_param_text(x)}" for key, x in (node.params or {}).items() if x is not False)
-    texts = [_coloured(escape(text), MUTED) for text in params]
-    texts += ["  ".join(title), value, gradient and _coloured(gradient, GRADIENT)]
-    cells = [f"<td>{text}</td>" for text in texts if text]
-    if node.op:
-        heading = _coloured(f"<b>{escape(node.op.name)}</b>", "white")
-        cells.insert(0, f'<td bgcolor="{RESULT.border}">{heading}</td>')
-    rows = "".join(f"<tr>{cell}</tr>" for cell in cells or ["<td> </td>"])
-    return f'<<table border="0" cellspacing="0" cellpadding="3">{rows}</table>>'
+        inner = ", ".join(map(_setting, param[:8]))
+        return inner if len(param) == 1 else f"({inner}{', …' * (len(param) > 8)})"
+    return number(param) if isinstance(param, float) else as_text(param)

@@ -5,10 +5,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import graphviz
 import pygraphviz
+
+from autonn.viz.markup import FONT, LINE, MUTED
+
+Key = TypeVar("Key")
 
 SUFFIXES = (".svg", ".png", ".pdf", ".dot")
 _stderr_lock = threading.Lock()
@@ -27,7 +31,35 @@ def _silenced() -> Iterator[None]:
             os.close(stderr)
 
 
+def measure(labels: dict[Key, str]) -> dict[Key, tuple[float, float]]:
+    """The width and height in points that each HTML label takes, in the fonts at hand."""
+    numbers = {label: str(k) for k, label in enumerate(dict.fromkeys(labels.values()))}
+    sheet = Picture.with_positions("")
+    for label, number in numbers.items():
+        sheet.node(number, f"<{label}>")
+    graph = pygraphviz.AGraph(string=sheet.source)
+    with _silenced():
+        graph.layout("nop2")
+    nodes = {key: graph.get_node(numbers[label]).attr for key, label in labels.items()}
+    return {key: (72 * float(x["width"]), 72 * float(x["height"])) for key, x in nodes.items()}
+
+
 class Picture(graphviz.Digraph):  # type: ignore[misc]
+    @classmethod
+    def with_positions(cls, label: str) -> Self:
+        """An empty picture whose nodes and edges will say where they go."""
+        return cls(
+            graph_attr={
+                "layout": "nop2", "rankdir": "LR", "pad": "0.2",
+                "label": label, "labelloc": "t", "labeljust": "l", **FONT,
+            },
+            node_attr={"shape": "plain", "pos": "0,0", **FONT},
+            edge_attr={
+                "color": LINE, "penwidth": "1.5", "arrowsize": "0.7", "fontsize": "14",
+                **FONT, "fontcolor": MUTED,
+            },
+        )  # fmt: skip
+
     def pipe(
         self,
         format: str | None = None,

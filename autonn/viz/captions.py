@@ -1,0 +1,91 @@
+"""What is written around the boxes: the heading, and each frame's title and equations."""
+
+import itertools
+
+from autonn.viz import markup as m
+from autonn.viz.equations import Equation, Equations
+from autonn.viz.flaws import headline
+from autonn.viz.labels import Key, Labels
+from autonn.viz.markup import cell, table, text
+from autonn.viz.notation import as_text
+from autonn.viz.outline import Frame
+from autonn.viz.summaries import counted, number
+
+# Equations appear where there is room: in a small picture, in a small frame, if they are short.
+_MOST_STEPS, _MOST_OPS, _MOST_LINES, _LONGEST_LINE = 12, 4, 7, 36
+
+
+def heading(labels: Labels, has_tags: bool) -> str:
+    view, graph, gauge = labels.view, labels.graph, labels.gauge
+    title = f"Forward{' and backward' * bool(gauge.gradients)} pass of {labels.names[graph.root]}"
+    if labels.values and graph.is_scalar:
+        title += f" = {number(graph.root.value.item(), 4)}"
+    count = sum(leaf.value.size for leaf in graph.leaves if leaf.tracks)
+    facts = f"{counted(len(graph.ops), 'op')}, {counted(count, 'parameter')}"
+    if len(view.steps) < len(graph.ops):
+        facts += f", folded to {counted(len(view.steps), 'step')}"
+    if gauge.gradients:
+        low, high = (f"1e{power}".replace("-", "−") for power in (gauge.bottom, gauge.top))
+        facts += f". Bars show ‖∇‖ on a log scale from {low} to {high}."
+    remarks = [text(facts, m.MUTED, 16, most=160)]
+    for flaw in labels.flaws:
+        warning = f"⚠ {headline(flaw, labels.names)}"
+        remarks.append(text(warning, m.ALARM, 17, bold=True, most=160))
+    legend = [
+        m.key("data", m.DATA),
+        m.key("parameter", m.PARAMETER),
+        m.key("operation", m.OP, "white"),
+        m.key("value, or its min … max" if labels.values else "value", m.VALUE),
+        m.key("gradient ∇, or its norm ‖∇‖", m.GRADIENT, m.ORANGE_INK) * bool(gauge.gradients),
+        m.key("from elsewhere", m.TAG) * has_tags,
+    ]
+    return m.heading(title.replace("\n", " "), remarks, legend)
+
+
+def of_frames(labels: Labels) -> dict[Key, str]:
+    texts: dict[Key, str] = {}
+    for frame in dict.fromkeys(frame for step in labels.view.steps for frame in step.frames):
+        part, is_loop = frame.part, frame.part.kind == "loop"
+        detail = f"a loop, with pass {frame.shown + 1:,} shown" if is_loop else part.detail
+        title = text(part.title, size=20 if is_loop else 16, bold=True)
+        rows = [cell(title + text(f"  {detail}", m.MUTED), align="left")]
+        if is_loop and labels.gauge.gradients:
+            rows.append(cell(labels.gauge.chart(part), align="left"))
+        texts["title", frame] = table(rows, cellpadding=2)
+        texts["continued", frame] = table(
+            [cell(title + text("  continued", m.MUTED))], cellpadding=2
+        )
+        if foot := _foot(labels, frame):
+            texts["foot", frame] = foot
+    return texts
+
+
+def _foot(labels: Labels, frame: Frame) -> str:
+    """The equations of an innermost frame, as `explain` prints them."""
+    steps, ops = labels.view.steps, labels.graph.ops
+    if len(steps) > _MOST_STEPS:
+        return ""
+    inside = [step for step in steps if frame in step.frames]
+    if len(inside) > _MOST_OPS or any(s.frames[-1] != frame or s.part.kind != "op" for s in inside):
+        return ""
+    shown = {ops[step.part.start] for step in steps if step.part.kind == "op"}
+    equations = Equations(labels.graph, labels.names, shown)
+    nodes = [ops[step.part.start] for step in inside]
+    forward = [line for node in nodes for line in equations.forward(node)]
+    backward = [
+        x for node in nodes[::-1] if labels.gauge.gradients for x in equations.backward(node)
+    ]
+    longest = max((len(as_text(line.right)) for line in forward + backward), default=0)
+    if longest > _LONGEST_LINE or len(backward) > _MOST_LINES or equations.constants:
+        return ""
+    left = [_cells(line, m.INK) for line in forward]
+    right = [_cells(line, m.ORANGE_INK) for line in backward]
+    if len(nodes) <= 2:  # a narrow frame
+        return table([cell(height=10), *left, *right], cellpadding=1)
+    pairs = itertools.zip_longest(left, right, fillvalue=cell(colspan=2))
+    return table([cell(height=10), *(a + cell(width=24) + b for a, b in pairs)], cellpadding=1)
+
+
+def _cells(line: Equation, colour: str) -> str:
+    left = cell(text(as_text(line.left), colour, 17), align="right")
+    return left + cell(text(f" {line.relation} {as_text(line.right)}", colour, 17), align="left")

@@ -1,0 +1,176 @@
+"""The equations of each op, forward and backward. The op's own rules supply them."""
+
+from collections import Counter
+from collections.abc import Container
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autonn.core.node import Node
+from autonn.core.shares import fit, share
+from autonn.core.values import Array
+from autonn.viz.names import ACTIVATIONS, Name, Names
+from autonn.viz.recorded import Graph, op_name, settings
+from autonn.viz.summaries import shape_text
+from autonn.viz.terms import Call, Symbol, Term, apply, noting_ops, op_term, term_of
+
+LONGEST_TERM = 22  # names and functions in one line; more would run off a page
+MOST_SUMMED = 3  # shares in one line; more are added with +=
+
+
+class Equation(NamedTuple):
+    left: Term
+    right: Term
+    note: str = ""
+    relation: str = "="
+
+
+class Equations:
+    """`shown` holds the ops whose equations the reader will get."""
+
+    def __init__(self, graph: Graph, names: Names, shown: Container[Node]) -> None:
+        self.graph, self.names, self.shown = graph, names, shown
+        self.constants: dict[Name, Array] = {}
+        self._constant_names: dict[int, Name] = {}
+        self._helpers = 0
+        self._pending: list[Equation] = []  # what the equation in hand needs to come before it
+
+    def forward(self, node: Node) -> list[Equation]:
+        if self.graph.is_product_before_bias(node):
+            return []
+        term = self._result(node)
+        return self._finish(Equation(self.names[node], term, shape_text(node.value)))
+
+    def backward(self, node: Node) -> list[Equation]:
+        """The gradients that the rules of `node` complete, or add to."""
+        equations = []
+        operands = self.graph.operands[node] if node in self.graph.gradients else []
+        for operand in dict.fromkeys(reversed(operands)):
+            uses = self._uses(operand)
+            own = [use for use in uses if use[0] is node]
+            if not own or self._is_inlined(operand):
+                continue
+            is_one_line = len(uses) <= MOST_SUMMED and all(user in self.shown for user, _ in uses)
+            if is_one_line and uses[0][0] is not node:
+                continue  # the oldest user is the last to send its share
+            summed = uses[::-1] if is_one_line else own
+            total = reduce(lambda a, b: Call("add", (a, b)), [self._share(*use) for use in summed])
+            note = ", ".join(dict.fromkeys(op_name(user) for user, _ in summed))
+            relation = "=" if len(summed) == len(uses) else "+="
+            equations += self._finish(Equation(self.names.gradient(operand), total, note, relation))
+        return equations
+
+    def _uses(self, node: Node) -> list[tuple[Node, int]]:
+        """Those that send `node` a gradient."""
+        gradients = self.graph.gradients
+        uses = self.graph.uses[node] if node in gradients else []
+        return [(user, k) for user, k in uses if user in gradients and user.op and user.op.vjps[k]]
+
+    def _is_inlined(self, node: Node) -> bool:
+        """Textbooks name neither the gradient of x Wᵀ nor that of a hidden layer's a."""
+        if self.graph.is_product_before_bias(node):
+            return True
+        if self.names.letters.get(node) != "a" or len(self.graph.uses[node]) != 1:
+            return False
+        user = self.graph.uses[node][0][0]
+        return op_name(user) == "matmul" and user in self.shown and node in self.shown
+
+    def _symbol(self, node: Node) -> Symbol:
+        if self.graph.is_product_before_bias(node):
+            return Symbol(node.value, self._result(node))
+        return Symbol(node.value, self.names[node])
+
+    def _inputs(self, node: Node) -> list[Any]:
+        pairs = zip(self.graph.operands[node], node.inputs, strict=True)
+        return [self._symbol(x) if x.op or self.names[x].base else value for x, value in pairs]
+
+    def _result(self, node: Node) -> Term:
+        op: Any = node.op
+        inputs = self._inputs(node)
+        with noting_ops():
+            return op_term(op, inputs, node.params, settings(node))
+
+    def _gradient(self, node: Node) -> Symbol:
+        value = self.graph.gradients[node]
+        if node is self.graph.root and self.graph.is_scalar:
+            return Symbol(value, value if value.ndim else 1)
+        if self._is_inlined(node):
+            return Symbol(value, self._share(*self.graph.uses[node][0]))
+        return Symbol(value, self.names.gradient(node))
+
+    def _share(self, node: Node, position: int) -> Term:
+        gradient, operand = self._gradient(node), self.graph.operands[node][position]
+        if op_name(node) not in ACTIVATIONS or len(node.sources) > 1:
+            return self._rule(node, position, gradient)
+        # An elementwise rule is g times a slope, so g = 1 gives the slope.
+        slope = Call(f"{op_name(node)}′", (self._symbol(operand).term,))
+        self._pending = self._finish(Equation(slope, self._rule(node, 0, Symbol(1.0, 1))))
+        return term_of(gradient * Symbol(node.value, slope))
+
+    def _rule(self, node: Node, position: int, gradient: Symbol) -> Term:
+        op: Any = node.op
+        arguments = [gradient, self._symbol(node), *self._inputs(node)]
+        with noting_ops():
+            try:
+                copies = [Symbol(x.value, x.term) if type(x) is Symbol else x for x in arguments]
+                return term_of(share(node, position, gradient, lambda *_: copies))
+            except Exception:  # it ran on arrays just now, so it needs more than a Symbol offers
+                name = f"{op.name}.vjps[{position}]"
+                whole = apply(name, op.vjps[position], arguments, node.params)
+                return term_of(fit(whole, node.inputs[position], op.name))
+
+    def _finish(self, equation: Equation) -> list[Equation]:
+        uses: Counter[int] = Counter()
+        _count_uses(equation.right, uses)
+        right, _ = self._shortened(equation.right, uses, {})
+        equations, self._pending = [*self._pending, equation._replace(right=right)], []
+        return equations
+
+    def _shortened(self, term: Term, uses: Counter[int], done: dict[int, Any]) -> tuple[Term, int]:
+        """`term` and its size, with large arrays and repeated or long parts given names."""
+        if isinstance(term, np.ndarray) and term.ndim:
+            return self._constant(term), 1
+        if type(term) in (tuple, list):
+            parts = [self._shortened(part, uses, done) for part in term]
+            return type(term)(part for part, _ in parts), sum(size for _, size in parts)
+        if not isinstance(term, Call):
+            return term, 1
+        if id(term) not in done:
+            parts = [self._shortened(x, uses, done) for x in (*term.args, *term.options.values())]
+            for k in sorted(range(len(parts)), key=lambda k: -parts[k][1]):
+                if sum(size for _, size in parts) >= LONGEST_TERM and isinstance(parts[k][0], Call):
+                    parts[k] = self._helper(parts[k][0]), 1
+            terms, size = [part for part, _ in parts], 1 + sum(size for _, size in parts)
+            options = dict(zip(term.options, terms[len(term.args) :], strict=True))
+            short = Call(term.function, tuple(terms[: len(term.args)]), options)
+            is_repeated = uses[id(term)] > 1 and size > 3
+            done[id(term)] = (self._helper(short), 1) if is_repeated else (short, size)
+        return done[id(term)]
+
+    def _helper(self, term: Term) -> Name:
+        self._helpers += 1
+        self._pending.append(Equation(Name(self.names.unused("t"), self._helpers), term))
+        return self._pending[-1].left
+
+    def _constant(self, array: Array) -> Term:
+        if array.dtype.kind == "f" and (array == 1).all():
+            return Call("ones", (array.shape,))
+        if 0 < array.size <= 4:
+            return array
+        if id(array) not in self._constant_names:
+            name = self._constant_names[id(array)] = Name(
+                self.names.unused("k"), len(self.constants) + 1
+            )
+            self.constants[name] = array
+        return self._constant_names[id(array)]
+
+
+def _count_uses(term: Term, uses: Counter[int]) -> None:
+    if isinstance(term, Call):
+        uses[id(term)] += 1
+        if uses[id(term)] == 1:
+            _count_uses((*term.args, *term.options.values()), uses)
+    elif type(term) in (tuple, list):
+        for part in term:
+            _count_uses(part, uses)

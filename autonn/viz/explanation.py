@@ -1,0 +1,163 @@
+"""The forward and the backward pass as a page of equations."""
+
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from autonn.core.node import Node
+from autonn.core.tensor import Tensor
+from autonn.core.values import Array
+from autonn.viz.equations import Equation, Equations
+from autonn.viz.names import Name, Names
+from autonn.viz.notation import as_latex, as_text
+from autonn.viz.outline import Frame, Outline, Step
+from autonn.viz.recorded import Graph, is_frozen
+from autonn.viz.summaries import counted, shape_text
+
+MOST_STEPS = 100  # of ops and closed parts, unless `depth` asks for more
+MOST_STEPS_ASKED = 5000
+MOST_GIVEN = 100
+
+Line = Equation | str  # text is a remark between equations
+
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[a4paper,margin=2cm]{geometry}
+\usepackage{amsmath}
+\allowdisplaybreaks
+\pagestyle{empty}
+"""
+
+
+@dataclass(repr=False)
+class Explanation:
+    """What `explain` returns. `given` has the value of each name that no equation defines."""
+
+    sections: dict[str, list[Line]]
+    given: dict[str, Array]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(_text(title, lines) for title, lines in self.sections.items())
+
+    def latex(self, *, document: bool = False) -> str:
+        """An `align*` environment for amsmath, or with `document` a whole file to compile."""
+        rows = []
+        for title, lines in self.sections.items():
+            rows += [f"& {as_latex.literal(title)}".replace("mathrm", "mathbf", 1)]
+            rows += map(_latex_row, lines)
+            rows[-1] += r" \\[1ex]"
+        body = "".join(row + ("\n" if row.endswith("[1ex]") else " \\\\\n") for row in rows)
+        body = "\\begin{align*}\n" + body.removesuffix(" \\\\[1ex]\n") + "\n\\end{align*}\n"
+        if not document:
+            return body
+        has_wide_letters = any(unicodedata.east_asian_width(c) == "W" for c in body)
+        fonts = "\\usepackage{xeCJK}\n" * has_wide_letters
+        return f"{_PREAMBLE}{fonts}\\begin{{document}}\n{body}\\end{{document}}\n"
+
+    def _repr_latex_(self) -> str:
+        return self.latex()
+
+
+def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
+    """The equations that computed `tensor`, and those that give its gradients.
+
+    They come from running each op's own rules, so custom ops are explained too. Print the result,
+    take its `.latex()`, or let a notebook show it. Long graphs fold, and `depth` opens them as it
+    does for `draw`.
+
+    >>> w = an.Parameter(3.0, name="w")
+    >>> print(an.explain(np.exp(w * w).named("y")))  # doctest: +ELLIPSIS
+    Given
+    ...
+      ∇u = y                exp
+      ∇w = ∇u · w + ∇u · w  hadamard
+    """
+    graph = Graph(tensor, "explain")
+    names = Names(graph)
+    most_steps = MOST_STEPS if depth is None else MOST_STEPS_ASKED
+    _, steps = Outline(graph, names).openings(most_steps, depth)[0]
+    shown = dict.fromkeys(graph.ops[step.part.start] for step in steps if step.part.kind == "op")
+    equations = Equations(graph, names, shown)
+    forward = list(_lines(equations, steps, is_forward=True))
+    backward = list(_lines(equations, steps[::-1], is_forward=False))
+    if any(isinstance(line, Equation) and line.relation == "+=" for line in backward):
+        backward.insert(0, "A gradient that += adds to starts at 0.")
+
+    used = {operand for node in shown for operand in graph.operands[node]} | {graph.root}
+    given = {names[x]: (x.value, _role(graph, x)) for x in graph.leaves if x in used}
+    given.pop(Name(""), None)  # plain numbers stand for themselves
+    given |= {name: (value, "constant") for name, value in equations.constants.items()}
+    if not graph.is_scalar:
+        given[names.gradient(graph.root)] = graph.gradients[graph.root], "the seed of backward()"
+    cost = names[graph.root] if graph.is_scalar else "cost"
+    has_delta = any(getattr(getattr(x, "left", 0), "base", "")[:1] == "δ" for x in backward)
+    sections: dict[str, list[Line]] = {
+        "Given": [
+            Equation(name, None, f"{shape_text(value) or 'number'}, {role}", "")
+            for name, (value, role) in given.items()
+        ],
+        "Forward": forward,
+        f"Backward, where ∇v is ∂{cost}/∂v{' and δ is ∇z' * has_delta}": backward,
+    }
+    return Explanation(sections, {as_text(name): value for name, (value, _) in given.items()})
+
+
+def _role(graph: Graph, leaf: Node) -> str:
+    role = "parameter" if leaf.tracks else "frozen parameter" if is_frozen(leaf) else "data"
+    return f"{role} {graph.parameter_path(leaf)}".strip()
+
+
+def _lines(equations: Equations, steps: list[Step], is_forward: bool) -> Iterator[Line]:
+    graph, names = equations.graph, equations.names
+    before: tuple[Frame, ...] = ()
+    for part, frames in steps:
+        for frame in reversed(before):
+            if frame.part.kind == "loop" and frame not in frames:
+                yield f"End of the loop {frame.part.title}."
+        for frame in frames:
+            if frame.part.kind == "loop" and frame not in before:
+                yield f"A loop {frame.part.title}, of which this is the last pass:"
+        node = graph.ops[part.stop - 1]
+        if part.kind != "op":
+            what = f"{part.title} {part.detail}".strip() or "a stretch"
+            what = f"{what} ({counted(len(part), 'op')})"
+            name = names[node] if is_forward else names.gradient(node)
+            yield f"… {what} gives {name}" if is_forward else f"… {name} goes back through {what}"
+        elif is_forward:
+            where = frames[-1].part.title if frames and frames[-1].part.kind == "module" else ""
+            for line in equations.forward(node):
+                yield line._replace(note=", ".join(filter(None, [line.note, where])))
+        else:
+            yield from equations.backward(node)
+        before = frames
+    yield from (f"End of the loop {f.part.title}." for f in before[::-1] if f.part.kind == "loop")
+
+
+def _text(title: str, lines: list[Line]) -> str:
+    parts: dict[int, Any] = {
+        k: (as_text(x.left), f"{x.relation} {as_text(x.right)}" if x.relation else "", x.note)
+        for k, x in enumerate(lines)
+        if isinstance(x, Equation)
+    }
+    left_width = max((len(left) for left, _, _ in parts.values()), default=0)
+    width = max((len(right) for _, right, _ in parts.values() if len(right) <= 56), default=0)
+    rows = [as_text.literal(title)]
+    for k, line in enumerate(lines):
+        if isinstance(line, str):
+            rows.append(f"  {as_text.literal(line)}")
+        else:
+            left, right, note = parts[k]
+            rows.append(
+                f"  {left:>{left_width}} {right:<{width}}  {as_text.literal(note)}".rstrip()
+            )
+    return "\n".join(rows)
+
+
+def _latex_row(line: Line) -> str:
+    if isinstance(line, str):
+        return f"& {as_latex.literal(line)}"
+    left, note = f"{{{as_latex(line.left)}}}", as_latex.literal(line.note)
+    if not line.relation:
+        return f"{left} &\\quad {note}"
+    relation = r"\mathrel{+}=" if line.relation == "+=" else "="
+    return f"{left} &{relation} {as_latex(line.right)}" + f" && {note}" * bool(line.note)

@@ -1,0 +1,145 @@
+"""The graph behind a tensor, with the look-ups that pictures, equations and reports share."""
+
+from collections import Counter, defaultdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from autonn.core.backward import backpropagate
+from autonn.core.context import context
+from autonn.core.node import Node, history
+from autonn.core.tensor import Parameter, Tensor
+from autonn.core.values import Array
+
+MOST_OPS = 250_000  # past this, folding a graph takes more seconds than a glance is worth
+
+
+class Graph:
+    """Reads a graph and never changes it. `caller` is the public function, for messages."""
+
+    def __init__(self, tensor: Tensor, caller: str, most_ops: float = MOST_OPS) -> None:
+        self.nodes = _nodes_behind(tensor, caller)
+        self.root = self.nodes[-1]
+        self.ops = [node for node in self.nodes if node.op]
+        if len(self.ops) > most_ops:
+            raise ValueError(
+                f"This graph has {len(self.ops):,} ops, and {caller} takes at most {most_ops:,}. "
+                "Pass an earlier tensor, run fewer steps, or cut off the start with .detach()."
+            )
+        self.operands = {node: _operands(node) for node in self.ops}
+        self.uses: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
+        for node, operands in self.operands.items():
+            for position, operand in enumerate(operands):
+                self.uses[operand].append((node, position))
+        self.leaves = [node for node in self.uses or self.nodes if not node.op]
+        self.is_scalar = self.root.value.size == 1
+
+    @cached_property
+    def gradients(self) -> dict[Node, Array]:
+        """Youngest first. A result that is not one number has ones for its own gradient."""
+        seed = np.ones_like(self.root.value)
+        with np.errstate(all="ignore"):  # NaN and inf are things to show here
+            return dict(backpropagate(self.root, seed, self.nodes))
+
+    @cached_property
+    def _paths(self) -> dict[int, str]:
+        """Attribute paths by the id of a module or parameter, from the outermost living modules."""
+        seen: set[int] = set()
+        paths: dict[int, dict[int, str]] = {}
+        models = []
+        for node in self.ops:
+            for scope in scopes(node.scope, seen):
+                module = scope[2]()
+                if module is None or id(module) in seen:
+                    continue
+                members = [*module.named_modules(), *module.named_parameters()]
+                paths[id(module)] = {id(part): path for path, part in members}
+                seen.update(paths[id(module)])
+                if module.parameters():
+                    models.append(module)
+        merged: dict[int, str] = {}
+        kinds = Counter(type(model).__name__ for model in models)
+        for number, model in enumerate(models, 1):
+            # Two models may both have a "0.weight".
+            kind = type(model).__name__
+            prefix = "" if len(models) == 1 else kind if kinds[kind] == 1 else f"{kind}#{number}"
+            merged |= {key: f"{prefix}.{path}".strip(".") for key, path in paths[id(model)].items()}
+        return merged
+
+    def module_path(self, scope: Any) -> str:
+        """Such as "blocks.0.attention". It is empty for the model itself."""
+        return self._paths.get(id(scope[2]()), "")
+
+    def module_title(self, scope: Any) -> str:
+        """Such as "blocks.0.norm (LayerNorm)"."""
+        path = self.module_path(scope)
+        return f"{path} ({scope[1]})" if path not in ("", scope[1]) else scope[1]
+
+    def parameter_path(self, leaf: Node) -> str:
+        """Such as "0.weight". It is empty for a leaf that no module holds."""
+        return self._paths.get(id(leaf.owner()), "") if leaf.owner else ""
+
+    def first_user(self, leaf: Node) -> Node:
+        """Or the leaf itself, where it is the whole graph."""
+        return self.uses[leaf][0][0] if self.uses[leaf] else leaf
+
+    def is_product_before_bias(self, node: Node) -> bool:
+        """Whether `node` is the x Wᵀ of x Wᵀ + b, which textbooks give no name of its own."""
+        if node.name or op_name(node) not in ("matmul", "conv") or len(self.uses[node]) != 1:
+            return False
+        user, position = self.uses[node][0]
+        is_sum = op_name(user) == "add" and position == 0 and len(user.sources) == 2
+        return is_sum and user.scope is node.scope and not self.operands[user][1].op
+
+
+def op_name(node: Node) -> str:
+    return node.op.name if node.op else ""
+
+
+def settings(node: Node) -> dict[str, Any]:
+    """The params of an op, less those that say what a reader assumes anyway."""
+    every_axis = tuple(range(np.ndim(node.inputs[0])))
+    return {
+        key: param
+        for key, param in node.params.items()
+        if param is not None
+        and key != "starts"  # which concatenate keeps for its rules
+        and not (key == "keepdims" and param is False)
+        and not (
+            key == "axis" and type(param) is tuple and param == every_axis and not node.value.ndim
+        )
+    }
+
+
+def is_frozen(leaf: Node) -> bool:
+    return not leaf.tracks and isinstance(leaf.owner and leaf.owner(), Parameter)
+
+
+def scopes(scope: Any, seen: set[int]) -> list[Any]:
+    """The module calls around and at `scope` that are not yet `seen`, outermost first."""
+    calls = []
+    while scope and id(scope) not in seen:
+        seen.add(id(scope))
+        calls.append(scope)
+        scope = scope[0]
+    return calls[::-1]
+
+
+def _operands(node: Node) -> list[Node]:
+    """The engine keeps no node for a plain number or array, so here it gets one."""
+    pairs = zip(node.sources, node.inputs, strict=True)
+    return [source or Node(np.asarray(value), tracks=False) for source, value in pairs]
+
+
+def _nodes_behind(tensor: Tensor, caller: str) -> list[Node]:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{caller} takes a tensor, such as a loss, not a {type(tensor).__name__}.")
+    if context.tracer:
+        context.tracer.refuse(f"{caller} needs values, which a trace lacks. Call it outside jit.")
+    if not tensor.requires_grad:
+        raise ValueError(
+            f"This tensor has no graph to {caller}: nothing that it came from tracks gradients, or "
+            "it was computed under no_grad(). Start from a Parameter or requires_grad=True."
+        )
+    return history(tensor._node or tensor._leaf())

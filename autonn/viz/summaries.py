@@ -1,0 +1,67 @@
+"""Arrays in a few characters."""
+
+import numpy as np
+
+from autonn.core.values import Array
+
+MOST_SHOWN = 4  # along each axis
+
+
+def number(x: float, digits: int = 3) -> str:
+    text = f"{x + 0.0:.{digits}g}"  # the sum turns −0 into 0
+    text = text.replace("e+0", "e").replace("e-0", "e-").replace("e+", "e")
+    return text.replace("-", "−").replace("nan", "NaN")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def shape_text(value: Array) -> str:
+    """One size alone would read as a value, so a vector's is in brackets."""
+    return f"({value.size},)" if value.ndim == 1 else "×".join(map(str, value.shape))
+
+
+def is_small(array: Array) -> bool:
+    """Whether to show it whole."""
+    return array.ndim <= 2 and array.size > 0 and max(array.shape, default=1) <= MOST_SHOWN
+
+
+def joined(arrays: list[Array]) -> Array:
+    return np.concatenate([array.ravel() for array in arrays])
+
+
+def is_finite(value: Array) -> bool:
+    return bool(np.isfinite(value).all())
+
+
+def is_mask(value: Array) -> bool:
+    """Whether it has no flaw but −inf, which attention uses on purpose."""
+    return bool((value < np.inf).all())
+
+
+def flaws_text(value: Array) -> str:
+    """Such as "2 NaN, 1 inf". It is empty where all is finite."""
+    counts = {"NaN": np.isnan(value), "inf": value == np.inf, "−inf": value == -np.inf}
+    return ", ".join(f"{where.sum():,} {flaw}" for flaw, where in counts.items() if where.any())
+
+
+def range_text(value: Array, digits: int = 3) -> str:
+    """The range of the finite elements. It is empty where there are none."""
+    finite = value[np.isfinite(value)]
+    if finite.size == 0:
+        return "" if value.size else "empty"
+    low, high = number(finite.min(), digits), number(finite.max(), digits)
+    return low if low == high else f"{low} … {high}"
+
+
+def norm(*arrays: Array) -> float:
+    """The Euclidean norm of all their elements together."""
+    sizes = []
+    with np.errstate(all="ignore"):
+        for array in arrays:
+            # Scaled first, because squares would underflow just where a gradient vanishes.
+            largest = float(np.abs(array).max(initial=0))
+            is_plain = 0 < largest < np.inf
+            sizes.append(largest * (np.linalg.norm(array / largest) if is_plain else 1.0))
+        return float(np.hypot.reduce(np.array(sizes, float), initial=0))
