@@ -1,14 +1,15 @@
 """`check_op`: the laws, on calls that Hypothesis draws and shrinks."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from autonn.core.op import Op
-from autonn.core.values import Array, leaves
+from autonn.core.tensor import Tensor
+from autonn.core.values import leaves
 from autonn.testing.laws import LAWS, check_call, in_order, values_of
 from autonn.testing.verdict import Inconclusive
 
@@ -70,10 +71,10 @@ def _run(
         phases=set(hypothesis.settings().phases) - {hypothesis.Phase.explain},
     )
     @hypothesis.given(calls)
-    def check(operands: list[Array]) -> None:
+    def check(operands: Sequence[Any]) -> None:
         nonlocal decided
         try:
-            _check_one(op, [values_of(operand) for operand in operands], params, laws)
+            _check_one(op, operands, params, laws)
         except Inconclusive as error:
             skipped.append(str(error))
             hypothesis.reject()
@@ -88,19 +89,31 @@ def _run(
         )
 
 
-def _check_one(op: Any, arrays: list[Array], params: Any, laws: list[str]) -> None:
+def _check_one(op: Any, operands: Sequence[Any], params: Any, laws: list[str]) -> None:
+    # Operands without a rule are constants, and so is what is no array, such as an axis.
+    rules = dict(enumerate(op.vjps)) if isinstance(op, Op) else {}
+    arrays = {
+        i: values_of(x)
+        for i, x in enumerate(operands)
+        if isinstance(x, Tensor | np.ndarray | float)
+    }
+    variables = {i: array for i, array in arrays.items() if rules.get(i, True)}
+
+    def function(*values: Any) -> Any:
+        given = dict(enumerate(operands)) | dict(zip(variables, values, strict=True))
+        for i in arrays.keys() - variables.keys():  # in the precision of the others
+            given[i] = (
+                arrays[i].astype(values[0].dtype)
+                if values and arrays[i].dtype.kind == "f"
+                else arrays[i]
+            )
+        return op(*given.values(), **params)
+
     try:
         with np.errstate(all="ignore"):
-            results = leaves(op(*(array.copy() for array in arrays), **params))
+            results = leaves(function(*(array.copy() for array in variables.values())))
     except (ValueError, IndexError) as error:
         raise Inconclusive(str(error)) from error
     if not all(np.isfinite(values_of(result)).all() for result in results):
         raise Inconclusive("The result holds NaN or inf.")
-    rules = op.vjps if isinstance(op, Op) else [True] * len(arrays)
-    positions = [position for position, rule in enumerate(rules) if rule]  # the rest are constants
-
-    def function(*variables: Any) -> Any:
-        operands = dict(enumerate(arrays)) | dict(zip(positions, variables, strict=True))
-        return op(*operands.values(), **params)
-
-    check_call(function, *(arrays[position] for position in positions), laws=laws)
+    check_call(function, *variables.values(), laws=laws)

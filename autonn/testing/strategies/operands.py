@@ -148,5 +148,5 @@ def _round_numbers(low: float, high: float, least: int) -> tuple[float, ...]:
     decimals = math.ceil(math.log10(least / (high - low)))
     spaced = np.linspace(low, high, round((high - low) * 10.0**decimals) + 1)
     numbers = spaced.round(decimals).clip(low, high) + 0.0  # which turns −0.0 into 0.0
-    roundness = sum(numbers.round(decimals - fewer) == numbers for fewer in range(1, 3))
+    roundness = sum(numbers.round(max(decimals - n, 0)) == numbers for n in (1, 2, 3))
     return tuple(numbers[np.lexsort((numbers < 0, abs(numbers), -roundness))].tolist())

@@ -1,0 +1,207 @@
+"""Can the kit fail, and does it fail only when it should? `python -m tests.testing.trials`
+
+The tests run a sample of both trials.
+"""
+
+import contextlib
+import itertools
+import sys
+from collections import Counter, defaultdict
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+from hypothesis import HealthCheck, Phase, given, seed, settings
+
+import autonn as an
+from autonn import nn
+from autonn.core.node import history
+from autonn.core.shares import Sparse
+from autonn.core.values import leaves
+from autonn.testing import GradientMismatch, Inconclusive, gradcheck, strategies
+from tests.op_cases import CASES
+
+
+def sample(strategy, count):
+    drawn = []
+
+    @seed(0)
+    @settings(
+        max_examples=count,
+        phases=[Phase.generate],
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(strategy)
+    def collect(example):
+        drawn.append(example)
+
+    collect()
+    return drawn
+
+
+# Correct programs
+
+
+def verdicts(count):
+    """What gradcheck says of random programs. A third have zeros and ties among their inputs."""
+    found = Counter()
+    for domain, share in ((None, count - count // 3), ("real", count // 3)):
+        for program in sample(strategies.programs(domain=domain), share):
+            try:
+                found[
+                    "passed at a kink" if gradcheck(program, *program.inputs).kinks else "passed"
+                ] += 1
+            except Inconclusive:
+                found["inconclusive"] += 1
+            except GradientMismatch as error:
+                found["false alarm"] += 1
+                print(program, error)
+    return found
+
+
+# Spoilt rules
+
+
+class Call(NamedTuple):
+    function: object
+    arrays: list
+    order: int = 1
+
+    def total(self):
+        """The operands, and a number whose gradient holds the derivatives of this order."""
+        an.seed(0)
+        operands = [an.Parameter(array) for array in self.arrays]
+        total = weighted_sum(self.function(*operands))
+        if self.order == 2 and total.requires_grad:
+            total = weighted_sum(an.gradients(total, operands, create_graph=True))
+        return operands, total
+
+    def ops(self):
+        root = self.total()[1]._node
+        return {
+            (node.op, position)
+            for node in (history(root) if root else ())
+            for position, source in enumerate(node.sources)
+            if source and source.tracks and node.op.vjps[position]
+        }
+
+    def derivatives(self):
+        operands, total = self.total()
+        return np.concatenate([g.numpy() for g in an.gradients(total, operands)], axis=None)
+
+
+# An op of our own, since a spoilt `sum` or `*` here would count as a change in the call.
+weigh = an.Op(
+    "weigh",
+    lambda total, x: total + np.sum(x * weights_like(x)),
+    lambda g, out, total, x: g,
+    lambda g, out, total, x: g * weights_like(x),
+)
+
+
+def weights_like(x):
+    return np.cos(np.arange(np.size(x))).reshape(np.shape(x))
+
+
+def weighted_sum(results):
+    total = an.Tensor(0.0)
+    for result in leaves(results):
+        total = weigh(total, result) if isinstance(result, an.Tensor) else total
+    return total
+
+
+def layer_calls():
+    """Each layer and loss, with the shapes of its operands."""
+    double = {"dtype": np.float64}
+    labels = np.array([0, 2, 1])
+    return [
+        (nn.LayerNorm(3, **double), (2, 3)),
+        (nn.BatchNorm1d(3, **double), (4, 3)),
+        (nn.Dropout(0.3), (4, 3)),
+        (lambda x: nn.cross_entropy(x, labels), (3, 4)),
+    ]
+
+
+def calls_by_rule(draws):
+    """For each rule of each op, the calls whose graphs use it."""
+    calls = [
+        Call(call.function, call.arrays(number))
+        for strategy in CASES.values()
+        for number, call in enumerate(sample(strategy, draws))
+    ]
+    an.seed(0)
+    for function, *shapes in layer_calls():
+        calls += [Call(function, [an.randn(shape).numpy() for shape in shapes]) for _ in range(2)]
+    found = defaultdict(list)
+    for order in (1, 2):  # some ops appear only inside the rules of others
+        known = set(found)
+        for call in (call._replace(order=order) for call in calls):
+            for op, position in sorted(call.ops() - known, key=lambda key: (key[0].name, key[1])):
+                if op is not weigh:
+                    found[op, position].append(call)
+    return found
+
+
+def mutants(rule, operands):
+    def times(factor):
+        def mutant(*arguments, **params):
+            share = rule(*arguments, **params)
+            is_sparse = isinstance(share, Sparse)
+            return share._replace(values=factor * share.values) if is_sparse else factor * share
+
+        return mutant
+
+    yield "sign", times(-1)
+    yield "1.001", times(1.001)
+    if operands > 1:
+        yield "swapped", lambda g, out, a, b, *rest, **params: rule(g, out, b, a, *rest, **params)
+
+
+def fate(call, op, position, mutant):
+    """What becomes of a mutant on one call, or None if it changes no derivative there."""
+    right = call.derivatives()
+    rules = (*op.vjps[:position], mutant, *op.vjps[position + 1 :])
+    with mock.patch.object(op, "vjps", rules), np.errstate(all="ignore"):
+        wrong = None
+        with contextlib.suppress(Exception):
+            wrong = call.derivatives()
+        if wrong is None:
+            return "crashed"
+        if np.allclose(wrong, right, 0, 1e-9 * np.abs(right).max(initial=1)):
+            return None
+        try:
+            gradcheck(call.function, *call.arrays, order=call.order)
+        except GradientMismatch as error:
+            return "caught" if f"rule of {op.name} " in str(error) else "blamed on another op"
+        except Inconclusive:
+            return "inconclusive"
+    return "missed"
+
+
+FAILURES = ["missed", "inconclusive", "blamed on another op"]
+
+
+def mutation(draws, calls_per_mutant, every=1):
+    """The names of mutants, by the worst that became of each on the calls that it changes."""
+    found, worst_first = defaultdict(list), [*FAILURES, "caught", "crashed"]
+    for (op, position), calls in list(calls_by_rule(draws).items())[::every]:
+        # The largest first, since a single number is its own transpose and mean.
+        calls = sorted(calls, key=lambda call: -sum(array.size for array in call.arrays))
+        for name, mutant in mutants(op.vjps[position], len(op.vjps)):
+            fates = filter(None, (fate(call, op, position, mutant) for call in calls[: 10 * draws]))
+            fates = itertools.islice(fates, calls_per_mutant)
+            worst = min(fates, key=worst_first.index, default="changed nothing")
+            found[worst].append(f"{op.name} {position} {name}")
+    return found
+
+
+if __name__ == "__main__":
+    fates = mutation(draws=20, calls_per_mutant=5)
+    print({name: len(names) for name, names in fates.items()})
+    print(*(f"{name}: {', '.join(fates[name])}" for name in fates if name != "caught"), sep="\n")
+    found = verdicts(10_000)
+    print(dict(found))
+    is_bad = any(name in fates for name in FAILURES)
+    sys.exit(is_bad or found["false alarm"] > 0 or found["inconclusive"] >= 100)
