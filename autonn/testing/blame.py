@@ -51,7 +51,8 @@ def consequence(subject: Subject, node: Node, local: Outcome) -> Measurement | N
 
 def twins(subject: Subject) -> dict[Node, Node]:
     """For each op of the graph, the same op at a point nearby, which shows what is constant."""
-    here, there = (s.pullback.arrived for s in (subject, beside(subject)[0]))
+    here = subject.pullback.arrived
+    there = [node for side in beside(subject)[:1] for node in side.pullback.arrived]
 
     def form(node: Node) -> Any:
         return node.op and (node.op.name, [np.shape(operand) for operand in node.inputs])

@@ -46,7 +46,8 @@ def check_orders(subject: Subject, names: Names, order: int, is_quick: bool) -> 
 def check(subject: Subject, names: Names, is_quick: bool) -> Passed:
     """With `is_quick`, ops are examined only if the whole function leaves a question."""
     _require_finite(subject, names)
-    if is_quick:
+    is_held = ~subject.can_move & np.isfinite(subject.point)
+    if is_quick and not is_held.any():
         whole = examine(subject)
         if not (whole.fault or whole.kinks or whole.is_undecided.any()):
             return Passed(whole, Counter())
@@ -63,6 +64,11 @@ def check(subject: Subject, names: Names, is_quick: bool) -> Passed:
             f"{blame.describe(whole.fault, names)}\n"
             + (blame.find_cut(subject) or "No op's rule is wrong on its own.")
             + " Look for .detach(), .numpy(), .item() or no_grad(), or a branch on this value."
+        )
+    if is_held.any() and (unclear or (is_held.all() and not _ops(subject))):
+        raise Inconclusive(
+            f"f refuses values near {names.element(subject, is_held.argmax())}, and its ops alone "
+            "cannot decide. Move it off the edge of its domain, or hold it constant inside f."
         )
     if whole.is_undecided.any():
         _require_ops_to_decide(whole, unclear, names)

@@ -30,12 +30,15 @@ def examine(subject: Subject, is_op: bool = False, has_kink_inside: bool = False
         outcome.has_jump = has_jump
         if not (isinstance(outcome.fault, Measurement) and is_hidden_kink(outcome.fault)):
             return outcome
-    first, second = (_search(near, survey(near).sizes) for near in beside(subject))
+    sides = beside(subject)
+    if not sides:
+        return _search(subject, sizes)
+    first, second = (_search(side, survey(side).sizes) for side in sides)
     outcome = second if second.fault and not first.fault else first
     outcome.kinks = kinks.size or int(not has_kink_inside)
     if has_jump:
         outcome.has_jump, outcome.is_undecided = True, np.ones(subject.point.size, bool)
-    if is_op and not outcome.fault and (fault := judge_kinks(subject, kinks)):
+    if is_op and not outcome.fault and (fault := judge_kinks(subject, kinks, sides)):
         outcome.subject, outcome.fault = subject, fault
     return outcome
 

@@ -49,6 +49,7 @@ def check_function(
             )
         subject = _subject(lambda: f(*arguments.values), list(variables), isolation)
         names = Names(list(variables.values()), output_names(len(subject.outputs.shapes)))
+        held = [names.inputs[which] for which in subject.hold_if_refused()]
         passed = check_orders(subject, names, order, is_quick)
     return Report(
         order,
@@ -56,7 +57,7 @@ def check_function(
         {name: count for each in reversed(passed) for name, count in each.kinks.items()},
         faint=sum(int(each.whole.is_faint.sum()) for each in passed),
         by_ops=sum(int(each.whole.is_undecided.sum()) for each in passed),
-        constants=arguments.constants,
+        constants=arguments.constants + held,
     )
 
 

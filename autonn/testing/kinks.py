@@ -35,26 +35,35 @@ def survey(subject: Subject) -> Surroundings:
     direction = subject.random(subject.point.size) * _reach(subject)
     (bend, move), (wider_bend, wider_move) = (
         ((up + down) / step, np.abs(up) + np.abs(down))
-        for step in (TINY_STEP, 4 * TINY_STEP)
+        for step in (TINY_STEP, 3.7 * TINY_STEP)
         for up, down in [[subject.change(side * step * direction) for side in (1, -1)]]
     )
     noise = 100 * subject.pullback.noise
-    is_kink = (np.abs(bend) * TINY_STEP > noise) & (np.abs(wider_bend - bend) < 0.1 * np.abs(bend))
+    is_kink = (np.abs(bend) * TINY_STEP > noise) & (np.abs(wider_bend - bend) < 0.03 * np.abs(bend))
     has_jump = np.any((move > 10 * noise) & (move > 0.7 * wider_move))
     sizes = np.abs(finite(subject.value)) + finite(move) / TINY_STEP
     return Surroundings(np.flatnonzero(is_kink), bool(has_jump), sizes)
 
 
 def beside(subject: Subject) -> list[Subject]:
-    """The subject at two points nearby, on opposite sides, where there are no ties or zeros."""
+    """The subject at two points nearby, on opposite sides, where there are no ties or zeros.
+
+    The list is empty if the function ends before those.
+    """
     sizes = np.abs(finite(subject.point))
     shift = NUDGE * subject.random(sizes.size) * np.where(sizes > 0, sizes, _reach(subject))
-    return [subject.at(subject.point + side * shift) for side in (1, -1)]
+    try:
+        return [subject.at(subject.point + side * shift * subject.can_move) for side in (1, -1)]
+    except Exception:
+        return []
 
 
-def judge_kinks(subject: Subject, kinks: Array) -> KinkFault | None:
+def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFault | None:
     """At a kink, a rule may give any slope between those on the two sides."""
-    for output in subject.generator.permutation(kinks)[:MOST_JUDGED]:
+    if len(kinks) > MOST_JUDGED:
+        others = subject.generator.choice(kinks, MOST_JUDGED - 1, replace=False)
+        kinks = [_most_suspect(subject, kinks, sides), *others]
+    for output in kinks:
         row = subject.pull(1.0 * (np.arange(subject.value.size) == output))
         movable = np.flatnonzero(subject.can_move & np.isfinite(row.gradient))
         if not movable.size:
@@ -77,6 +86,15 @@ def judge_kinks(subject: Subject, kinks: Array) -> KinkFault | None:
 def is_hidden_kink(fault: Measurement) -> bool:
     """Whether a kink explains a fault. That of a median of three equal numbers has no bend."""
     return _is_a_slope_nearby(Line(fault.subject, fault.pullback, fault.element), fault.gap)
+
+
+def _most_suspect(subject: Subject, kinks: Array, sides: list[Subject]) -> int:
+    """The kink of the element whose gradient is furthest outside those on the two sides."""
+    here, nearby = subject.pullback.gradient, [side.pullback.gradient for side in sides]
+    outside = finite(np.abs(here - np.clip(here, np.min(nearby, 0), np.max(nearby, 0))))
+    shift = TINY_STEP * _reach(subject) * (np.arange(here.size) == outside.argmax())
+    moves = np.abs(subject.change(shift)) + np.abs(subject.change(-shift))
+    return kinks[moves[kinks].argmax()]
 
 
 def _steepest(subject: Subject, row: Pullback, elements: Array) -> Array:
@@ -113,4 +131,4 @@ def _is_a_slope_nearby(line: Line, gap: float) -> bool:
 
 def _reach(subject: Subject) -> Array:
     largest = subject.inputs.largest(subject.point)
-    return np.where(largest > 0, largest, 1.0)
+    return np.where(largest > 0, largest, 1.0) * subject.can_move

@@ -60,6 +60,7 @@ class Line:
         self.analytic = float(np.sum(pullback.gradient[elements] * direction))
         self.sizes = np.abs(subject.point[self.elements] / direction)
         self.steepest = 0.0  # of the slopes seen on both sides of the point
+        self.swings: list[float] = []  # how far the sum has moved, at each step
 
     def rise(self, step: float) -> float:
         # Subtract first and sum afterwards, so that outputs that stay put add no noise.
@@ -67,8 +68,11 @@ class Line:
 
     def central(self, step: float) -> Difference:
         right, left = self.rise(step) / step, -self.rise(-step) / step
+        self.swings.append(step * (abs(right) + abs(left)))
         self.steepest = max(self.steepest, min(abs(right), abs(left)))
-        rounding = self.pullback.noise / step + EPSILON * (abs(right) + abs(left))
+        # Where no output moves at all, their roundings do not add up.
+        noise = self.pullback.noise if right or left else self.pullback.grain
+        rounding = noise / step + EPSILON * (abs(right) + abs(left))
         return Difference((right + left) / 2, rounding, (right - left) / 2)
 
     def one_sided(self, side: int) -> Estimate:
@@ -83,9 +87,9 @@ class Line:
         """With the usual step if that agrees to `wanted_error`, and else with the best one."""
         weights = self.pullback.weights
         # An op may round to float32 inside, or lose a small number by adding it to 1.
-        resolution = 1e-6 * norm(weights * self.subject.value) + 4 * EPSILON * np.abs(weights).max(
-            initial=0
-        )
+        resolution = 1e-6 * norm(finite(weights * self.subject.value)) + 4 * EPSILON * np.abs(
+            weights
+        ).max(initial=0)
 
         def is_enough(estimate: Estimate) -> bool:
             return abs(estimate.values - self.analytic) <= 2 * estimate.errors < (wanted_error or 0)
@@ -94,6 +98,8 @@ class Line:
         (slope, error), step = best_slope(self.central, self.sizes, shortcut, 2, resolution)
         if slope == 0:
             error += min(abs(self.analytic), resolution / step)
+        if not shortcut and self.swings[-1] > 0.01 * np.fmax.reduce(self.swings):
+            error = np.inf  # it swings even at the finest step, as a jump or chaos does
         first = int(self.elements[0])
         return Measurement(self.subject, self.pullback, first, self.analytic, slope, error, step)
 

@@ -63,7 +63,7 @@ def best_slope(
         if np.all(change < 10 * fine.rounding) and np.all(fine.rounding < np.inf):
             smallest = usual / RUNG**2  # it is all rounding, which small steps only make worse
     least = np.min(sizes, initial=1.0, where=sizes > 0)
-    smallest = max(smallest, 1e-10 * least, 4 * math.ulp(np.max(sizes)), 1e-320)
+    smallest = max(smallest, 1e-12 * least, 4 * math.ulp(np.max(sizes)), 1e-320)
     rungs = math.ceil((math.log(largest) - math.log(smallest)) / math.log(RUNG))
     steps = np.geomspace(largest, smallest, rungs + 1)
     return _most_credible([at(step) for step in steps], steps, order, resolution)

@@ -13,6 +13,7 @@ from autonn.core.node import Node
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor, wrap
 from autonn.core.values import Array, as_array, leaves
+from autonn.testing.slopes import EPSILON
 from autonn.transforms import gradients
 
 
@@ -22,6 +23,7 @@ class Pullback(NamedTuple):
     weights: Array
     gradient: Array
     noise: float  # the rounding error of that sum
+    grain: float  # the largest single rounding in it
     variables: list[Node]
     arrived: dict[Node, Array]  # the gradient of each node, youngest first
 
@@ -92,11 +94,12 @@ class Subject:
         nodes, root = [tensor._node for tensor in variables], _gathered(results)
         arrived = dict(backpropagate(root._node, weights.copy())) if tracks(root) else {}
         # Every op rounds its value, and its gradient says how much that matters to the result.
-        errors = [np.finfo(g.dtype).eps * norm(g * node.value) for node, g in arrived.items()]
-        noise = norm(np.array([*errors, np.finfo(float).eps * norm(weights * self.value)]))
+        parts = [np.float64(np.finfo(g.dtype).eps) * g * node.value for node, g in arrived.items()]
+        errors = finite(joined([EPSILON * weights * self.value, *parts]))
         if arrived:
             del arrived[root._node]
-        return Pullback(weights, gradient_of(nodes, arrived), noise, nodes, arrived)
+        noise, grain = norm(errors), np.abs(errors).max(initial=0)
+        return Pullback(weights, gradient_of(nodes, arrived), noise, grain, nodes, arrived)
 
     def gradient_subject(self) -> Subject:
         """The backward pass as a function, of the same inputs and of the outputs' gradient."""
@@ -107,7 +110,28 @@ class Subject:
                 return [np.zeros(shape) for shape in self.inputs.shapes]
             return gradients(root, tensors[:-1], tensors[-1], create_graph=True)
 
-        return Subject(backward, [*self.inputs.split(self.point), self.pullback.weights])
+        subject = Subject(backward, [*self.inputs.split(self.point), self.pullback.weights])
+        subject.can_move[: self.point.size] = self.can_move
+        return subject
+
+    def hold_if_refused(self) -> list[int]:
+        """Stop moving the arrays that the function takes only as they are, as labels. List them."""
+
+        def is_refused(part: slice) -> bool:
+            shift = np.zeros(self.point.size)
+            shift[part] = 1e-9 * np.maximum(np.abs(finite(self.point[part])), self.point[part] == 0)
+            try:
+                for side in (1, -1):
+                    self._call(self.point + side * shift)
+            except Exception:
+                return True
+            return False
+
+        parts = self.inputs.slices if is_refused(slice(None)) else []
+        held = [which for which, part in enumerate(parts) if is_refused(part)]
+        for which in held:
+            self.can_move[parts[which]] = False
+        return held
 
     def _call(self, point: Array) -> tuple[list[Any], list[Any]]:
         point.setflags(write=False)
@@ -148,8 +172,9 @@ def finite(values: Array) -> Array:
 
 
 def norm(values: Array) -> float:
-    """Of the finite elements, without overflow or underflow."""
-    return float(np.hypot.reduce(values, axis=None, initial=0, where=np.isfinite(values)))
+    """Without overflow or underflow."""
+    largest = np.abs(values).max(initial=0)
+    return float(largest and largest * np.linalg.norm(values / largest))
 
 
 def _results(returned: Any) -> list[Any]:

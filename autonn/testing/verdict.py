@@ -32,7 +32,9 @@ class Report:
         lines += [f"  {name:{width}}  {shape}" for name, shape in self.checked]
         kinks = ", ".join(f"{count:,} in {name}" for name, count in self.kinks.items())
         notes = {
-            "Integers, and so held constant": ", ".join(self.constants),
+            "Held constant, as integers or because f takes no values nearby": ", ".join(
+                self.constants
+            ),
             "At a kink, and judged by the slopes on both sides": kinks,
             "Elements too faint to check beside the others": self.faint,
             "Elements that only the check of each op could decide": self.by_ops,

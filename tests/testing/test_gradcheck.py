@@ -1,5 +1,6 @@
 """Right rules must pass and wrong ones fail, at any scale, with nothing to tune."""
 
+import functools
 import random
 import subprocess
 import sys
@@ -207,6 +208,7 @@ def test_kinks_pass_and_are_reported(f, x, kinks):
         (relu_with(1.001), [0.0, 1]),
         (relu_with(-0.001), np.zeros(100)),
         (relu_with(np.nan), 0.0),
+        (relu_with(5 * (np.arange(1000) == 77)), np.zeros(1000)),
         (maximum_with(lambda tied: tied), [2.0, 2, 2]),
         (maximum_with(lambda tied: tied * (tied.sum() == 1)), [2.0, 2, 1]),
         (an.Op("l1", lambda x: abs(x).sum(), lambda g, out, x: g * np.sign(x) * 1.001), [0.0, 1]),
@@ -231,6 +233,8 @@ def test_a_kink_excuses_only_slopes_between_its_sides(op, x):
         (lambda x: 1e9 + 1e-9 * x * x.detach(), 1.0, "off the graph"),
         (lambda x: x + (x > 0), 0.0, "jumps"),
         (lambda x: an.relu(x) + (x > 0), 0.0, "jumps"),
+        (np.sin, 1e17, "cannot decide"),
+        (lambda x: functools.reduce(lambda x, _: 3.9 * x * (1 - x), range(80), x), 0.3, "cannot"),
         (np.sqrt, 0.0, "no finite slope"),
         (np.log, -1.0, "NaN or inf"),
         (lambda x: x * np.random.default_rng().normal(), 1.0, "different results"),
@@ -293,6 +297,15 @@ def test_integer_inputs_structures_and_several_outputs():
     assert (len(report.checked), report.constants) == (3, ["input 1"])
     with pytest.raises(GradientMismatch, match=r"output 1 at .* input 0\['more'\]\[1\]"):
         gradcheck(f, parts, [0, 2, 0], "text", sine(1.001))
+
+
+def test_targets_that_f_takes_only_as_they_are_stay_constant():
+    targets = np.array([0.0, 1, 1])
+    assert gradcheck(nn.cross_entropy, normal(3, 2), targets).constants == ["input 1"]
+    loss = nn.binary_cross_entropy_with_logits
+    assert gradcheck(loss, normal(3), targets, order=2).constants == ["input 1"]
+    with pytest.raises(GradientMismatch, match="rule of sine"):
+        gradcheck(lambda x, y: loss(x, y) + sine(1.001)(y), normal(3), targets)
 
 
 def test_one_tensor_given_twice_and_a_captured_result():

@@ -120,7 +120,21 @@ def layer_calls():
         (nn.LayerNorm(3, **double), (2, 3)),
         (nn.BatchNorm1d(3, **double), (4, 3)),
         (nn.Dropout(0.3), (4, 3)),
+        (nn.Conv1d(2, 2, 2, stride=2, **double), (2, 2, 5)),
+        (nn.Conv2d(2, 3, 2, padding=1, **double), (2, 2, 3, 3)),
+        (nn.conv2d, (2, 2, 3, 3), (3, 2, 2, 2)),
+        (nn.MaxPool2d(2), (1, 2, 4, 4)),
+        (nn.AvgPool2d(2), (1, 2, 4, 4)),
+        (lambda table: nn.embedding(labels, table), (4, 2)),
+        *((layer(2, 3, **double), (2, 3, 2)) for layer in (nn.RNN, nn.GRU, nn.LSTM)),
+        (nn.MultiheadAttention(4, 2, **double), *[(2, 3, 4)] * 3),
+        (nn.scaled_dot_product_attention, *[(2, 3, 4)] * 3),
+        (nn.l1_loss, (3, 4), (3, 4)),
+        (nn.huber_loss, (3, 4), (3, 4)),
         (lambda x: nn.cross_entropy(x, labels), (3, 4)),
+        (lambda x, y: nn.cross_entropy(x, an.softmax(y)), (3, 4), (3, 4)),
+        (lambda x, y: nn.binary_cross_entropy(an.sigmoid(x), an.sigmoid(y)), (4,), (4,)),
+        (lambda x, y: nn.binary_cross_entropy_with_logits(x, an.sigmoid(y)), (4,), (4,)),
     ]
 
 
