@@ -44,9 +44,8 @@ def consequence(subject: Subject, node: Node, local: Outcome) -> Measurement | N
     arrived = dict(backpropagate(source, local.subject.inputs.split(gap)[which]))
     effects = np.abs(finite(gradient_of(subject.pullback.variables, arrived)))
     found = Line(subject, subject.pullback, effects.argmax()).measure()
-    if is_at_kink or (effects.any() and (found.disagrees or found.bound > effects.max() / 10)):
-        return found
-    return None
+    is_harmless = not effects.any() or (not found.disagrees and found.bound < effects.max() / 10)
+    return None if is_harmless and not is_at_kink else found
 
 
 def twins(subject: Subject) -> dict[Node, Node]:

@@ -98,7 +98,8 @@ class Line:
         (slope, error), step = best_slope(self.central, self.sizes, shortcut, 2, resolution)
         if slope == 0:
             error += min(abs(self.analytic), resolution / step)
-        if not shortcut and self.swings[-1] > 0.01 * np.fmax.reduce(self.swings):
+        swings = finite(np.array(self.swings))
+        if not shortcut and swings[-1] > max(resolution, 0.01 * np.median(swings)):
             error = np.inf  # it swings even at the finest step, as a jump or chaos does
         first = int(self.elements[0])
         return Measurement(self.subject, self.pullback, first, self.analytic, slope, error, step)

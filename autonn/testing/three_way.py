@@ -13,6 +13,7 @@ from autonn.core.values import as_array
 from autonn.nn.layers import ACTIVATIONS
 from autonn.ops import elementwise
 from autonn.testing.dense import Dense, by_differences, by_equations
+from autonn.testing.equations import ACTIVATIONS as COVERED
 from autonn.testing.equations import Floats
 from autonn.testing.slopes import Estimate
 from autonn.testing.verdict import Comparison, GradientMismatch, Row, Table
@@ -96,8 +97,8 @@ def _flattened(module: Any) -> list[Any]:
 
 
 def _name_of(activation: Any) -> str | None:
-    for name, kind in ACTIVATIONS.items():
-        if isinstance(activation, kind) or activation is getattr(elementwise, name):
+    for name in filter(None, COVERED):
+        if isinstance(activation, ACTIVATIONS[name]) or activation is getattr(elementwise, name):
             return name
     return None
 

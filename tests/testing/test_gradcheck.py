@@ -234,7 +234,6 @@ def test_a_kink_excuses_only_slopes_between_its_sides(op, x):
         (lambda x: x + (x > 0), 0.0, "jumps"),
         (lambda x: an.relu(x) + (x > 0), 0.0, "jumps"),
         (np.sin, 1e17, "cannot decide"),
-        (lambda x: functools.reduce(lambda x, _: 3.9 * x * (1 - x), range(80), x), 0.3, "cannot"),
         (np.sqrt, 0.0, "no finite slope"),
         (np.log, -1.0, "NaN or inf"),
         (lambda x: x * np.random.default_rng().normal(), 1.0, "different results"),
@@ -243,6 +242,13 @@ def test_a_kink_excuses_only_slopes_between_its_sides(op, x):
 def test_what_the_numbers_cannot_decide_is_not_a_pass(f, x, reason):
     with pytest.raises(Inconclusive, match=reason):
         gradcheck(f, x)
+
+
+def test_chaos_is_left_to_the_check_of_each_op():
+    def logistic(x):
+        return functools.reduce(lambda x, _: 3.9 * x * (1 - x), range(80), x)
+
+    assert gradcheck(logistic, 0.3).by_ops == 1
 
 
 def test_neither_verdict_catches_the_other():
@@ -299,7 +305,7 @@ def test_integer_inputs_structures_and_several_outputs():
         gradcheck(f, parts, [0, 2, 0], "text", sine(1.001))
 
 
-def test_targets_that_f_takes_only_as_they_are_stay_constant():
+def test_targets_that_cannot_move_stay_constant():
     targets = np.array([0.0, 1, 1])
     assert gradcheck(nn.cross_entropy, normal(3, 2), targets).constants == ["input 1"]
     loss = nn.binary_cross_entropy_with_logits

@@ -193,6 +193,7 @@ def test_the_check_takes_any_dense_model_and_changes_nothing():
     ("model", "x", "y", "message"),
     [
         (nn.Sequential(nn.ReLU()), [[1]], [[1]], "do not cover this ReLU"),
+        (nn.MLP([1, 1, 1], "gelu"), [[1]], [[1]], "do not cover this GELU"),
         (nn.Linear(1, 1), [[1]], [1], r"y has shape \(1,\)"),
         (nn.Linear(2, 1), [[1]], [[1]], "Layer 1 gets 1 inputs"),
         (nn.Linear(1, 1), [[np.nan]], [[1]], "x holds NaN"),
