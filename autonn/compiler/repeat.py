@@ -13,12 +13,12 @@ import numpy as np
 
 from autonn.compiler import memory, runtime
 from autonn.compiler.origins import slots_of
-from autonn.compiler.program import Spec
+from autonn.compiler.program import Spec, Value
 from autonn.compiler.replay import Writer
 from autonn.compiler.source import Miss
 from autonn.ops import random
 
-FEWEST_STEPS, MOST_STEPS = 16, 4096  # in a block; fewer take less time as plain calls
+FEWEST_STEPS, MOST_STEPS = 32, 4096  # in a block; fewer take less time as plain calls
 MOST_WORK = 2**30  # elements, so that Ctrl-C waits for a fraction of a second at most
 MOST_DRAWS = 2**20  # elements that host inputs supply ahead of time
 
@@ -38,6 +38,8 @@ def repeat(step: Any, calls: range, *stacks: Any) -> Iterator[Any]:
         while may_repeat and replay.writer and calls.stop - done >= FEWEST_STEPS:
             replay.repeater = replay.repeater or Repeater(replay.writer)
             picks = np.arange(done, min(calls.stop, done + replay.repeater.length))
+            if len(picks) < FEWEST_STEPS:
+                break
             block = Block(tuple(x[0, ...] for x in stacks), stacks, picks, np.empty(len(picks)))
             if type(outcome := replay.repeater.run(block, {})) is Miss:
                 may_repeat = outcome is not _FAILED
@@ -72,7 +74,7 @@ class Repeater:
         self.drawn = [value for step in self.hosts for value in step.stores]
         # The table of addresses has a column for each of these variables.
         names = [*dict.fromkeys([*columns, *map(writer.name, [*writer.carried, *self.drawn])])]
-        self.column = lambda value: names.index(writer.name(value.owner))
+        self.columns = {name: column for column, name in enumerate(names)}
         self.read = [self.column(value) for value in writer.carried]
         self.written = [self.column(value) for value in writer.carried.values()]
         stand_ins = {writer.name(value): "workspace" for value in self.drawn}
@@ -81,6 +83,9 @@ class Repeater:
         self.run = writer.source.compile(
             ["block, args = args, args.rows", *writer.before, call, *writer.after]
         )
+
+    def column(self, value: Value) -> int:
+        return self.columns[self.writer.name(value.owner)]
 
     def _run(self, block: Block, arrays: list[Any]) -> bool:
         """If the block does not finish, what the host inputs changed is put back as it was."""
