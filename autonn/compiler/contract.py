@@ -17,6 +17,7 @@ from typing import NamedTuple
 from autonn.compiler import native, threads
 from autonn.compiler.instructions import (
     apply,
+    around_ones,
     broadcast,
     compact,
     copy,
@@ -29,7 +30,7 @@ from autonn.compiler.products import WIDEST, best_tile
 from autonn.compiler.program import Program, Value
 
 LONGEST_SUM = 2048  # terms; a longer one is cut into blocks, for the cache and for accuracy
-BLOCK = 128  # terms
+BLOCK = 128  # terms that stay in the first cache, with a tile of each operand
 SECOND_CACHE = 256 * 1024  # bytes, at least
 COPY_CYCLES = 0.25  # to transpose one element
 
@@ -51,14 +52,13 @@ class Plan(NamedTuple):
 
     @property
     def needs_copy(self) -> bool:
-        return not self.is_dot and self.b.strides[self.columns[-1]] != 1
+        return self.b.strides[(self.summed if self.is_dot else self.columns)[-1]] != 1
 
     @property
     def packs(self) -> bool:
         """Whether the kernel should copy b piece by piece, for the rows to find it in the cache."""
-        depth = self.count(self.summed)
-        is_large = depth * self.count(self.columns) * self.b.dtype.itemsize > SECOND_CACHE
-        is_worthwhile = is_large or (self.needs_copy and depth > BLOCK)
+        is_long = self.count(self.summed) > BLOCK
+        is_worthwhile = self.is_large(self.columns) or (self.needs_copy and is_long)
         return not self.is_dot and self.count(self.rows) >= 32 and is_worthwhile
 
     @property
@@ -75,6 +75,10 @@ class Plan(NamedTuple):
     def count(self, axes: list[int]) -> int:
         return math.prod([self.a.shape[axis] for axis in axes])
 
+    def is_large(self, axes: list[int]) -> bool:
+        """Whether the operand with these rows or columns is too large for the cache."""
+        return self.count(axes + self.summed) * self.a.dtype.itemsize > SECOND_CACHE
+
     def run(self, axes: list[int], *arrays: Value) -> int:
         """How many elements the last of `axes` make, which `arrays` let merge into one axis."""
         count = 1
@@ -90,14 +94,14 @@ class Plan(NamedTuple):
         columns = self.run(self.columns, *[self.b] * (not self.needs_copy))
         along = self.run(self.summed, self.a, self.b) if self.is_dot else None
         tile = best_tile(rows, columns, depth, along, self.a.dtype.itemsize, native.target())
+        cycles = tile.cycles * self.count(self.kept) / (rows * columns)
+        if self.is_dot and self.is_large(self.rows) and self.is_large(self.columns):
+            cycles *= 1.5  # both go by in whole vectors, which is more than memory can deliver
         copied = self.needs_copy * self.count(self.batch + self.columns) * depth
-        # A result that is not in C order may well have to be copied later.
+        copied *= 4 if self.is_large(self.columns) and not self.packs else 1
+        # A result that is not in C order may well have to be copied, and its gradient too.
         copied += (self.kept != sorted(self.kept)) * self.count(self.kept) * 2
-        smaller = min(self.count(self.rows), self.count(self.columns)) * depth
-        slowdown = 1.5 if self.is_dot and smaller * self.a.dtype.itemsize > SECOND_CACHE else 1
-        return (
-            slowdown * tile.cycles * self.count(self.kept) / (rows * columns) + COPY_CYCLES * copied
-        )
+        return cycles + COPY_CYCLES * copied
 
 
 def contract(program: Program, a: Value, b: Value, count: int) -> Value:
@@ -114,14 +118,13 @@ def contract(program: Program, a: Value, b: Value, count: int) -> Value:
         return _in_blocks(program, plan, len(shape), LONGEST_SUM // 2)
     if plan.sums_over_samples:
         return _in_blocks(program, plan, len(shape), BLOCK)
-    # Axes of size 1 stay where they are, so that a result in C order is no view.
-    moved = iter(plan.kept)
-    order = [axis if size == 1 else next(moved) for axis, size in enumerate(shape)]
+    order = around_ones(plan.kept, shape)
     a, b = (_only(program, x, order + plan.summed) for x in (plan.a, plan.b))
     depth = plan.count(plan.summed)
     if plan.needs_copy and not (plan.packs and b.strides[-1] == 1):
-        last = order.index(plan.columns[0])  # the columns go behind the summed axes
-        b = _copy_in_order(program, b, [*range(last), *range(len(order), len(b.shape))])
+        b = _copy_in_order(
+            program, b, [] if plan.is_dot else [order.index(x) for x in plan.columns]
+        )
     # Where rows are columns in memory and far apart, a tile would use a sliver of each cache line.
     if depth * a.strides[-1] * a.dtype.itemsize > SECOND_CACHE and plan.count(plan.columns) >= 256:
         a = _copy_in_order(program, a, [])
@@ -139,10 +142,10 @@ def _plans(a: Value, b: Value, rank: int) -> list[Plan]:
     rows = outermost_first(a, [axis for axis in kept if a.strides[axis] and not b.strides[axis]])
     columns = outermost_first(b, [axis for axis in kept if b.strides[axis] and not a.strides[axis]])
     summed = outermost_first(b, [axis for axis in range(rank, len(a.shape)) if a.shape[axis] > 1])
-    if not (rows and columns and summed):
+    if not (rows and columns and summed and a.strides[summed[-1]] and b.strides[summed[-1]]):
         return []
     batch = [axis for axis in kept if axis not in rows + columns]
-    can_dot = a.strides[summed[-1]] == b.strides[summed[-1]] == 1
+    can_dot = a.strides[summed[-1]] == 1 and (b.strides[summed[-1]] == 1 or len(summed) == 1)
     return [Plan(a, b, batch, rows, columns, summed, is_dot) for is_dot in {False, can_dot}]
 
 
@@ -150,8 +153,8 @@ def _only(program: Program, value: Value, axes: list[int]) -> Value:
     return program.view(value, [value.shape[i] for i in axes], [value.strides[i] for i in axes])
 
 
-def _copy_in_order(program: Program, value: Value, first: list[int]) -> Value:
-    order = first + [axis for axis in range(len(value.shape)) if axis not in first]
+def _copy_in_order(program: Program, value: Value, last: list[int]) -> Value:
+    order = [axis for axis in range(len(value.shape)) if axis not in last] + last
     dense = copy(program, permute(program, compact(program, value), order))
     return broadcast(program, unpermute(program, dense, order), value.shape)
 

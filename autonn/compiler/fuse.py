@@ -89,6 +89,7 @@ class _Fuser:
     def add(self, value: Value) -> None:
         if value.kind == "result":
             self.made_in[value] = self.made_in[value.operands[0]]
+            self.steps[self.made_in[value]].stores.append(value)
         elif value.kind not in ("input", "constant", "blank", "view"):
             group = self._group(value)
             index = self._step_for(group) if value.kind in ("map", "reduce") else None
@@ -168,9 +169,9 @@ def fuse(values: list[Value], outputs: Collection[Value]) -> list[Step]:
     for value in values:
         fuser.add(value)
     kept = {load.base for step in fuser.steps for load in step.loads}.union(outputs)
-    for value, index in fuser.made_in.items():
-        if value in kept and value.kind != "put":
-            fuser.steps[index].stores.append(value)
+    for index, step in enumerate(fuser.steps):
+        own = (x for x in step.values if fuser.made_in.get(x) == index and x.kind != "put")
+        step.stores += [value for value in own if value in kept]
     return _with_early_host_inputs(fuser.steps)
 
 

@@ -93,7 +93,15 @@ def memory_order(*values: Value) -> list[int]:
         best = max(best, (count, moving == sorted(moving, reverse=True), strides))
     _, is_c_order, strides = best
     axes = list(range(len(shape)))
-    return axes if is_c_order else sorted(axes, key=lambda axis: -(strides[axis] or math.inf))
+    if is_c_order:
+        return axes
+    return around_ones(sorted(axes, key=lambda axis: -(strides[axis] or math.inf)), shape)
+
+
+def around_ones(order: list[int], shape: Shape) -> list[int]:
+    """`order`, but with axes of size 1 left where they are, so that equal layouts are equal."""
+    moved = (axis for axis in order if shape[axis] > 1)
+    return [axis if size == 1 else next(moved) for axis, size in enumerate(shape)]
 
 
 def elementwise(program: Program, name: str, dtype: Any, *operands: Value) -> Value:
@@ -102,7 +110,7 @@ def elementwise(program: Program, name: str, dtype: Any, *operands: Value) -> Va
     spread = [broadcast(program, operand, shape) for operand in operands]
     if shape[-1:] < (NARROW,) and all(x.size < math.prod(shape) for x in operands):
         # Broadcasting alone made this shape, so any order will do. A long axis fills the vectors.
-        order = sorted(range(len(shape)), key=shape.__getitem__)
+        order = around_ones(sorted(range(len(shape)), key=shape.__getitem__), shape)
     elif all(operand.kind != "view" or not operand.base.shape for operand in spread):
         return program.add("map", shape, dtype, spread, name)  # the usual case, found quickly
     else:
@@ -138,20 +146,30 @@ def reduce(program: Program, name: str, value: Value, axes: Collection[int], sha
     value = permute(program, value, order)
     reduced = tuple(place for place, axis in enumerate(order) if axis in axes)
     kept = tuple(1 if place in reduced else size for place, size in enumerate(value.shape))
-    # Threads mostly share out the first axis. If that is reduced, each block of it gets totals of
-    # its own, so that a thread can keep to the elements that are in its cache.
-    is_large = 0 in reduced and value.size >= max(LEAST_IN_BLOCKS, 4 * BLOCKS * math.prod(kept))
-    blocks = math.gcd(value.shape[0], BLOCKS) if is_large else 1
-    if blocks > 1:
-        value = program.add(
-            "reduce", (blocks, *kept[1:]), value.dtype, [value], (name, reduced, blocks)
-        )
-        reduced = (0,)
-    is_c_order = order == sorted(order)
-    result = program.add(
-        "reduce", shape if is_c_order else kept, value.dtype, [value], (name, reduced, 1)
-    )
-    return result if is_c_order else reshape(program, unpermute(program, result, order), shape)
+    first = first_axis(value.shape)
+    if first in reduced and (blocks := _blocks(value, math.prod(kept))) > 1:
+        totals = (*kept[:first], blocks, *kept[first + 1 :])
+        value = program.add("reduce", totals, value.dtype, [value], (name, reduced, blocks))
+        reduced = (first,)
+    if order == sorted(order):
+        return program.add("reduce", shape, value.dtype, [value], (name, reduced, 1))
+    result = program.add("reduce", kept, value.dtype, [value], (name, reduced, 1))
+    return reshape(program, unpermute(program, result, order), shape)
+
+
+def first_axis(shape: Shape) -> int:
+    return next((axis for axis, size in enumerate(shape) if size > 1), 0)
+
+
+def _blocks(value: Value, results: int) -> int:
+    """Into how many equal blocks to cut a reduced first axis, each with totals of its own.
+
+    Threads can then keep to the rows that are in their caches, and go down few long rows at once.
+    """
+    rows = value.shape[first_axis(value.shape)]
+    if value.size < max(LEAST_IN_BLOCKS, 4 * BLOCKS * results):
+        return 1
+    return math.gcd(rows, max(BLOCKS, 1 << (rows // 64).bit_length()) if results >= 512 else BLOCKS)
 
 
 def check(program: Program, is_valid: Value, values: Value, error: Any) -> None:

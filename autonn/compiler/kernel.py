@@ -9,6 +9,7 @@ from typing import NamedTuple
 from autonn.compiler import scalar_math
 from autonn.compiler.builder import Builder, Target, Vector, Word, element_type
 from autonn.compiler.fuse import Step
+from autonn.compiler.instructions import first_axis
 from autonn.compiler.program import Shape, Value, dense_strides
 
 
@@ -65,16 +66,19 @@ class Kernel:
 
     def _strides(self) -> tuple[Shape, dict[Value, Shape]]:
         """The first axis is split in two: the blocks of a reduction, and the places in a block."""
-        step, strides = self.step, {}
-        (reduced, blocks), (first, *others) = step.reduction or ((), 1), step.shape or (1,)
-        shape = (blocks, first // blocks, *others)
+        step, strides, first = self.step, {}, first_axis(self.step.shape)
+        reduced, blocks = step.reduction or ((), 1)
+        shape = [n // blocks if axis == first else n for axis, n in enumerate(step.shape)]
         for array in step.arrays:
             if array.kind == "reduce" and array in step.values:
-                kept = tuple(1 if axis - 1 in reduced else n for axis, n in enumerate(shape))
-                strides[array] = dense_strides(kept)
+                kept = (1 if axis in reduced else n for axis, n in enumerate(shape))
+                strides[array] = dense_strides((blocks, *kept))
             else:
-                strides[array] = (*[x * shape[1] for x in array.strides[:1]], *array.strides)
-        return shape, strides
+                strides[array] = (
+                    array.strides[first] * shape[first] if blocks > 1 else 0,
+                    *array.strides,
+                )
+        return (blocks, *shape), strides
 
     def write(self) -> None:
         raise NotImplementedError

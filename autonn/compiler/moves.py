@@ -65,7 +65,9 @@ def _getitem(program: Program, result: Any, x: Operand, index: Nested) -> Value 
 
 
 @lowers(np.take_along_axis)
-def _take_along_axis(program: Program, result: Any, arr: Value, indices: Operand, axis: Any) -> Any:
+def _take_along_axis(
+    program: Program, result: Any, arr: Value, indices: Operand, axis: Any = -1
+) -> Any:
     if axis is None:
         return None
     index: list[Any] = list(np.indices(arr.shape, sparse=True))

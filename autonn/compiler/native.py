@@ -49,7 +49,7 @@ class Code:
     """The machine code of the LLVM module `text`. It is freed with this object."""
 
     def __init__(self, text: str, cpu: tuple[str, str]) -> None:
-        machine = llvm.Target.from_default_triple().create_target_machine(*cpu, opt=2, jit=True)
+        machine = llvm.Target.from_default_triple().create_target_machine(*cpu, opt=1, jit=True)
         llvm_context = llvm.create_context()
         module = llvm.parse_assembly(text, llvm_context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -152,6 +152,8 @@ def _mean(
 
 # Sums of products
 
+_NO_OPERAND = np.ones(())
+
 
 def _labelled(program: Program, result: Any, operands: Any, labels: Any, kept: Any) -> Value | None:
     """Two operands with a label for each axis, as in einsum, summed over the labels not `kept`."""
@@ -165,6 +167,8 @@ def _labelled(program: Program, result: Any, operands: Any, labels: Any, kept: A
             sizes[name], moves[name] = max(sizes[name], size), moves[name] + stride
     shape = list(sizes.values())
     a, b = (program.view(x, shape, at.values()) for x, at in zip(arrays, strides, strict=True))
+    if operands[1] is _NO_OPERAND and len(sizes) == len(kept):  # a transpose, or a diagonal
+        return a
     return contract(program, a, b, len(sizes) - len(kept))
 
 
@@ -203,7 +207,13 @@ def _grouped_tensordot(program: Program, result: Any, a: Operand, b: Operand, de
 
 @lowers(np.einsum)
 def _einsum(
-    program: Program, result: Any, spec: Any, a: Operand, b: Operand = 1, *, optimize: Any = False
+    program: Program,
+    result: Any,
+    spec: Any,
+    a: Operand,
+    b: Operand = _NO_OPERAND,
+    *,
+    optimize: Any = False,
 ) -> Value | None:
     if type(spec) is not str or "->" not in spec or "." in spec:
         return None

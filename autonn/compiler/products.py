@@ -40,7 +40,7 @@ def best_tile(
                 continue
             # Two multiply-adds and two loads start in each cycle. Fewer loads break a tie.
             cycles = steps * (max(totals, height + count) / 2 + (height + 2 * count) / 24)
-            cycles += 10 + totals * (3 if along else 1)
+            cycles += 4 + totals * (3 if along else 1)
             tilings.append(
                 Tiling(cycles * -(-rows // height) * -(-columns // width), height, width)
             )
