@@ -59,8 +59,7 @@ class Line:
         self.direction[elements] = direction
         self.analytic = float(np.sum(pullback.gradient[elements] * direction))
         self.sizes = np.abs(subject.point[self.elements] / direction)
-        self.steepest = 0.0  # of the slopes seen on both sides of the point
-        self.swings: list[float] = []  # how far the sum has moved, at each step
+        self.seen: dict[float, tuple[float, float]] = {}  # by step, the two sides' steepness
 
     def rise(self, step: float) -> float:
         # Subtract first and sum afterwards, so that outputs that stay put add no noise.
@@ -68,8 +67,7 @@ class Line:
 
     def central(self, step: float) -> Difference:
         right, left = self.rise(step) / step, -self.rise(-step) / step
-        self.swings.append(step * (abs(right) + abs(left)))
-        self.steepest = max(self.steepest, min(abs(right), abs(left)))
+        self.seen[step] = abs(right), abs(left)
         # Where no output moves at all, their roundings do not add up.
         noise = self.pullback.noise if right or left else self.pullback.grain
         rounding = noise / step + EPSILON * (abs(right) + abs(left))
@@ -98,7 +96,7 @@ class Line:
         (slope, error), step = best_slope(self.central, self.sizes, shortcut, 2, resolution)
         if slope == 0:
             error += min(abs(self.analytic), resolution / step)
-        swings = finite(np.array(self.swings))
+        swings = finite(np.array([each * sum(sides) for each, sides in self.seen.items()]))
         if not shortcut and swings[-1] > max(resolution, 0.01 * np.median(swings)):
             error = np.inf  # it swings even at the finest step, as a jump or chaos does
         first = int(self.elements[0])
@@ -155,7 +153,7 @@ class Search:
         typical = np.mean(self.sizes[group] * np.abs(direction))
         line = Line(subject, pullback, group, direction)
         found = line.measure(SETTLED * typical / 100)
-        self.slopes_around[group] = line.steepest / np.abs(direction)
+        self.slopes_around[group] = min(line.seen[found.step]) / np.abs(direction)
         self.bounds[group] = np.fmin(self.bounds[group], found.bound / np.abs(direction))
         if not found.gap > SAFETY * found.error:
             return None

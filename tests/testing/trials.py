@@ -19,6 +19,7 @@ from autonn.core.node import history
 from autonn.core.shares import Sparse
 from autonn.core.values import leaves
 from autonn.testing import GradientMismatch, Inconclusive, gradcheck, strategies
+from tests.nn import cases as layers
 from tests.op_cases import CASES
 
 
@@ -70,13 +71,15 @@ class Call(NamedTuple):
     order: int = 1
 
     def total(self):
-        """The operands, and a number whose gradient holds the derivatives of this order."""
+        """The leaves, and a number whose gradient holds the derivatives of this order."""
         an.seed(0)
         operands = [an.Parameter(array) for array in self.arrays]
         total = weighted_sum(self.function(*operands))
-        if self.order == 2 and total.requires_grad:
-            total = weighted_sum(an.gradients(total, operands, create_graph=True))
-        return operands, total
+        nodes = history(total._node) if total.requires_grad else []
+        variables = [node.owner() for node in nodes if node.tracks and not node.op]
+        if self.order == 2 and variables:
+            total = weighted_sum(an.gradients(total, variables, create_graph=True))
+        return variables, total
 
     def ops(self):
         root = self.total()[1]._node
@@ -88,8 +91,8 @@ class Call(NamedTuple):
         }
 
     def derivatives(self):
-        operands, total = self.total()
-        return np.concatenate([g.numpy() for g in an.gradients(total, operands)], axis=None)
+        variables, total = self.total()
+        return np.concatenate([g.numpy() for g in an.gradients(total, variables)], axis=None)
 
 
 # An op of our own, since a spoilt `sum` or `*` here would count as a change in the call.
@@ -112,30 +115,12 @@ def weighted_sum(results):
     return total
 
 
-def layer_calls():
-    """Each layer and loss, with the shapes of its operands."""
-    double = {"dtype": np.float64}
-    labels = np.array([0, 2, 1])
-    return [
-        (nn.LayerNorm(3, **double), (2, 3)),
-        (nn.BatchNorm1d(3, **double), (4, 3)),
-        (nn.Dropout(0.3), (4, 3)),
-        (nn.Conv1d(2, 2, 2, stride=2, **double), (2, 2, 5)),
-        (nn.Conv2d(2, 3, 2, padding=1, **double), (2, 2, 3, 3)),
-        (nn.conv2d, (2, 2, 3, 3), (3, 2, 2, 2)),
-        (nn.MaxPool2d(2), (1, 2, 4, 4)),
-        (nn.AvgPool2d(2), (1, 2, 4, 4)),
-        (lambda table: nn.embedding(labels, table), (4, 2)),
-        *((layer(2, 3, **double), (2, 3, 2)) for layer in (nn.RNN, nn.GRU, nn.LSTM)),
-        (nn.MultiheadAttention(4, 2, **double), *[(2, 3, 4)] * 3),
-        (nn.scaled_dot_product_attention, *[(2, 3, 4)] * 3),
-        (nn.l1_loss, (3, 4), (3, 4)),
-        (nn.huber_loss, (3, 4), (3, 4)),
-        (lambda x: nn.cross_entropy(x, labels), (3, 4)),
-        (lambda x, y: nn.cross_entropy(x, an.softmax(y)), (3, 4), (3, 4)),
-        (lambda x, y: nn.binary_cross_entropy(an.sigmoid(x), an.sigmoid(y)), (4,), (4,)),
-        (lambda x, y: nn.binary_cross_entropy_with_logits(x, an.sigmoid(y)), (4,), (4,)),
-    ]
+def layer_call(case):
+    layer, (args, kwargs, _) = (
+        layers.build(layers.Autonn, case),
+        layers.inputs_of(layers.Autonn, case),
+    )
+    return Call(lambda: layer(*args, **kwargs), [])
 
 
 def calls_by_rule(draws):
@@ -145,9 +130,7 @@ def calls_by_rule(draws):
         for strategy in CASES.values()
         for number, call in enumerate(sample(strategy, draws))
     ]
-    an.seed(0)
-    for function, *shapes in layer_calls():
-        calls += [Call(function, [an.randn(shape).numpy() for shape in shapes]) for _ in range(2)]
+    calls += [*map(layer_call, layers.CASES.values()), Call(nn.dropout, [np.ones(9)])]
     found = defaultdict(list)
     for order in (1, 2):  # some ops appear only inside the rules of others
         known = set(found)
