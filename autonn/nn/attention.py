@@ -1,5 +1,6 @@
 """Attention. Every mask becomes a term that is added to the scores: 0 to allow, -inf to forbid."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -46,6 +47,16 @@ def _attention_weights(
     return dropout(softmax(sum(terms, scores)), dropout_p)
 
 
+def _shape_of_scores(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    query, key, value = shapes
+    if min(map(len, shapes)) >= 2 and key[-2:] == (value[-2], query[-1]):
+        with contextlib.suppress(ValueError):
+            return (*np.broadcast_shapes(*(shape[:-2] for shape in shapes)), query[-2], key[-2])
+    expected = "(..., queries, features), (..., keys, features) and (..., keys, any)"
+    got, role = f"{query}, {key} and {value}", "a query, a key and a value"
+    raise shape_error("scaled_dot_product_attention", expected, got, role)
+
+
 def scaled_dot_product_attention(
     query: Any,
     key: Any,
@@ -65,23 +76,14 @@ def scaled_dot_product_attention(
     >>> nn.scaled_dot_product_attention(same, same, values, is_causal=True).tolist()
     [[1.0], [2.0]]
     """
-    name, query = "scaled_dot_product_attention", floats(query)
+    query = floats(query)
     key, value = cast(key, query.dtype), cast(value, query.dtype)
-    if (
-        min(query.ndim, key.ndim, value.ndim) < 2
-        or (value.shape[-2], query.shape[-1]) != key.shape[-2:]
-    ):
-        expected = "(..., queries, features), (..., keys, features) and (..., keys, any)"
-        got = f"{query.shape}, {key.shape} and {value.shape}"
-        raise shape_error(name, expected, got, "a query, a key and a value")
-    terms = []
+    shape, terms = _shape_of_scores(query.shape, key.shape, value.shape), []
     if attn_mask is not None:
         terms.append(_mask_term("attn_mask", attn_mask, query.dtype, true_allows=True))
-        shape = (*np.broadcast_shapes(query.shape[:-1], (*key.shape[:-2], 1)), key.shape[-2])
-        if not (terms[0].ndim and broadcasts_to(shape, terms[0].shape)):
-            raise shape_error(
-                name, f"{shape}, or one that broadcasts to it", terms[0].shape, "a mask"
-            )
+        if not broadcasts_to(shape, terms[0].shape):
+            expected = f"{shape}, or one that broadcasts to it"
+            raise shape_error("scaled_dot_product_attention", expected, terms[0].shape, "a mask")
     scale = query.shape[-1] ** -0.5 if scale is None else float(scale)
     return _attention_weights(query, key, terms, is_causal, scale, dropout_p) @ value
 

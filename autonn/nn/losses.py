@@ -26,10 +26,19 @@ def _pair(loss: str, prediction: Any, target: Any) -> tuple[Any, Any]:
     return prediction, target
 
 
+def _checked(reduction: Any) -> str:
+    if type(reduction) is not str or reduction not in ("mean", "sum", "none"):
+        raise ValueError(
+            f"The third argument, reduction, is 'mean', 'sum' or 'none', not {reduction!r}. "
+            "Pass weights by keyword."
+        )
+    return reduction
+
+
 def _reduced(losses: Any, reduction: str) -> Any:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}.")
-    return losses if reduction == "none" else getattr(losses, reduction)()
+    if _checked(reduction) == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
 
 
 # Regression
@@ -162,8 +171,8 @@ def _weighted(values: Any, weight: Any, name: str) -> Any:
 
 
 def _surprise(log_p: Array, shares: Array, axis: int | None) -> Array:
-    # A class that has no share may have a log probability of -inf.
-    return -np.add.reduce(shares * np.where(shares == 0, 0, log_p), axis)
+    # A class that has no share may have a log probability of -inf. And -x could be -0.0.
+    return 0 - np.add.reduce(shares * np.where(shares == 0, 0, log_p), axis)
 
 
 def _with_class_axis(g: Array, axis: int | None) -> Array:
@@ -215,7 +224,7 @@ def cross_entropy(
     if weight is not None:
         shares = shares * weight
     log_p = log_softmax(logits, axis)
-    if reduction == "mean":  # where no row counts, that is 0 and not 0/0
+    if _checked(reduction) == "mean":  # where no row counts, that is 0 and not 0/0
         return _nll(log_p, shares * (1 / nonzero(count)), axis=None)
     return _reduced(_nll(log_p, shares, axis=axis), reduction)
 

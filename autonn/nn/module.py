@@ -108,8 +108,12 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` on this module and on all those inside it."""
-        for module in self.modules():
+        modules = self.modules()
+        for module in modules:
             module.training = mode
+        for module in modules[:0:-1]:  # an override has its say, and an outer one the last
+            if type(module).train is not Module.train:
+                module.train(mode)
         return self
 
     def eval(self) -> Self:

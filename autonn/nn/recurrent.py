@@ -56,9 +56,9 @@ class Recurrent(Layer):
         rows = self._gates * hidden_size
         for layer in range(num_layers):
             inputs = hidden_size * (1 + bidirectional) if layer else input_size
-            shapes = [(rows, inputs), (rows, hidden_size), *[(rows,), (rows,)] * bias]
+            shapes = [(rows, inputs), (rows, hidden_size), (rows,), (rows,)]
             for suffix in self._suffixes(layer):
-                for name, shape in zip(_WEIGHTS, shapes, strict=False):
+                for name, shape in zip(_WEIGHTS[: 4 if bias else 2], shapes, strict=False):
                     setattr(self, name + suffix, uniform_parameter(shape, hidden_size**-0.5, dtype))
 
     def _suffixes(self, layer: int) -> list[str]:

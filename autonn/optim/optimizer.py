@@ -8,6 +8,8 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from autonn.compiler import jit
 from autonn.core.context import context
 from autonn.core.tensor import Tensor
@@ -73,11 +75,17 @@ class Optimizer:
         for group in self.param_groups:
             group["lr"] = rate
 
-    def zero_grad(self) -> None:
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the parameters' gradients, which would otherwise add up from step to step."""
         for group in self.param_groups:
             for parameter, _ in group.members:
-                parameter._grad = None
+                if set_to_none:
+                    parameter._grad = None
+                elif parameter._grad is not None:
+                    parameter.grad = np.zeros(parameter.shape)
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""

@@ -54,10 +54,13 @@ def fit(
     _require_options(epochs, batch_size, patience, validation, max_grad_norm)
     training = checked_data(x, y)
     held_out = None if validation is None else checked_validation(validation, x, y)
-    size = batch_size or len(training.x)
-    # A model that is in training keeps its layers' modes, such as a batch norm held in eval.
-    mode = nullcontext() if model.training else in_mode(model, training=True)
-    with Recording(True), np.errstate(all="ignore"), mode:  # we check the loss ourselves
+    size = int(batch_size or len(training.x))
+    # In a model that is in training, a layer in eval mode was put there on purpose.
+    held = [module for module in model.modules() if model.training and not module.training]
+    # NumPy need not warn of NaN, since each loss is checked.
+    with Recording(True), np.errstate(all="ignore"), in_mode(model, training=True):
+        for module in held:
+            module.training = False
         _try_extremes(model, loss, training, size, "training")
         if held_out:
             _try_extremes(model, loss, held_out, size, "validation")

@@ -191,6 +191,8 @@ ones = np.ones
         (lambda: nn.MultiheadAttention(4, 2)(*ones((3, 1, 2, 4)), ones(2)), r"\(1, 2\).*\(2,\)"),
         (lambda: nn.MultiheadAttention(4, 2)(*ones((3, 1, 4)), [1]), r"astype\(bool\)"),
         (lambda: nn.scaled_dot_product_attention(*ones((4, 2, 3))), r"mask.*\(2, 2\).*\(2, 3\)"),
+        (lambda: nn.scaled_dot_product_attention(ones((2, 1, 1)), *ones((2, 3, 1, 1))), "a key"),
+        (lambda: nn.cross_entropy(ones((1, 2)), [0], ones(2)), "by keyword"),
         (lambda: nn.cross_entropy(ones((4, 3)), ones((4, 1), int)), r"\(4, 3\).*\(4, 1\)"),
         (lambda: nn.cross_entropy(ones((4, 3)), [0] * 4, weight=[1, 2]), "3 classes"),
         (lambda: nn.cross_entropy(ones((2, 2)), [[0.0, 2.0]] * 2), r"\[0, 1\].*2\.0"),

@@ -123,6 +123,15 @@ def test_loading_that_is_not_strict_reports_the_keys():
     assert (model.bias.item(), model.bias.dtype) == (7, np.float32)
 
 
+def test_an_inner_module_may_override_train():
+    class Frozen(nn.Sequential):
+        def train(self, mode=True):
+            return super().train(False)
+
+    model = nn.Sequential(nn.Dropout(), Frozen(nn.Dropout())).train()
+    assert [module.training for module in model.modules()] == [True, True, False, False]
+
+
 def test_apply_reaches_each_module_once_and_the_outermost_last():
     model, seen = Nested(), []
     model.listed[0].owner = model

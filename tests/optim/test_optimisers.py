@@ -106,6 +106,13 @@ def test_groups_have_rates_of_their_own_until_lr_is_set():
     assert (a.item(), b.item()) == (-2, -10)
 
 
+def test_gradients_can_be_zeroed_and_not_forgotten():
+    used, unused = an.Parameter(1.0), an.Parameter(1.0)
+    used.backward()
+    optim.SGD([used, unused]).zero_grad(set_to_none=False)
+    assert (used.grad.item(), unused.grad) == (0, None)
+
+
 def test_clipping_survives_gradients_whose_squares_overflow():
     w, small = an.Parameter([0, 0], dtype=np.float32), an.Parameter(0.0)
     w.grad, small.grad = [3e25, 4e25], 0.5

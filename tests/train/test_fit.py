@@ -82,7 +82,7 @@ class Recorder(nn.Module):
 def test_each_epoch_takes_every_row_once_in_a_new_order(rows, size, sizes, monkeypatch):
     monkeypatch.setattr(data, "BLOCK_BYTES", 250)
     model, x = Recorder(), np.arange(rows)[:, None]
-    fit(model, x, x, loss=nn.mse_loss, batch_size=size)
+    fit(model, x, x, loss=nn.mse_loss, batch_size=np.int64(size))
     first, second = np.hstack(model.batches).reshape(2, -1).tolist()
     assert list(map(len, model.batches)) == sizes * 2
     assert sorted(first) == sorted(second) == list(range(rows))
