@@ -23,8 +23,8 @@ STEP_GOALS = {
     "cnn": (2, 0.5), "transformer": (1.5, 0.7), "rnn": (2, 2), "pinn": (2, 1.5),
 }  # fmt: skip
 
-# Batches in the data set, and epochs enough to outlast compiling.
-FITS = {"xor": (1, 300_000), "iris": (1, 100_000), "digits": (56, 200), "mnist": (100, 10)}
+# Batches in the data set, and epochs enough to outlast our compiling. The peers need fewer.
+FITS = {"xor": (1, 1_000_000), "iris": (1, 300_000), "digits": (56, 800), "mnist": (100, 25)}
 
 
 def network(task, workload, goals=(None, None), duration=0.1):
@@ -45,13 +45,13 @@ def fit(name, batches, epochs):
     workload = WORKLOADS[name]
     entrants = {
         "autonn": [("with_autonn.fit", workload, batches, epochs)],
-        "lax.scan": [("with_jax.fit", workload, batches, epochs)],
+        "lax.scan": [("with_jax.fit", workload, batches, epochs // 5)],
     }
     goals = {("autonn", "lax.scan"): None if name == "mnist" else 2}
     if workload.loss == "cross_entropy":
-        entrants["MLPClassifier"] = [("with_sklearn.fit", workload, batches, min(epochs, 20) // 2)]
+        entrants["MLPClassifier"] = [("with_sklearn.fit", workload, batches, 5)]
         goals["autonn", "MLPClassifier"] = 4
-    # Rounding has two epochs to grow in, and scikit-learn places Adam's epsilon differently.
+    # The tolerance is wider, since rounding has two epochs to grow in.
     return Race(f"{batches * workload.batch:,} rows", entrants, goals, tolerance=1e-3)
 
 
