@@ -64,6 +64,18 @@ def is_idle(step: Step, offsets: dict[Value, int]) -> bool:
     return is_copy and offsets.get(value, -1) == offsets.get(original[0].owner)
 
 
+def replaceable(steps: list[Step], pairs: dict[Value, Value]) -> set[Value]:
+    """The inputs among `pairs` whose new values could be written over them."""
+    last = {value.owner: index for index, step in enumerate(steps) for value in step.loads}
+    first = {x.owner: i for i, step in reversed([*enumerate(steps)]) for x in step.arrays}
+    found = set()
+    for old, new in pairs.items():
+        read, written = last.get(old, -1), first[new.owner]
+        if read < written or (read == written and _can_overwrite(steps[read], old, new)):
+            found.add(old)
+    return found
+
+
 def _size_of(value: Value) -> int:
     return -(-value.size * value.dtype.itemsize // ALIGNMENT) * ALIGNMENT
 

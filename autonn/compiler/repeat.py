@@ -1,8 +1,8 @@
 """Many calls of a compiled training step in one native call, which is how `fit` runs them.
 
-Only addresses differ from step to step: the next batch, the next learning rate, and two buffers for
-each tensor that take turns. The checks are made once before a block of steps, and the tensors
-change once, after it.
+Only addresses differ from step to step: the next batch and the next learning rate. The checks are
+made once before a block of steps, and the tensors change once, after it. In between, nobody can see
+their new arrays, so steps update those in place where they can, and else use two in turn.
 """
 
 import itertools
@@ -77,6 +77,8 @@ class Repeater:
         self.columns = {name: column for column, name in enumerate(names)}
         self.read = [self.column(value) for value in writer.carried]
         self.written = [self.column(value) for value in writer.carried.values()]
+        in_place = memory.replaceable(steps, writer.carried)
+        self.alternating = [new for old, new in writer.carried.items() if old not in in_place]
         stand_ins = {writer.name(value): "workspace" for value in self.drawn}
         arrays = ", ".join(stand_ins.get(name, name) for name in names)
         call = f"if not {refer(self._run)}(block, [{arrays}]): return {refer(_FAILED)}"
@@ -116,10 +118,11 @@ class Repeater:
         try:
             spares = self.spares.pop()
         except IndexError:
-            spares = [memory.empty(Spec(x.shape, x.dtype)) for x in self.writer.carried]
+            spares = [memory.empty(Spec(x.shape, x.dtype)) for x in self.alternating]
         steps, returned = np.arange(len(block.picks)), self.writer.returned
         table = np.tile(runtime.addresses(arrays), (len(steps), 1))
-        table[-2::-2, self.written] = runtime.addresses(spares)  # the last step writes the outputs
+        # Counted from the end, since the last step must write to the outputs.
+        table[-2::-2, [*map(self.column, self.alternating)]] = runtime.addresses(spares)
         table[1:, self.read] = table[:-1, self.written]
         for column, stack in zip(map(self.column, self.drawn), drawn, strict=True):
             table[:, column] = _rows_of(stack, steps)

@@ -75,3 +75,20 @@ def test_a_bad_label_stops_it_where_plain_calls_stop():
             list(map(step, X, labels)) if is_plain else repeat(step, 5, X, labels)
         outcomes.append((state(), step(X[0], labels[0]).item(), state()))
     assert outcomes[0] == outcomes[1]
+
+
+def test_state_that_is_read_after_its_update_or_across_elements_is_not_overwritten():
+    def results(run):
+        a, b = an.Tensor(np.arange(100.0)), an.Tensor(np.ones((10, 10)))
+
+        @an.jit
+        def step(x):
+            old = b.numpy()
+            a.assign(a[::-1] * 0.5 + x)
+            b.assign(b * 0.5 + x)
+            return an.Tensor(np.sum(old @ b.numpy()))
+
+        return list(run(step, np.arange(9.0))), a.tolist(), b.tolist()
+
+    expected = results(lambda step, xs: [step(xs[i, ...]).item() for i in range(9)])
+    assert results(lambda step, xs: repeat(step, 9, xs)) == expected
