@@ -96,8 +96,9 @@ def growth(action, unit, size):
         tracemalloc.stop()
         return peak
 
-    sizes = size, 10 * size
-    times = np.min([list(map(seconds, sizes)) for _ in range(2)], axis=0)
+    seconds(size + 1)  # this loads what the action needs
+    sizes, attempts = (size, 10 * size), 1 if action == "compile" else 3  # machine code is cached
+    times = np.min([list(map(seconds, sizes)) for _ in range(attempts)], axis=0)
     what = f"{size:,} and {10 * size:,} {unit}"
     return {
         f"time for {what}": (*times, "s", 12),

@@ -102,6 +102,17 @@ def take_turn(duration):
     return min(times[1:] or times) / job.steps, overhead / job.steps, peak_memory()
 
 
+def quietly(function, *arguments):
+    """Call `function`, then let BLAS's threads stop spinning, which would slow the next library."""
+    result = function(*arguments)
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.001:
+            break
+    return result
+
+
 class Workers(dict):
     """A process for each key, started when it is first asked for."""
 
@@ -109,8 +120,11 @@ class Workers(dict):
         self[key] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         return self[key]
 
+    def start(self, key, function, *arguments):
+        return self[key].submit(quietly, function, *arguments)
+
     def run(self, key, function, *arguments):
-        return self[key].submit(function, *arguments).result()
+        return self.start(key, function, *arguments).result()
 
     def close(self):
         while self:
@@ -123,7 +137,7 @@ def race(workers, entrants, duration, tolerance):
     `entrants` maps a label to forms, and a form is a ("module.function", *arguments) for a Job.
     """
     forms = {(label, i): form for label in entrants for i, form in enumerate(entrants[label])}
-    for ready in [workers[key].submit(set_up, *form) for key, form in forms.items()]:
+    for ready in [workers.start(key, set_up, *form) for key, form in forms.items()]:
         ready.result()  # only this, which is not timed, happens in several workers at once
     begun = {key: workers.run(key, begin) for key in forms}
     *_, (peer, (_, expected)) = begun.items()
