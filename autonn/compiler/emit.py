@@ -6,6 +6,7 @@ for each array the number of an argument of the native call and an offset in byt
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,24 +32,23 @@ class Kernels:
     """The machine code for `steps`. It is freed with this object."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        self._definitions: list[str] = []
+        alike = defaultdict(list)
+        for step in steps:
+            alike[_signature(step)].append(step)
+        target = native.target()
+        definitions: list[str] = []
+        shares = threads.parts_for([_cycles(group[0], target) for group in alike.values()])
         self._kernels: dict[Step, tuple[str, int]] = {}
-        target, known = native.target(), {}
-        for step, parts in zip(
-            steps, threads.parts_for([_cycles(x, target) for x in steps]), strict=True
-        ):
-            signature = _signature(step)
-            if signature not in known:
-                known[signature] = self._write(step, target, parts)
-            self._kernels[step] = known[signature]
-        self.code = native.load("".join(self._definitions), native.processor())
-
-    def _write(self, step: Step, target: Target, parts: int) -> tuple[str, int]:
-        kernel = _WRITERS[step.kind](step, target, parts)
-        kernel.write()
-        name = f"kernel{len(self._definitions)}"
-        self._definitions.append(kernel.code.definition(name))
-        return name, kernel.parts
+        for group, parts in zip(alike.values(), shares, strict=True):
+            _choose_literals(group)
+            name, kernel = (
+                f"kernel{len(definitions)}",
+                _WRITERS[group[0].kind](group[0], target, parts),
+            )
+            kernel.write()
+            definitions.append(kernel.code.definition(name))
+            self._kernels |= dict.fromkeys(group, (name, kernel.parts))
+        self.code = native.load("".join(definitions), native.processor())
 
     def plan(self, steps: Sequence[Step], locate: Callable[[Value], tuple[int, int]]) -> Any:
         """The rows for `steps`. `locate` gives the argument and the offset of a value's memory."""
@@ -70,7 +70,8 @@ def _cycles(step: Step, target: Target) -> float:
     if step.kind == "product":
         return step.values[0].operands[0].size / lanes / 2
     arithmetic = sum(CYCLES.get(x.detail, 0.5) for x in step.values if x.kind == "map")
-    return (arithmetic + 2 * len(step.arrays)) * math.prod(step.shape) / lanes
+    arrays = sum(not array.is_literal for array in step.arrays)
+    return (arithmetic + 2 * arrays) * math.prod(step.shape) / lanes
 
 
 def _signature(step: Step) -> Any:
@@ -79,12 +80,17 @@ def _signature(step: Step) -> Any:
         return "check"
     places = {value: place for place, value in enumerate(step.loads + step.values)}
     return (
-        *(
-            (x.shape, x.strides, x.dtype, x.is_literal and x.base.detail.tobytes())
-            for x in step.loads
-        ),
+        *((x.shape, x.strides, x.dtype, x.is_literal) for x in step.loads),
         *(
             (x.kind, x.detail, x.dtype, x in step.stores, *map(places.get, x.operands))
             for x in step.values
         ),
     )
+
+
+def _choose_literals(steps: list[Step]) -> None:
+    """A number goes into the code if all of `steps` agree on it. Else each one loads its own."""
+    for loads in zip(*(step.loads for step in steps), strict=False):
+        if loads[0].is_literal and len({load.base for load in loads}) == 1:
+            for step, load in zip(steps, loads, strict=True):
+                step.literals.append(load)

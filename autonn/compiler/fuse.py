@@ -27,6 +27,7 @@ class Step:
     shape: Shape
     values: list[Value] = field(default_factory=list)
     stores: list[Value] = field(default_factory=list)  # those of its values that outlive it
+    literals: list[Value] = field(default_factory=list)  # loads that are part of its code
 
     @cached_property
     def loads(self) -> list[Value]:
@@ -34,12 +35,12 @@ class Step:
         operands = dict.fromkeys(operand for value in self.values for operand in _inputs(value))
         return [operand for operand in operands if operand not in own]
 
-    @cached_property
+    @property
     def arrays(self) -> list[Value]:
         """Those whose addresses its kernel gets."""
         if self.kind == "check":
             return self.loads[:1]  # the others are for the error's message
-        return [array for array in self.loads if not array.is_literal] + self.stores
+        return [array for array in self.loads if array not in self.literals] + self.stores
 
     @property
     def reduction(self) -> tuple[Shape, int] | None:

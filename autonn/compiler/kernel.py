@@ -74,10 +74,8 @@ class Kernel:
                 kept = (1 if axis in reduced else n for axis, n in enumerate(shape))
                 strides[array] = dense_strides((blocks, *kept))
             else:
-                strides[array] = (
-                    array.strides[first] * shape[first] if blocks > 1 else 0,
-                    *array.strides,
-                )
+                between = array.strides[first] * shape[first] if blocks > 1 else 0
+                strides[array] = (between, *array.strides)
         return (blocks, *shape), strides
 
     def write(self) -> None:
@@ -136,7 +134,7 @@ class Kernel:
 
     def load(self, array: Value, tile: Tile) -> Vector:
         element = element_type(array.dtype)
-        if array.is_literal:
+        if array in self.step.literals:
             lanes = math.prod(tile.lengths.values())
             vector = self.code.constant(array.base.detail.item(), element, lanes)
         else:

@@ -106,7 +106,7 @@ class _Indexed(Kernel):
             self.axes[-1].tile = min(self.axes[-1].size, 4 * self.lanes)
 
     def indexed(self, tile: Tile, array: Value, offsets: Value) -> Tile:
-        if offsets.is_literal:
+        if offsets in self.step.literals:
             offset = offsets.base.detail.item()
         else:
             offset = self.code.word(f"load i64, ptr {tile.pointers[offsets]}")
@@ -153,10 +153,17 @@ class Check(Kernel):
 class Transpose(Kernel):
     def write(self) -> None:
         (result,) = self.step.values
-        write_copy(self, self.axes, result.operands[0], result, self.whole)
+        write_copy(self, self.axes, result.operands[0], result, self.whole, is_shared=True)
 
 
-def write_copy(kernel: Kernel, axes: list[Axis], source: Value, result: Value, whole: Tile) -> None:
+def write_copy(
+    kernel: Kernel,
+    axes: list[Axis],
+    source: Value,
+    result: Value,
+    whole: Tile,
+    is_shared: bool = False,
+) -> None:
     """Copy to a `result` that is contiguous along the last axis. Tiles may overlap."""
     *outer, last = axes
     code, element = kernel.code, element_type(source.dtype)
@@ -170,7 +177,7 @@ def write_copy(kernel: Kernel, axes: list[Axis], source: Value, result: Value, w
         return
     last.tile = min(last.size // side * side, 2 * kernel.lanes)
     grain.tile, grain.overlaps = side, True
-    if axes is kernel.axes:
+    if is_shared:
         kernel.share(axes)
     for tile in kernel.visit([*(axis for axis in axes if axis is not grain), grain], whole):
         pieces = [

@@ -7,6 +7,7 @@ Where both operands are contiguous along k, vectors may lie that way and be adde
 import functools
 import math
 import operator
+from itertools import chain
 from typing import NamedTuple
 
 from autonn.compiler.builder import Target, Variable, Vector, element_type, joined
@@ -41,13 +42,14 @@ def best_tile(
             # Two multiply-adds and two loads start in each cycle. Fewer loads break a tie.
             cycles = steps * (max(totals, height + count) / 2 + (height + 2 * count) / 24)
             cycles += 4 + totals * (3 if along else 1)
-            tilings.append(
-                Tiling(cycles * -(-rows // height) * -(-columns // width), height, width)
-            )
+            tiles = math.ceil(rows / height) * math.ceil(columns / width)
+            tilings.append(Tiling(cycles * tiles, height, width))
     return min(tilings)
 
 
 class Product(Kernel):
+    """The tile lies along `row` and `column`, the last of their kinds. `inner` is the last sum."""
+
     def __init__(self, step: Step, target: Target, parts: int) -> None:
         self.result = step.values[0]
         self.a, self.b, *self.scratch = self.result.operands
@@ -79,9 +81,8 @@ class Product(Kernel):
             panel = self._pack(panel, depth) if self.scratch else panel
             for tile in self.visit([axis for axis in self.rows if axis not in order], panel):
                 corner = Tile(tile.pointers, {})
-                self._finish(
-                    corner, self._dots(corner) if self.is_dot else self._outer_products(corner)
-                )
+                totals = self._dots(corner) if self.is_dot else self._outer_products(corner)
+                self._finish(corner, totals)
 
     def _pack(self, panel: Tile, depth: int) -> Tile:
         """Copy b's panel to this thread's scratch memory, and from now on find b there."""
@@ -113,6 +114,7 @@ class Product(Kernel):
         return Tile({array: corner.pointers[array] for array in (self.a, self.b)}, {})
 
     def _outer_products(self, corner: Tile) -> list[list[Vector]]:
+        """The rows of the tile, each as the vectors that `_pieces` describes."""
         (starts, lanes), inner = self._pieces(), self.inner
         # An addition must wait for the one before it, so a small tile has totals that take turns.
         turns = min(inner.size, -(-ADDITIONS_IN_FLIGHT // (self.row.tile * len(starts))))
@@ -128,15 +130,13 @@ class Product(Kernel):
                     factor = factor.shuffle([0] * lanes)
                     for total, piece in zip(row, pieces, strict=True):
                         total.set(factor.intrinsic("fmuladd", piece, total.get()))
-        return [
-            [
-                functools.reduce(operator.add, map(Variable.get, each))
-                for each in zip(*rows, strict=True)
-            ]
-            for rows in zip(*totals, strict=True)
-        ]
+        for turn in totals[1:]:
+            for total, other in zip(chain(*totals[0]), chain(*turn), strict=True):
+                total.set(total.get() + other.get())
+        return [[total.get() for total in row] for row in totals[0]]
 
     def _dots(self, corner: Tile) -> list[list[Vector]]:
+        """The same, from a vector of partial sums for each element of the tile."""
         height, width = self.row.tile, self.column.tile
         self.inner.tile = lanes = min(self.lanes, 1 << self.inner.size.bit_length() - 1)
         totals = self._zeros(width, lanes)

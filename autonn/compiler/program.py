@@ -53,7 +53,7 @@ class Value:
 
     @property
     def is_literal(self) -> bool:
-        """Whether this is one known number, which kernels hold in their code."""
+        """Whether this is one known number, which a kernel can hold in its code."""
         return self.base.kind == "constant" and not self.base.shape
 
     @property

@@ -1,5 +1,7 @@
 """Machine code against NumPy, for this processor and for narrower ones."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import autonn as an
+from autonn.compiler import native
 from autonn.compiler.scalar_math import FLOAT_FUNCTIONS, functions_for
 
 SIDES = st.sampled_from([1, 2, 3, 5, 8, 13, 16, 33, 70])
@@ -196,6 +199,21 @@ def test_convolution_and_pooling_with_their_gradients(data, batch, groups, dtype
     assert_as_numpy(function, x, weight)
 
 
+def test_the_steps_of_a_loop_share_a_kernel_though_their_numbers_differ():
+    def function(x):
+        rows = x * 0
+        for step in range(len(x)):
+            rows[step] = x[step] * step + 2
+        return [rows]
+
+    def count_kernels(x):
+        with mock.patch.object(native, "load", wraps=native.load) as load:
+            assert_as_numpy(function, x)
+        return load.call_args.args[0].count("define")
+
+    assert count_kernels(whole_numbers((40, 9), "f4")) == count_kernels(whole_numbers((5, 9), "f4"))
+
+
 def test_nan_wins_a_reduction_wherever_it_stands():
     x = np.where(np.eye(70, 69), np.nan, -np.inf).astype("f4")
     assert_as_numpy(lambda x: [f(x, axis) for f in (np.max, np.min) for axis in (0, 1, None)], x)
@@ -277,3 +295,50 @@ def test_conversions(dtype):
         )
 
     assert_as_numpy(function, x)
+
+
+# Each keeps its operands' shape (rows, columns), and whole numbers whole. `w` is square.
+MOVES = [
+    lambda a, b, w: a + b,
+    lambda a, b, w: a * 2 - 1,
+    lambda a, b, w: np.maximum(a, -3),
+    lambda a, b, w: np.where(a > b, a, -b),
+    lambda a, b, w: np.floor(np.sqrt(abs(a * b))),
+    lambda a, b, w: a - np.max(b, 1, keepdims=True),
+    lambda a, b, w: a + np.sign(np.sum(b, 0)) + np.sign(np.sum(a)),
+    lambda a, b, w: a @ w,
+    lambda a, b, w: (w @ a.T).T + b,
+    lambda a, b, w: a @ np.sign(a.T @ b),
+    lambda a, b, w: a[::-1] + b[:, ::-1],
+    lambda a, b, w: a.T.reshape(a.shape),
+    lambda a, b, w: a[(b[:, 0] > 0).astype(int) - 1],
+    lambda a, b, w: np.concatenate([a[1:], b[:1] * 3]),
+    lambda a, b, w: with_column(a, b),
+    lambda a, b, w: np.sort(a, 0),
+]
+
+
+def with_column(a, b):
+    changed = an.Tensor(a)
+    changed[:, 1] = b[:, 0] + a[:, 1]
+    return changed.numpy()
+
+
+@fewer
+@given(
+    st.lists(st.tuples(st.sampled_from(MOVES), *[st.integers(1, 5)] * 2), min_size=8, max_size=40),
+    st.sampled_from([(2, 3), (9, 17), (40, 64), (67, 35), (288, 64)]),
+    st.sets(st.integers(1, 8), min_size=1, max_size=3),
+)
+def test_graphs_in_which_results_have_many_users(moves, shape, returned):
+    def function(x, y, w):
+        arrays = [x, y, x, y, x]
+        for move, i, j in moves:
+            result = move(arrays[-i], arrays[-j], w)
+            arrays.append(result if move in MOVES[:4] else np.minimum(np.maximum(result, -9), 9))
+        return [arrays[-i] for i in returned]
+
+    x, y = whole_numbers(shape, "f8"), whole_numbers(shape, "f8", seed=1)
+    arrays, compiled = (x, y, np.sign(whole_numbers(shape[1:] * 2, "f8"))), an.jit(function)
+    for found, expected in zip(compiled(*arrays), function(*arrays), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
