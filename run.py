@@ -4,6 +4,9 @@ python run.py iris        train on Iris, check the gradients, and draw the graph
 python run.py test        run the tests; further arguments go to pytest
 python run.py lint        ruff, mypy and import-linter
 python run.py package     run the Iris example from a built wheel, and from a git URL
+python run.py gallery     draw the pictures of the docs again
+python run.py equations   typeset a network's equations; needs pdflatex
+python run.py pytorch     compare layers, losses and optimisers with PyTorch's
 python run.py benchmark   time autonn beside PyTorch and JAX
 """
 
@@ -70,6 +73,18 @@ def package():
             (outside / "iris.svg").unlink()  # fails if it was not drawn
 
 
+def gallery():
+    call(environment(), "docs/gallery/regenerate.py")
+
+
+def equations(*arguments):
+    call(environment(), "examples/equations.py", *arguments)
+
+
+def pytorch(*arguments):
+    call(environment("benchmark", ".venv-benchmark"), "-m", "tests.nn.against_pytorch", *arguments)
+
+
 def benchmark(*arguments):
     # Where these are set, they hold NumPy's matrix product to half its speed.
     unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -79,7 +94,10 @@ def benchmark(*arguments):
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (iris, test, lint, package, benchmark)}
+    tasks = {
+        task.__name__: task
+        for task in (iris, test, lint, package, gallery, equations, pytorch, benchmark)
+    }
     if len(sys.argv) < 2 or sys.argv[1] not in tasks:
         sys.exit(__doc__)
     tasks[sys.argv[1]](*sys.argv[2:])

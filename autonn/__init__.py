@@ -13,11 +13,14 @@ from autonn.transforms import grad, gradients, hessian, jacobian, jvp, value_and
 
 if TYPE_CHECKING:
     from autonn import testing
-    from autonn.viz import draw
+    from autonn.checkpoint import load, save
+    from autonn.train import History, fit
+    from autonn.viz import diagnose, draw, draw_network, explain
 
 __all__ = [
-    "Op", "Parameter", "Tensor", "TraceError", "draw", "grad", "gradients", "hessian", "jacobian",
-    "jit", "jvp", "nn", "no_grad", "optim", "testing", "value_and_grad", "vjp",
+    "History", "Op", "Parameter", "Tensor", "TraceError", "diagnose", "draw", "draw_network",
+    "explain", "fit", "grad", "gradients", "hessian", "jacobian", "jit", "jvp", "load", "nn",
+    "no_grad", "optim", "save", "testing", "value_and_grad", "vjp",
 ]  # fmt: skip
 __all__ += ops.__all__
 

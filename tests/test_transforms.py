@@ -156,6 +156,7 @@ def test_a_rule_that_needs_arrays_gives_first_derivatives_and_explains_the_rest(
         (lambda: an.grad(np.sin)(X), ValueError, r"\(3,\).*jacobian"),
         (lambda: an.grad(lambda x: (x, x))(1.0), ValueError, "one number"),
         (lambda: an.grad(lambda x: None)(1.0), TypeError, "returned None"),
+        (lambda: an.grad(np.sin)([None]), TypeError, "by a NoneType"),
         (lambda: an.grad(np.sin, 1)(1.0), TypeError, "argnums"),
         (lambda: an.jvp(np.sin, X, X), TypeError, "tuples"),
         (lambda: an.jvp(np.sin, (X,), (1.0,)), ValueError, "tangent has shape"),
@@ -167,3 +168,22 @@ def test_a_rule_that_needs_arrays_gives_first_derivatives_and_explains_the_rest(
 def test_mistakes_are_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_overlapping_slices_are_not_all_held_at_once():
+    x = Parameter(np.ones(20_000))
+    total = sum(x[lag:] @ x[:-lag] for lag in range(1, 200))
+    tracemalloc.start()
+    total.backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * x.nbytes
+    assert x.grad[[0, 10_000]].tolist() == [199, 398]
+
+
+def test_only_the_rows_with_nan_are_done_again():
+    calls = []
+    counted = an.Op("counted", lambda x: x * 1, lambda g, out, x: calls.append(1) or g)
+    with np.errstate(divide="ignore"):
+        found = an.jacobian(lambda p: (np.arange(100.0) / counted(p)[0]) ** p[1])(X[::-2])
+    assert (found.shape, len(calls)) == ((100, 2), 2)

@@ -57,6 +57,9 @@ def backpropagate(
             if type(share) not in SCALAR_TYPES or type(share) is not type(source.value):
                 share = fit(share, source.value, op.name)
                 if type(share) is Sparse:
-                    pieces.setdefault(source, []).append(share)
-                    continue
+                    waiting = pieces.setdefault(source, [])
+                    waiting.append(share)
+                    if len(waiting) * share.values.size <= 4 * source.value.size:
+                        continue
+                    share = add_up(pieces.pop(source), source.value)  # they overlap, and take room
             pending[source] = pending[source] + share if source in pending else share

@@ -16,8 +16,9 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 # Functions whose result has no gradient to lose, such as comparisons and argmax.
 GRADIENT_FREE: set[Any] = set()
 
-# Arguments that are about memory or types and not mathematics. They are refused, never ignored.
-UNSUPPORTED = {"out", "where", "casting", "subok", "like"}
+# Arguments that are about memory or types and not mathematics. They are refused, never ignored,
+# unless they have these values, which ask for nothing.
+UNSUPPORTED = {"out": None, "where": True, "casting": "same_kind", "subok": False, "like": None}
 
 
 def implements(*functions: Any) -> Callable[[Function], Function]:
@@ -32,7 +33,16 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
 
 def refused(arguments: dict[str, Any]) -> list[str]:
     """Those of a call's arguments that no implementation takes."""
-    return [name for name, value in arguments.items() if name in UNSUPPORTED and value is not None]
+    given = ((name, arguments.get(name, default), default) for name, default in UNSUPPORTED.items())
+    return [
+        name
+        for name, value, default in given
+        if type(value) is not type(default) or value != default
+    ]
+
+
+def supported(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name not in UNSUPPORTED}
 
 
 @functools.cache
@@ -77,7 +87,6 @@ class ArrayMethods:
     choose = _method(np.choose)
     conj = _method(np.conj)
     conjugate = _method(np.conjugate)
-    copy = _method(np.copy)
     cumprod = _method(np.cumprod)
     cumsum = _method(np.cumsum)
     diagonal = _method(np.diagonal)
@@ -115,6 +124,10 @@ class ArrayMethods:
         """The same as `np.compress`."""
         return np.compress(condition, self, *args, **kwargs)
 
+    def copy(self: Any, order: Any = "C") -> Any:
+        """The same as `np.copy`."""
+        return np.copy(self, order)
+
     def fill(self: Any, value: Any) -> None:
         """Set every element."""
         self[...] = value
@@ -148,7 +161,7 @@ def _all_forms(function: Any) -> tuple[Callable[..., Any], ...]:
     return (
         lambda self, other: function(self, other),
         lambda self, other: function(other, self),
-        lambda self, other: self._update(function, other),
+        lambda self, other: self._in_place(function, other),
     )
 
 
@@ -158,7 +171,7 @@ def _recording(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
     return (
         lambda self, other: ops[ufunc].record((self, other), _NO_PARAMS),
         lambda self, other: ops[ufunc].record((other, self), _NO_PARAMS),
-        lambda self, other: self._update(ops[ufunc], other),
+        lambda self, other: self._in_place(ops[ufunc], other),
     )
 
 
@@ -178,6 +191,7 @@ class Operators:
     __pow__, __rpow__, __ipow__ = _recording(np.power)
     __matmul__, __rmatmul__, __imatmul__ = _recording(np.matmul)
     __divmod__ = lambda self, other: (self // other, self % other)  # noqa: E731
+    __rdivmod__ = lambda self, other: (other // self, other % self)  # noqa: E731
     __neg__ = _unary(np.negative)
     __pos__ = _unary(np.positive)
     __abs__ = _unary(np.absolute)

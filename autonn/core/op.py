@@ -37,6 +37,7 @@ class Op:
 
     `kind` lets the engine keep NaN out of the elements that were never used:
     "elementwise" if each element of the result comes from the operands' elements at its index,
+    "reduces" if it comes from those along the tuple `axis`, which is one of the params,
     "moves" if the rules only copy and add elements of `g`, and "selects" if they may drop some.
 
     >>> cube = an.Op("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
@@ -53,7 +54,7 @@ class Op:
         *vjps: Callable[..., Array] | None,
         hint: str | None = None,
         view: bool = False,
-        kind: Literal["elementwise", "moves", "selects"] | None = None,
+        kind: Literal["elementwise", "reduces", "moves", "selects"] | None = None,
     ) -> None:
         rules_are_valid = vjps and all(rule is None or callable(rule) for rule in vjps)
         if not (isinstance(name, str) and callable(forward) and rules_are_valid):

@@ -14,23 +14,29 @@ from autonn.core.node import Node
 from autonn.core.shares import Sparse, add_up, fit
 from autonn.core.values import USUAL_TYPES, Array, spread
 
+_MASKED = ("elementwise", "reduces")  # the kinds of op whose rules multiply
+
 
 def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
-    """A mask for each elementwise node that has unused elements. `nodes` are oldest first.
+    """A mask for each node of those kinds that has unused elements. `nodes` are oldest first.
 
     It is a backward pass of its own, which sends 1 for a used element and 0 for an unused one.
     """
     uses: dict[Node | None, list[tuple[Node, int, Array | None]]] = {}
     for node in nodes:  # only those matter whose elements lead straight to an elementwise rule
         kind = node.op and node.op.kind
-        if kind == "elementwise" or (kind and not uses.keys().isdisjoint(node.sources)):
+        if kind in _MASKED or (kind and not uses.keys().isdisjoint(node.sources)):
             uses[node] = []
     masks: dict[Node, Array] = {}
     for node in reversed(nodes) if uses else ():
         if node.op is None:
             continue
         kind, unused = node.op.kind, _never_used(node, uses.pop(node, []))
-        if unused is not None and kind == "elementwise":
+        if unused is not None and kind in _MASKED:
+            if kind == "reduces":
+                shape = node.inputs[0].shape
+                kept = [1 if i in node.params["axis"] else size for i, size in enumerate(shape)]
+                unused = spread(unused.reshape(kept), shape)
             masks[node] = unused
         for position, source in enumerate(node.sources):
             if source not in uses or node.op.vjps[position] is None:
@@ -57,7 +63,7 @@ def _never_used(node: Node, uses: list[tuple[Node, int, Array | None]]) -> Array
         op: Any = user.op
         shape, dtype = user.value.shape, user.value.dtype
         ones = spread(dtype.type(1), shape) if unused is None else (~unused).astype(dtype)
-        if op.kind != "elementwise":
+        if op.kind not in _MASKED:
             rule = op.vjps[position]
             rule = context.tracer.through(op, rule) if context.tracer else rule
             ones = rule(ones, user.value, *user.inputs, **user.params)

@@ -20,6 +20,7 @@ from autonn.core.dispatch import (
     name_of,
     positional_names,
     refused,
+    supported,
 )
 from autonn.core.node import Node
 from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves, quickest, snapshot
@@ -101,7 +102,7 @@ class Tensor(Operators, ArrayMethods):
     def grad(self) -> Any:
         """What `backward` has accumulated: a tensor of this shape and dtype, or None."""
         if self._grad is not None and not isinstance(self._grad, Tensor):
-            self._grad = wrap(self._grad)
+            self._grad = wrap(self._grad if self.shape else wrap(self._grad).numpy())
         return self._grad
 
     @grad.setter
@@ -171,6 +172,16 @@ class Tensor(Operators, ArrayMethods):
                 "into it would not change the original. Write t[i, j] = v, or take a .copy()."
             )
 
+    def _in_place(self, function: Callable[..., Any], other: Any) -> Any:
+        """`t += v` and its kin. A number that an op gave is like NumPy's, and never changes."""
+        is_variable = isinstance(self, Parameter) or (
+            self._tracks and not (self._node and self._node.op)
+        )
+        if isinstance(self._value, np.generic) and not is_variable:
+            result = function(self, other)
+            return result.named(self._name) if self._name and isinstance(result, Tensor) else result
+        return self._update(function, other)
+
     def _update(self, function: Callable[..., Any], *args: Any) -> Self:
         """Point this handle at `function(self, *args)`."""
         is_leaf, result = not (self._node and self._node.op), function(self, *args)
@@ -196,7 +207,7 @@ class Tensor(Operators, ArrayMethods):
             result = result.astype(self.dtype)
         if self._node and not is_leaf:
             self._node.owner = None  # .grad belongs to the handle's present value
-        self._value, self._node = result._value, result._node
+        self._value, self._node = result._value if result.shape else result.numpy(), result._node
         self._tracks = result._tracks or (is_leaf and self._tracks)
         return self if self._name is None else self.named(self._name)
 
@@ -280,7 +291,7 @@ class Tensor(Operators, ArrayMethods):
         if method == "__call__" and not kwargs and ufunc in GRADIENT_FREE:
             return ufunc(*[x._value if isinstance(x, Tensor) else x for x in args])
         if method in ("__call__", "outer") and ufunc in IMPLEMENTATIONS and not refused(kwargs):
-            return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **kwargs)
+            return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **supported(kwargs))
         if method == "at" and isinstance(args[0], Tensor):
             raise TypeError(f"np.{ufunc.__name__}.at cannot write into a tensor. Use t[index] = v.")
         function = ufunc if method == "__call__" else getattr(ufunc, method)
@@ -392,14 +403,12 @@ def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], is_harmless: boo
     given = kwargs
     if implementation and len(args) > 2:  # `out` may be among these
         given = dict(zip(positional_names(implementation), args, strict=False)) | kwargs
-    options = refused(given) if given else ()
+    options = () if UNSUPPORTED.keys().isdisjoint(given) else refused(given)
     if implementation and not options:
-        if kwargs:
-            kwargs = {key: value for key, value in kwargs.items() if key not in UNSUPPORTED}
-        return implementation(*args, **kwargs)
+        return implementation(*args, **supported(kwargs)) if kwargs else implementation(*args)
     if any(isinstance(target, Tensor) for target in leaves(given.get("out"))):
         raise TypeError("out= cannot write into a tensor. Use the result, or t.assign().")
-    name = f"np.{name_of(function)}({', '.join(f'{option}=' for option in options)})"
+    name = f"{name_of(function)}({', '.join(f'{option}=' for option in options)})"
     remedy = " (for `array += t`, use `array = array + t`)" if "out" in options else ""
     action = None if is_harmless else f"{name}, which has no rule{remedy},"
     return outside_graph(function, args, kwargs, action)

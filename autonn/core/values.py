@@ -53,10 +53,10 @@ def as_array(data: Any) -> Array:
     return data if data.dtype.isnative else data.astype(data.dtype.newbyteorder())
 
 
-def snapshot(data: Any, dtype: Any = None) -> Array:
+def snapshot(data: Any, dtype: Any = None, order: str = "C") -> Array:
     """A read-only copy, which nothing that the caller does later can change."""
     array = as_array(data)
-    copy = array.copy() if dtype is None else as_array(array.astype(dtype, order="C"))
+    copy = array.copy(order) if dtype is None else as_array(array.astype(dtype, order))
     copy.setflags(False)
     return copy
 

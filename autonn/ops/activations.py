@@ -7,7 +7,7 @@ import numpy as np
 
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.compose import operand
+from autonn.ops.compose import real
 from autonn.ops.elementwise import bounded, elementwise, floating, is_ordinary, sigmoid, zero_where
 from autonn.ops.error_function import normal_cdf, normal_density
 from autonn.ops.reduce import Axes, axes_of, quick_total, total, with_axes
@@ -25,7 +25,7 @@ def softplus(x: Any, beta: float = 1.0) -> Any:
     >>> an.grad(an.softplus)(0.0)
     array(0.5)
     """
-    x = floating(operand(x))
+    x = real(x)
     return _softplus(x) if beta == 1 else _softplus(x * beta) / beta
 
 
@@ -87,7 +87,7 @@ def elu(x: Any, alpha: float = 1.0) -> Any:
     >>> an.elu([-np.inf, 2.0])
     array([-1.,  2.])
     """
-    return _elu(floating(operand(x)), alpha=float(alpha))
+    return _elu(real(x), alpha=float(alpha))
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> Any:
@@ -96,7 +96,7 @@ def leaky_relu(x: Any, negative_slope: float = 0.01) -> Any:
     >>> an.leaky_relu([-1.0, 2.0])
     array([-0.01,  2.  ])
     """
-    return _leaky_relu(floating(operand(x)), slope=float(negative_slope))
+    return _leaky_relu(real(x), slope=float(negative_slope))
 
 
 # Softmax and its kin subtract the largest element first, which changes nothing but the range.
@@ -144,6 +144,7 @@ _logsumexp = Op(
     "logsumexp",
     _logsumexp_forward,
     lambda g, out, x, axis, keepdims: with_axes(g, x, axis) * _softmax(x, axis=axis),
+    kind="reduces",
 )
 
 
@@ -153,7 +154,7 @@ def softmax(x: Any, axis: Any = -1) -> Any:
     >>> an.softmax([1000.0, 1000.0, -np.inf])
     array([0.5, 0.5, 0. ])
     """
-    x = floating(operand(x))
+    x = real(x)
     return _softmax(x, axis=axes_of(x, axis))
 
 
@@ -163,7 +164,7 @@ def log_softmax(x: Any, axis: Any = -1) -> Any:
     >>> an.log_softmax([0.0, -1000.0])
     array([    0., -1000.])
     """
-    x = floating(operand(x))
+    x = real(x)
     return _log_softmax(x, axis=axes_of(x, axis))
 
 
@@ -173,5 +174,5 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     >>> float(an.logsumexp([1000.0, -np.inf]))
     1000.0
     """
-    x = floating(operand(x))
+    x = real(x)
     return _logsumexp(x, axis=axes_of(x, axis), keepdims=keepdims)

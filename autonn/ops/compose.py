@@ -10,7 +10,7 @@ from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, Function
 from autonn.core.tensor import Tensor, wrap
 from autonn.core.values import as_array, leaves, map_leaves
-from autonn.ops.elementwise import cast
+from autonn.ops.elementwise import cast, floating
 
 
 def operand(data: Any) -> Any:
@@ -20,6 +20,10 @@ def operand(data: Any) -> Any:
     if isinstance(data, (list, tuple)) and any(isinstance(leaf, Tensor) for leaf in leaves(data)):
         return np.stack([operand(item) for item in data])
     return as_array(data)
+
+
+def real(data: Any) -> Any:
+    return floating(operand(data))
 
 
 def constant(data: Any) -> Any:

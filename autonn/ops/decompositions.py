@@ -44,7 +44,8 @@ no_slope_where = Op(
 def is_negligible(x: Array, values: Array, a: Array) -> Array:
     """Whether `x` is lost in the rounding of `values`, the spectrum of `a`."""
     largest = np.max(abs(constant(values)), -1, initial=0)
-    noise = 2 * max(a.shape[-2:]) * np.finfo(values.dtype).eps * largest
+    # NumPy decomposes in float64, whatever the dtype in which the result is then rounded.
+    noise = 2 * (max(a.shape[-2:]) * np.finfo(float).eps + np.finfo(values.dtype).eps) * largest
     return abs(constant(x)) <= noise.reshape(noise.shape + (1,) * (x.ndim - noise.ndim))
 
 
@@ -199,10 +200,22 @@ def svd(
 # QR
 
 
+def _qr_factors(out: Array, a: Array) -> tuple[Array, Array, Array]:
+    """Q and R, and which of Q's columns are arbitrary: all from the first dependent one of `a`."""
+    q, r = out[..., : a.shape[-2], :], out[..., a.shape[-2] :, :]
+    pivots = np.diagonal(constant(r), 0, -2, -1)
+    is_free = is_negligible(pivots, constant(r).mT, a).cumsum(-1)[..., None, :] > 0
+    return no_slope_where(q, is_free), no_slope_where(r, is_free.mT), is_free
+
+
 def _qr_rule(g: Array, out: Array, a: Array) -> Array:
-    rows = a.shape[-2]
-    q, r, gq, gr = out[..., :rows, :], out[..., rows:, :], g[..., :rows, :], g[..., rows:, :]
-    return np.linalg.solve(r, (gq + q @ symmetric(r @ np.triu(gr).mT - gq.mT @ q)).mT).mT
+    (q, r, is_free), gq, gr = (
+        _qr_factors(out, a),
+        g[..., : a.shape[-2], :],
+        g[..., a.shape[-2] :, :],
+    )
+    inside = gq + q @ symmetric(r @ np.triu(gr).mT - gq.mT @ q)
+    return np.linalg.solve(r + (is_free & np.eye(r.shape[-1], dtype=bool)), inside.mT).mT
 
 
 _qr = Op("qr", lambda a: np.concatenate(np.linalg.qr(a), -2), _qr_rule)
@@ -213,8 +226,8 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r") or a.ndim < 2:
         return outside_graph(np.linalg.qr, (a, mode), {}, f"qr(mode={mode!r}), which has no rule,")
     rows, columns = a.shape[-2:]
-    out = _qr(a[..., :rows] if columns > rows else a)
-    q, r = out[..., :rows, :], out[..., rows:, :]
+    square_or_tall = a[..., :rows] if columns > rows else a
+    q, r, _ = _qr_factors(_qr(square_or_tall), square_or_tall)
     if columns > rows:
         r = np.concatenate([r, q.mT @ a[..., rows:]], -1)
     if mode == "complete" and rows > columns:

@@ -189,7 +189,7 @@ def is_ordinary(values: Array) -> bool:
 
 # The engine casts every gradient to the dtype of its operand, so these rules only pass it on.
 _astype = Op("astype", lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g, kind="moves")
-_copy = Op("copy", lambda x: x.copy(), _same, kind="moves")
+_copy = Op("copy", lambda x, order="C": x.copy(order), lambda g, *_, **order: g, kind="moves")
 
 
 @implements(np.astype)
@@ -199,7 +199,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 
 @implements(np.copy)
 def copy(a: Any, order: str = "K", subok: None = None) -> Any:
-    return _copy(a)  # the order in memory does not change a value
+    return _copy(a) if order == "C" or a.ndim < 2 else _copy(a, order=order)
 
 
 IMPLEMENTATIONS[np.conjugate] = _copy

@@ -121,6 +121,8 @@ def _plain(index: Any) -> Any:
         return tuple(map(_plain, index))
     if isinstance(index, Tensor):
         return index.numpy()[()]  # a single integer indexes as an int does
+    if type(index) is range:
+        return list(index)
     if type(index) is list:
         return map_leaves(constant, index)
     return index if isinstance(index, np.integer | StandIn) else np.array(index)

@@ -8,7 +8,7 @@ import numpy as np
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.compose import composes, constant, operand
+from autonn.ops.compose import composes, constant, real
 from autonn.ops.elementwise import cast, floating, is_ordinary, nonzero, zero_where
 from autonn.ops.reduce import Axes, average, axes_of, count, total, with_axes
 
@@ -39,6 +39,7 @@ _euclidean = Op(
     "norm",
     lambda x, axis, keepdims: np.sqrt(_squares(x, axis, keepdims)),
     lambda g, out, x, axis, keepdims: _along_direction(g, out, x, axis),
+    kind="reduces",
 )
 
 
@@ -56,7 +57,9 @@ def _vector_norm(x: Any, order: Any, axis: Axes, keepdims: bool) -> Any:
     order = float(order)
     scale = _scale(x, axis, np.max if order > 0 else np.min)
     powers = total(abs(x / scale) ** order, axis, True)
-    norms = zero_where(nonzero(powers) ** (1 / order), (powers == 0) & (order > 0)) * scale
+    norms = (
+        zero_where(nonzero(powers) ** (1 / order), powers == (0 if order > 0 else math.inf)) * scale
+    )
     return norms if keepdims else np.squeeze(norms, axis)
 
 
@@ -108,8 +111,10 @@ def _deviation_rule(
     return _along_direction(g / root, out * root, deviations, axis)
 
 
-_var = Op("var", _variance, _variance_rule)
-_std = Op("std", lambda x, **params: np.sqrt(_variance(x, **params)), _deviation_rule)
+_var = Op("var", _variance, _variance_rule, kind="reduces")
+_std = Op(
+    "std", lambda x, **params: np.sqrt(_variance(x, **params)), _deviation_rule, kind="reduces"
+)
 
 
 def _spread_of(op: Op) -> Any:
@@ -126,7 +131,7 @@ def _spread_of(op: Op) -> Any:
     ) -> Any:
         if ddof and correction is not None:
             raise ValueError("ddof and correction are two names for one argument. Give one.")
-        a, axes = floating(operand(a)), axes_of(a, axis)
+        a, axes = real(a), axes_of(a, axis)
         divisor = max(count(a, axes) - float(correction or ddof), 0)
         if mean is None:
             return op(cast(a, dtype or a.dtype), axis=axes, keepdims=keepdims, divisor=divisor)

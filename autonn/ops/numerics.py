@@ -7,32 +7,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.op import Op
-from autonn.core.shares import Sparse
-from autonn.core.values import PYTHON_NUMBERS, Array
-from autonn.ops.compose import along, composes, follows, operand
-from autonn.ops.elementwise import cast, nonzero
-from autonn.ops.index import pick, scatter_add
+from autonn.core.values import PYTHON_NUMBERS
+from autonn.ops.compose import along, composes, follows, operand, real
+from autonn.ops.elementwise import cast, nonzero, zero_where
+from autonn.ops.index import pick
 from autonn.ops.padding import pad_zeros
 from autonn.ops.reduce import axes_of
 
 
-def _earlier(axis: int) -> Any:
-    return along(axis, slice(None, -1))
-
-
-def _later(axis: int) -> Any:
-    return along(axis, slice(1, None))
-
-
-def _difference_forward(x: Array, axis: int) -> Array:
-    return (np.not_equal if x.dtype == bool else np.subtract)(x[_later(axis)], x[_earlier(axis)])
-
-
-def _difference_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
-    return scatter_add([Sparse(g, _later(axis)), Sparse(-g, _earlier(axis))], x.shape)
-
-
-_difference = Op("diff", _difference_forward, _difference_rule)
+def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
+    return x[along(axis, slice(None, -1))], x[along(axis, slice(1, None))]
 
 
 @composes(np.diff)
@@ -46,45 +30,41 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
-        a = _difference(a, axis=axis)
+        before, after = _neighbours(a, axis)
+        a = after != before if a.dtype == bool else after - before
     return a
 
 
 @follows(np.gradient)
 def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = operand(f)
+    f = real(f)
     axes = axes_of(f, axis)
     spacings = spacings if len(spacings) == len(axes) else (spacings or (1.0,)) * len(axes)
     return [
-        np.moveaxis(_slopes(np.moveaxis(f, axis, -1), operand(spacing), edge_order), -1, axis)
+        np.moveaxis(_slopes(np.moveaxis(f, axis, -1), real(spacing), edge_order), -1, axis)
         for axis, spacing in zip(axes, spacings, strict=True)
     ]
 
 
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     """Along the last axis, the slope of the parabola through each point and its neighbours."""
-    steps = np.diff(spacing * 1.0) if spacing.ndim else np.broadcast_to(spacing, f.shape[-1] - 1)
-
-    def parabola(points: slice, gaps: slice) -> tuple[Any, Any]:
-        chords, widths = np.diff(f[..., points]) / steps[gaps], steps[gaps]
-        return chords, np.diff(chords) / (widths[:-1] + widths[1:])
-
-    if spacing.ndim:
-        chords, bends = parabola(slice(None), slice(None))
-        inner = chords[..., :-1] + bends * steps[:-1]
-    else:
-        inner = (f[..., 2:] - f[..., :-2]) / (2 * spacing)
-    first, first_bend = parabola(slice(edge_order + 1), slice(edge_order))
-    last, last_bend = parabola(slice(-edge_order - 1, None), slice(-edge_order, None))
+    steps = np.diff(spacing) if spacing.ndim else np.broadcast_to(spacing, f.shape[-1] - 1)
+    inner = (f[..., 2:] - f[..., :-2]) / (steps[:-1] + steps[1:])
+    chords = np.diff(f) / steps
+    bends = np.diff(chords) / (steps[:-1] + steps[1:])
+    if spacing.ndim:  # between even steps the middle point does not count, not even as NaN
+        lean = steps[:-1] - steps[1:]
+        inner = inner + lean * zero_where(bends, (lean == 0) & ~np.isfinite(bends))
+    first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
-        first, last = first[..., :1] - first_bend * steps[0], last[..., 1:] + last_bend * steps[-1]
+        first, last = first - bends[..., :1] * steps[0], last + bends[..., -1:] * steps[-1]
     return np.concatenate([first, inner, last], -1)
 
 
 @follows(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = operand(y)
-    before, after = y[_earlier(axis % y.ndim)], y[_later(axis % y.ndim)]
+    before, after = _neighbours(y, axis % y.ndim)
     if x is not None and (x := operand(x)).ndim == 1:
         dx = np.diff(x).reshape([-1 if i == axis % y.ndim else 1 for i in range(y.ndim)])
     elif x is not None:
@@ -106,9 +86,10 @@ def interp(
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
     end = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), len(xp) - 1)
     start = np.maximum(end - 1, 0)
-    width = pick(xp, end) - pick(xp, start)
-    fraction = np.where(width == 0, 1, (x - pick(xp, start)) / nonzero(width))
-    result = pick(fp, start) + fraction * (pick(fp, end) - pick(fp, start))
+    slope = (pick(fp, end) - pick(fp, start)) / nonzero(pick(xp, end) - pick(xp, start))
+    knot = np.where(x >= pick(xp, end), end, start)
+    past = x - pick(xp, knot)
+    result = pick(fp, knot) + past * zero_where(slope, (past == 0) & ~np.isfinite(slope))
     result = np.where(x < xp[0], fp[0] if left is None else left, result)
     return np.where(x > xp[-1], fp[-1] if right is None else right, result)
 
@@ -169,7 +150,7 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    start, stop = (x if type(x) in PYTHON_NUMBERS else operand(x) for x in (start, stop))
+    start, stop = (x if type(x) in PYTHON_NUMBERS else real(x) for x in (start, stop))
     span, steps = stop - start, operator.index(num) - bool(endpoint)
     counts = np.arange(num, dtype=np.result_type(span, 1.0)).reshape(-1, *[1] * span.ndim)
     step = span / max(steps, 1)

@@ -7,6 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.shares import Sparse
 from autonn.ops.compose import checked_by, composes, operand
+from autonn.ops.elementwise import zero_where
 from autonn.ops.index import scatter_add
 
 _STATISTICS: dict[str, Any] = {
@@ -78,5 +79,6 @@ def _point_reflected(x: Any, mirrored: Any, width: list[int], mode: Any) -> Any:
     markers = np.zeros((3, x.shape[-1]))
     markers[0, 1:-1] = markers[1, 0] = 1
     markers[2, -1] = x.shape[-1] > 1
-    inner, first, last = np.pad(markers, [(0, 0), width], mode, reflect_type="odd")
-    return inner * mirrored + first * x[..., :1] + last * x[..., -1:]
+    weights = np.pad(markers, [(0, 0), width], mode, reflect_type="odd")
+    parts = zip(weights, (mirrored, x[..., :1], x[..., -1:]), strict=True)
+    return sum(weight * zero_where(part, weight == 0) for weight, part in parts)

@@ -24,7 +24,7 @@ GRADIENT_FREE.update(
 )
 
 
-def _blank(function: Any, a: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+def _blank(function: Any, /, a: Tensor, *args: Any, **kwargs: Any) -> Any:
     """An array to fill. Where it may be filled with what tracks gradients, it must be a tensor."""
     blank = function(a.numpy(), *args, **kwargs)
     return (

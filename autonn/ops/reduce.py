@@ -135,7 +135,7 @@ def _cumsum_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
     return g[backwards].cumsum(axis)[backwards]
 
 
-_prod = Op("prod", np.multiply.reduce, _prod_rule)
+_prod = Op("prod", np.multiply.reduce, _prod_rule, kind="reduces")
 _cumsum = Op("cumsum", np.cumsum, _cumsum_rule, kind="selects")
 _cumprod = Op("cumprod", np.cumprod, _cumprod_rule)
 
@@ -159,7 +159,8 @@ def _reduce(
     if initial is None:
         return op(a, axis=axes, keepdims=keepdims)
     rows = merged_last(a, axes)  # the initial value is one more element in each row
-    first = np.broadcast_to(cast(initial, a.dtype), (*rows.shape[:-1], 1))
+    wide = op.forward(np.ones(1, a.dtype), axis=(0,), keepdims=False).dtype  # as a sum of int8 is
+    first = np.broadcast_to(cast(initial, wide), (*rows.shape[:-1], 1))
     result = _reduce(op, np.concatenate([first, rows], -1), -1)
     return np.expand_dims(result, axes).copy() if keepdims else result
 

@@ -64,6 +64,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Any:
+    order = order and order.upper()
     if order == "F" or (order == "A" and a.numpy().flags.fnc):
         result = reshape(a.T, np.atleast_1d(shape)[::-1].tolist()).T
     elif order in ("C", "A", None):
@@ -75,7 +76,7 @@ def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None
 
 @implements(np.ravel)
 def ravel(a: Any, order: str = "C") -> Any:
-    if order == "K":  # as the elements lie in memory
+    if order in ("K", "k"):  # as the elements lie in memory
         return ravel(transpose(a, np.argsort(-np.abs(a.numpy().strides), kind="stable")))
     return reshape(a, -1, order)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from autonn.core.dispatch import implements
 from autonn.core.tensor import Tensor
-from autonn.ops.compose import constant, follows, operand
+from autonn.ops.compose import constant, follows, operand, real
 from autonn.ops.elementwise import cast, zero_where
 from autonn.ops.index import pick
 from autonn.ops.reduce import axes_of, merged_last
@@ -62,7 +62,7 @@ def quantile(
     *,
     weights: Any = None,
 ) -> Any:
-    a, q = operand(a), operand(q)
+    a, q = real(a), operand(q)
     rows = merged_last(a, axes_of(a, axis))
     ordered, size = np.sort(rows), rows.shape[-1]
     # Whatever the method, the same quantile of the ranks says where to look.
@@ -109,7 +109,7 @@ def average(
     a = operand(a)
     if weights is None:
         return a.mean(axis), None
-    weights = np.broadcast_to(_aligned(operand(weights), a, axis), a.shape)
+    weights = np.broadcast_to(_aligned(real(weights), a, axis), a.shape)
     mass = weights.sum(axis)
     return (a * weights).sum(axis) / mass, mass
 
@@ -135,8 +135,8 @@ def cov(
     if y is not None:  # NumPy takes a single row of y for a variable, whatever rowvar says
         others = _variables(y, rowvar or len(np.atleast_2d(operand(y))) == 1)
         rows = np.concatenate([rows, cast(others, rows.dtype)])
-    importance = 1 if aweights is None else operand(aweights)
-    weights = (np.ones(rows.shape[1]) if fweights is None else operand(fweights)) * importance
+    importance = 1 if aweights is None else real(aweights)
+    weights = (np.ones(rows.shape[1]) if fweights is None else real(fweights)) * importance
     mass, ddof = weights.sum(), (not bias) if ddof is None else ddof
     centred = rows - (rows @ weights / mass)[:, None]
     divisor = mass - ddof * (weights * importance).sum() / mass

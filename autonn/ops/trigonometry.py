@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.op import Op
 from autonn.core.values import Array
 from autonn.ops.elementwise import cast, is_ordinary, nonzero, numpys
@@ -73,3 +74,4 @@ _sinc_slope: Op = Op(
     kind="elementwise",
 )
 sinc = numpys("sinc", lambda g, out, x: g * _sinc_slope(x, order=1))
+IMPLEMENTATIONS[np.sinc] = lambda x: sinc(x)  # no ufunc, so x may come by keyword

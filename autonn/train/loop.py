@@ -1,7 +1,6 @@
 """`fit`: epochs of compiled steps, with validation and early stopping."""
 
 import math
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np

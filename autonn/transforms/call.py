@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ _argument = Op("argument", lambda x: x, lambda g, out, x: g, kind="moves")
 
 
 def _variable(data: Any) -> Tensor:
-    value = data._value if isinstance(data, Tensor) else snapshot(data)
+    value = data._value if isinstance(data, Tensor) else snapshot(data, order="K")
     if value.dtype.kind != "f":
         value = snapshot(value, np.float64)
     value = quickest(value)
@@ -80,7 +81,14 @@ class Call:
             self._is_nested |= self._leads_outside(nodes)
             self.paths.append(Paths(nodes, self.targets, is_narrow=not self._is_nested))
 
-    def _add_input(self, data: Any) -> Tensor:
+    def _add_input(self, data: Any) -> Any:
+        if isinstance(data, dict):  # an OrderedDict or the like
+            return map_leaves(self._add_input, dict(data))
+        if not (hasattr(data, "__array__") or isinstance(data, Number)):
+            raise TypeError(
+                f"Cannot differentiate by a {type(data).__name__}. Pass numbers and arrays, alone "
+                "or in lists, tuples and dicts, and anything else as another argument."
+            )
         variable = _variable(data)
         self.inputs.append(variable)
         self.targets.append(node_of(variable))
@@ -101,7 +109,9 @@ class Call:
 
         Pulling a seed back is linear in the seed, so its own backward pass pushes tangents forward.
         """
-        probe = _variable(zeros(paths.root.value))
+        # Any seed would do, but one of zeros would slip past a rule that refuses some.
+        like = paths.root.value
+        probe = _variable(np.cos(np.arange(like.size)).reshape(like.shape).astype(like.dtype))
         origin = node_of(probe)
         lift = self.lift() or gradient_as_tensor
         with Recording(True), np.errstate(all="ignore"):  # only the slopes of these matter

@@ -10,6 +10,7 @@ from autonn.core.context import Recording, context
 from autonn.core.node import history
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
+from autonn.ops.compose import constant
 from autonn.ops.elementwise import cast
 from autonn.transforms.call import Argnums, Call, Function, rebuild
 from autonn.transforms.paths import Paths, node_of, zeros
@@ -62,13 +63,17 @@ def _blocks(call: Call, output: Tensor, paths: Paths) -> list[Any]:
     """The Jacobian of one output, for each input."""
     if not output.shape:
         return paths.pull(output._unit_seed(), call.lift())
+    # A zero in a seed times an infinite slope is NaN. `_row` is slower, and avoids that.
     if not context.tracer:  # which cannot look for NaN
         with np.errstate(invalid="ignore"):
             blocks = _by_unit_seeds(call, output, paths)
-        if not any(np.isnan(np.sum(block)) for block in blocks):
+            totals = sum(constant(x).sum(tuple(range(output.ndim, x.ndim))) for x in blocks)
+        doubtful = np.argwhere(np.isnan(totals) & ~np.isnan(output))
+        if not (len(doubtful) and call.lift()):
+            for index in map(tuple, doubtful):
+                for block, part in zip(blocks, _row(call, output, index), strict=True):
+                    block[index] = part
             return blocks
-        del blocks
-    # A zero in a seed times an infinite slope is NaN. An index says that the rest does not count.
     return _by_rows(call, output, (_row(call, output, i) for i in np.ndindex(output.shape)))
 
 

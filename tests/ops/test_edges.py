@@ -143,7 +143,8 @@ def test_nan_takes_the_gradient_only_where_it_is_the_result(gradients):
         assert np.isnan(function(Parameter([1, 2, np.nan])).item())
 
 
-@pytest.mark.parametrize("order", [None, 0, 1, 1.5, 3, np.inf, -np.inf])
+@pytest.mark.parametrize("order", [None, 0, 1, 1.5, 3, -1, np.inf, -np.inf])
+@pytest.mark.filterwarnings("ignore:divide by zero")  # in NumPy's own value for −1
 def test_a_norm_has_slope_zero_at_zero(gradients, order):
     assert gradients(lambda x: np.linalg.norm(x, order), [0, 0]) == [[0, 0]]
 
@@ -227,3 +228,40 @@ def test_no_rows(function):
     np.testing.assert_array_equal(result.numpy(), function(x.numpy()), strict=True)
     result.sum().backward()
     assert x.grad.shape == (0, 2)
+
+
+def test_adding_to_a_number_leaves_its_other_names_alone():
+    def euler(rate):
+        y, steps = rate * 1, []
+        for _ in range(3):
+            y += 0.1 * rate * y
+            steps.append(y)
+        return np.stack(steps).sum()
+
+    assert an.value_and_grad(euler)(1.0) == pytest.approx((euler(1.0), 4.324))
+    total = alias = Tensor(0.0)
+    for _ in range(2):
+        total += Parameter(1.0) * 2
+    assert alias.item() == 4
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.interp(x, [1, 2, 3, 4], [0, 1, np.nan, 3]),
+        lambda x: np.gradient(x * [1, np.nan, 1], np.arange(3.0)),
+        lambda x: np.pad(x * [np.inf, 1, 1], 1, "reflect", reflect_type="odd"),
+        lambda x: np.gradient(np.uint8([4, 3, 1]), x[0]),
+        lambda x: np.gradient(x, np.uint8(200)),
+        lambda x: np.cov(x, fweights=np.uint8([200, 200, 1]), aweights=np.uint8([2, 2, 2])),
+        lambda x: np.sum(x.astype(np.int8), initial=200),
+        lambda x: np.clip(x.astype(np.uint8), -1, 300),
+        lambda x: np.outer(x, [1, 3]).copy("F").ravel("K"),
+        lambda x: np.sinc(x=x) + divmod(5, x)[1] + np.zeros_like(a=x) + x[range(0)].sum(),
+        lambda x: np.add(x, 1, where=True, casting="same_kind"),
+    ],
+)
+def test_odd_data_and_odd_calls_give_numpys_value(function):
+    x = np.array([1.0, 2, 4])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(function(Parameter(x)).numpy(), function(x), strict=True)

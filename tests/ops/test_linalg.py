@@ -82,3 +82,21 @@ def test_extra_vectors_have_a_derivative_only_as_a_span(factor):
 def test_a_singular_system_raises_as_in_numpy():
     with pytest.raises(np.linalg.LinAlgError):
         np.linalg.solve(an.Parameter(np.ones((2, 2))), np.ones(2))
+
+
+def test_qr_before_a_dependent_column():
+    a = np.array([[1.0, 2], [2, 4], [2, 4]])
+    assert_allclose(an.grad(lambda a: abs(qr(a).R[0, 0]))(a), a * [1 / 3, 0], atol=1e-15)
+    assert np.isnan(an.grad(lambda a: qr(a).Q[0, 1])(a)).any()
+
+
+def test_close_float32_eigenvalues_are_not_taken_for_equal():
+    a = np.random.default_rng(0).normal(size=(100, 100))
+    slope = an.grad(lambda a: np.sum(eigh(a).eigenvectors ** 4))
+    a = (a @ a.T).astype("f4")
+    assert_allclose(slope(a), slope(a.astype("f8")), atol=1e-3)
+
+
+def test_an_arbitrary_basis_has_no_tangent():
+    with pytest.raises(TypeError, match="complete"):
+        an.jvp(lambda a: qr(a, "complete").Q, (RANDOM[:, :2],), (RANDOM[:, 2:4],))

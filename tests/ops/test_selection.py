@@ -5,7 +5,9 @@ import pytest
 
 import autonn as an
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in (log|divide|exp|multiply)$")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.* encountered in (log|divide|exp|multiply|subtract)$"
+)
 
 
 def test_where_guards_a_root(gradients):
@@ -65,3 +67,17 @@ def test_a_jacobian_is_finite_beside_an_infinite_entry():
 def test_a_custom_op_can_be_elementwise(gradients):
     root = an.Op("root", np.sqrt, lambda g, out, x: g / (2 * out), kind="elementwise")
     assert gradients(lambda x: root(x)[1], [0, 4]) == [[0, 0.25]]
+
+
+@pytest.mark.parametrize("reduce", [np.std, np.var, np.prod, np.linalg.norm, an.logsumexp])
+def test_a_reduced_row_that_is_left_out(gradients, reduce):
+    def total(centre, rows):
+        return np.nansum(reduce(np.array(rows) * centre, axis=1))
+
+    [found] = gradients(lambda centre: total(centre, [[np.nan, 1], [3, 4]]), [1, 2])
+    assert found == pytest.approx(gradients(lambda centre: total(centre, [[3, 4]]), [1, 2])[0])
+
+
+def test_differences_and_clip_beside_nan(gradients):
+    assert gradients(lambda x: np.nansum(np.diff(np.log(x))), [1, 2, np.nan]) == [[-1, 0.5, 0]]
+    assert gradients(np.clip, np.nan, 0, 1) == [1, 0, 0]
