@@ -4,7 +4,7 @@ import itertools
 
 from autonn.viz import markup as m
 from autonn.viz.equations import Equation, Equations
-from autonn.viz.flaws import headline
+from autonn.viz.flaws import HARMLESS, headline, is_harmless
 from autonn.viz.labels import Key, Labels
 from autonn.viz.markup import cell, table, text
 from autonn.viz.notation import as_text
@@ -31,6 +31,8 @@ def heading(labels: Labels, has_tags: bool) -> str:
     for flaw in labels.flaws:
         warning = f"⚠ {headline(flaw, labels.names)}"
         remarks.append(text(warning, m.ALARM, 17, bold=True, most=160))
+    if labels.flaws and gauge.gradients and is_harmless(graph):
+        remarks.append(text(HARMLESS, m.MUTED, 16))
     legend = [
         m.key("data", m.DATA),
         m.key("parameter", m.PARAMETER),

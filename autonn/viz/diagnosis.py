@@ -1,5 +1,6 @@
 """A report on why a network does not learn."""
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
-from autonn.viz.flaws import Flaw, first_flaws, headline
+from autonn.viz.flaws import HARMLESS, Flaw, first_flaws, headline, is_harmless
 from autonn.viz.names import Names
 from autonn.viz.notation import as_text
 from autonn.viz.outline import Opening, Outline, loops_around
@@ -18,7 +19,6 @@ from autonn.viz.remedies import DEAD, EXPLODES, NO_GRADIENT, SATURATED, VANISHES
 from autonn.viz.summaries import (
     counted,
     flaws_text,
-    is_finite,
     norm,
     number,
     range_text,
@@ -28,6 +28,7 @@ from autonn.viz.summaries import (
 MOST_ROWS = 30
 STEEP = 1000  # a gradient that changes by this factor from end to end vanishes or explodes
 FEWEST_SAMPLES = 8  # with fewer, many a healthy unit happens to be off for all of them
+_MOST_STEPS = 2000  # of the folded graph, in which loops are sought
 _BAR_LENGTH = 24
 
 # From an activation's output, where its slope is 0 or below 4% of its steepest.
@@ -101,21 +102,19 @@ def _flaw_lines(graph: Graph, names: Names, flaw: Flaw) -> list[str]:
         rows.append(row("gradient in", names.gradient(flaw.op), graph.gradients[flaw.op]))
         rows.append(row("gradient out", names.gradient(flaw.operand), flaw.value))
     lines = [headline(flaw, names), *_table(rows), f"Likely remedy: {remedy(graph, flaw)}"]
-    ends = [graph.root.value, *(graph.gradients.get(leaf, 0.0) for leaf in graph.leaves)]
-    if all(map(is_finite, ends)):
-        lines.append("It reaches neither the result nor the gradient of any parameter.")
-    return lines
+    return lines + [HARMLESS] * is_harmless(graph)
 
 
 def _layers(graph: Graph, names: Names) -> dict[str, list[Node]]:
     """The parameters of each module, in order of first use. A loose one is a layer of its own."""
     layers = defaultdict(list)
     for leaf in filter(lambda leaf: leaf.tracks, graph.leaves):
-        path, title = graph.parameter_path(leaf), str(names[leaf])
-        owner, scope = path.rpartition(".")[0], graph.first_user(leaf).scope
-        if owner and scope and graph.module_path(scope) == owner:
-            title = graph.module_title(scope)
-        layers[title if not owner or title.startswith(owner + " (") else path].append(leaf)
+        path, scope = graph.parameter_path(leaf), graph.first_user(leaf).scope
+        owner = path.rpartition(".")[0]
+        is_of_a_layer = owner and scope and graph.module_path(scope) == owner
+        layers[graph.module_title(scope) if is_of_a_layer else path or str(names[leaf])].append(
+            leaf
+        )
     return layers
 
 
@@ -150,7 +149,7 @@ def _loop_verdicts(graph: Graph, names: Names) -> list[str]:
     """A recurrent network shares its weights, so only its passes show a gradient vanish."""
     lines = []
     steps = Outline(graph, names).steps(Opening(modules=len(graph.nodes), loops=0))
-    for loop, _ in loops_around(steps):
+    for loop, _ in loops_around(itertools.islice(steps, _MOST_STEPS)):
         ends = [graph.ops[loop.end_of_pass(k)] for k in (0, loop.passes - 1)]
         first, last = (norm(graph.gradients.get(node, 0.0)) for node in ends)
         lines += _verdict(first, last, f"Back through the loop {loop.title} to {names[ends[0]]}")

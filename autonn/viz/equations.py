@@ -101,12 +101,15 @@ class Equations:
 
     def _share(self, node: Node, position: int) -> Term:
         gradient, operand = self._gradient(node), self.graph.operands[node][position]
-        if op_name(node) not in ACTIVATIONS or len(node.sources) > 1:
+        op: Any = node.op
+        is_built_in = str(getattr(op.vjps[0], "__module__", "")).startswith("autonn.")
+        if not (is_built_in and op.name in ACTIVATIONS):
             return self._rule(node, position, gradient)
-        # An elementwise rule is g times a slope, so g = 1 gives the slope.
-        slope = Call(f"{op_name(node)}′", (self._symbol(operand).term,))
+        # A built-in activation's rule is g times a slope, so g = 1 gives the slope.
+        slope = Call(f"{op.name}′", (self._symbol(operand).term,))
         self._pending = self._finish(Equation(slope, self._rule(node, 0, Symbol(1.0, 1))))
-        return term_of(gradient * Symbol(node.value, slope))
+        with noting_ops():
+            return term_of(gradient * Symbol(node.value, slope))
 
     def _rule(self, node: Node, position: int, gradient: Symbol) -> Term:
         op: Any = node.op

@@ -17,7 +17,6 @@ from autonn.viz.summaries import counted, shape_text
 
 MOST_STEPS = 100  # of ops and closed parts, unless `depth` asks for more
 MOST_STEPS_ASKED = 5000
-MOST_GIVEN = 100
 
 Line = Equation | str  # text is a remark between equations
 

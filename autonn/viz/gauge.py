@@ -50,8 +50,8 @@ class Gauge:
         is_whole = len(nodes) == 1 and is_small(gradients[0])
         if is_whole:
             shown = m.matrix(gradients[0], m.ORANGE_INK)
-        elif flaws := flaws_text(joined(gradients)):
-            shown = table([m.alarm(flaws)])
+        elif not math.isfinite(size):
+            shown = table([m.alarm(flaws_text(joined(gradients)) or "inf")])
         else:
             shown = text(f" {number(size, 2)}", m.ORANGE_INK, bold=True)
         name = name if len(name) <= 8 else "∇"

@@ -40,7 +40,7 @@ def draw(
     names = Names(graph)
     gradients = graph.gradients if grads and graph.is_scalar else {}
     flaws = first_flaws(graph, bool(gradients)) if values or gradients else []
-    view = fold(Outline(graph, names, flaws[0].op if flaws else None), depth)
+    view = fold(Outline(graph, names, flaws[-1].op if flaws else None), depth)
     labels = Labels(view, names, Gauge(view, gradients), values, flaws)
     texts = labels.of_boxes() | captions.of_frames(labels)
     layout = best_layout(view, measure(texts))

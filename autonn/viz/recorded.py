@@ -53,10 +53,11 @@ class Graph:
                 module = scope[2]()
                 if module is None or id(module) in seen:
                     continue
-                members = [*module.named_modules(), *module.named_parameters()]
+                parameters = module.named_parameters()
+                members = [*module.named_modules(), *parameters]
                 paths[id(module)] = {id(part): path for path, part in members}
                 seen.update(paths[id(module)])
-                if module.parameters():
+                if parameters:
                     models.append(module)
         merged: dict[int, str] = {}
         kinds = Counter(type(model).__name__ for model in models)

@@ -1,5 +1,7 @@
 """Arrays in a few characters."""
 
+import math
+
 import numpy as np
 
 from autonn.core.values import Array
@@ -32,7 +34,7 @@ def joined(arrays: list[Array]) -> Array:
 
 
 def is_finite(value: Array) -> bool:
-    return bool(np.isfinite(value).all())
+    return math.isfinite(value) if np.ndim(value) == 0 else bool(np.isfinite(value).all())
 
 
 def is_mask(value: Array) -> bool:

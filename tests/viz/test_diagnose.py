@@ -41,6 +41,9 @@ def test_it_names_the_op_its_module_its_operands_and_a_remedy():
         (lambda x: np.log(x - 1)[1], "log", "reaches neither"),
         (lambda x: np.exp(x + np.array([0, -np.inf])), None, "No op made"),
         (lambda x: np.sqrt(x)[1], None, "No op made"),
+        (lambda x: np.sqrt(an.relu(x)), None, "No op made"),
+        (lambda x: np.sqrt(-np.log(x - 1)[1] - 1), "log", "reaches the result is made by sqrt"),
+        (lambda x: np.sqrt(an.relu(np.cbrt(x))) + np.cbrt(x), "cbrt", "the rule of cbrt"),
     ],
 )
 def test_it_finds_the_first_flaw(function, culprit, words):

@@ -200,6 +200,11 @@ def test_custom_ops_are_explained_by_their_own_rules(rule, line):
     assert line in text
 
 
+def test_a_custom_op_with_a_built_in_name_keeps_its_own_rule():
+    relu, x = an.Op("relu", abs, lambda g, out, x: x), Parameter([1.0, -2.0], name="x")
+    assert_gives_the_gradients((relu(x) * 5).sum(), {"x": x}, [relu])
+
+
 def test_letters_give_way_to_the_names_of_the_user():
     a, z, u = (Parameter(k + 1.0, name=name) for k, name in enumerate(["a", "z", "C"]))
     assert_gives_the_gradients(an.tanh(a * z + u) * a - 1, {"a": a, "z": z, "C": u})
