@@ -30,9 +30,12 @@ class Data(NamedTuple):
         starts = range(0, count - last, block)
         spans = [(start, min(start + block, count - last), batch_size) for start in starts]
         for start, stop, size in spans + [(count - last, count, last)] * (last > 0):
-            rows = slice(start, stop) if order is None else order[start:stop]
+            if order is None:
+                parts = [part[start:stop] for part in self]
+            else:
+                parts = [part.take(order[start:stop], axis=0) for part in self]
             shape = ((stop - start) // size, size)
-            yield Data(*(part[rows].reshape(shape + part.shape[1:]) for part in self))
+            yield Data(*(part.reshape(shape + part.shape[1:]) for part in parts))
 
     def extremes(self, batch_size: int) -> Iterator["Data"]:
         """Batches with the rows that a model or a loss is likeliest to refuse.
