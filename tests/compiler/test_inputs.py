@@ -314,7 +314,7 @@ def test_other_threads_see_plain_data_during_a_trace():
 
     is_tracing.acquire()
     is_done.acquire()
-    threading.Thread(target=bystander).start()
+    threading.Thread(target=bystander, daemon=True).start()
     assert an.jit(function)(X.copy()).tolist() == [1, 4, 9]
     assert seen == [[2, 4, 6], 6, [2, 3, 4]]
     assert type(table) is np.ndarray
