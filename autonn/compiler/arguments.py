@@ -202,12 +202,14 @@ class Binder:
         elif isinstance(items, dict):
             source.require(f"list({expression}) == {source.refer(keys)}", changed)
             self.state.add(tuple(keys), path)
-        else:
+        elif expression != "args":  # which is checked by unpacking it, to save the time
             source.require(f"len({expression}) == {len(items)}", changed)
-        shown = []
-        for key in keys:
-            name = source.refer(key) if isinstance(items, dict) else key
-            item, item_path = source.assign(f"{expression}[{name}]"), f"{path}[{key!r}]"
+        shown, names = [], [source.variable() for _ in keys]
+        if items:
+            values = f"{expression}.values()" if isinstance(items, dict) else expression
+            source.lines.append(f"[{', '.join(names)}] = {values}")
+        for key, item in zip(keys, names, strict=True):
+            item_path = f"{path}[{key!r}]"
             shown.append(self.bind(items[key], item, item_path, has_changed))
             if not isinstance(items, tuple) and (
                 place := self.state.new_place(items, key, item_path, expression)

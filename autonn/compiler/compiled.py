@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from autonn.compiler.errors import TraceError
 from autonn.compiler.source import Miss
-from autonn.core.context import context
 
 if TYPE_CHECKING:
     from autonn.compiler.record import Recording
@@ -99,6 +98,8 @@ class CompiledObject:
 class Programs:
     """The programs of one function, most recently used first."""
 
+    _tracing_thread: int | None = None
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.name = getattr(function, "__name__", type(function).__name__)
@@ -110,13 +111,13 @@ class Programs:
 
     def find(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         """Make a call that the latest program does not fit."""
-        if context.tracer:
+        if Programs._tracing_thread == threading.get_ident():
             return self.function(*args, **kwargs)  # it becomes part of the outer program
         result = self._try(self.replays[1:], args, kwargs)
         if type(result) is not Miss:
             return result
         with _tracing:
-            # Another thread may have been tracing, which fails some checks, or have compiled this.
+            # Every program misses during a trace. Another thread may also have compiled this one.
             result = self._try(self.replays, args, kwargs)
             return (
                 self._compile_and_run(args, kwargs, miss.reason) if type(result) is Miss else result
@@ -153,7 +154,11 @@ class Programs:
         from autonn.compiler.record import trace_call  # here, since LLVM is slow to import
 
         self.history = ChainMap({}, *self.history.maps[:MOST_PROGRAMS])
-        return trace_call(self.function, self.name, args, kwargs, self.history)
+        try:
+            Programs._tracing_thread = threading.get_ident()
+            return trace_call(self.function, self.name, args, kwargs, self.history)
+        finally:
+            Programs._tracing_thread = None
 
     def _compile_and_run(self, args: Any, kwargs: Any, reason: str) -> Any:
         recording = self._trace(args, kwargs)

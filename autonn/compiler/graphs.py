@@ -7,12 +7,15 @@ from, and the nodes are made, with their values, if somebody follows them.
 from __future__ import annotations
 
 import weakref
+from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.origins import is_users_code
+from autonn.compiler.program import Value
 from autonn.compiler.proxies import Proxy
 from autonn.compiler.traced import Traced
 from autonn.core.node import Node, by_age
@@ -23,32 +26,40 @@ if TYPE_CHECKING:
 
 
 class Kept:
-    """In a plan, the thing at this position among those that a run keeps."""
+    """In a plan, the thing at this position among those that a run keeps, or a view of it."""
 
-    def __init__(self, position: int) -> None:
-        self.position = position
+    def __init__(self, position: int, view: Value | None = None) -> None:
+        self.position, self.view = position, view and (view.shape, view.offset, view.strides)
+
+    def taken_from(self, kept: tuple[Any, ...]) -> Any:
+        if not self.view:
+            return kept[self.position]
+        (shape, offset, strides), base = self.view, kept[self.position]
+        size = base.itemsize
+        return np.ndarray(shape, base.dtype, base, offset * size, [size * x for x in strides])
 
 
 class Plan(NamedTuple):
     """How to make one node. Its value is computed if that is None, and so is an input."""
 
-    op: Any
-    value: Any
-    sources: list[int | None]  # positions in the list of plans
-    inputs: list[Any]
-    params: Any
-    tracks: bool
-    scope: Any
-    name: str | None
     serial: int
-    owner: Any  # a tensor
-    node: Any = None  # if the run has made this node itself
+    node: Any = None  # if the run has made this node itself, which is then all that counts
+    op: Any = None
+    value: Any = None
+    sources: Sequence[int | None] = ()  # positions in the list of plans
+    inputs: Sequence[Any] = ()
+    params: Any = None
+    tracks: bool = True
+    scope: Any = None
+    name: str | None = None
+    owner: Any = None  # a tensor
 
 
 class Deferred(Node):
     """A node whose history is made on first use. `kept` starts with the plans, oldest first."""
 
     __slots__ = ("kept",)
+    __init__ = object.__init__
     kept: tuple[Any, ...]
 
     def __getattr__(self, name: str) -> Any:
@@ -61,7 +72,7 @@ class Deferred(Node):
         return getattr(self._filled(self.kept[0][-1]), name)
 
     def _filled(self, plan: Plan) -> Plan:
-        filled = map_leaves(lambda x: self.kept[x.position] if type(x) is Kept else x, plan)
+        filled = map_leaves(lambda x: x.taken_from(self.kept) if type(x) is Kept else x, plan)
         return filled._replace(scope=plan.scope)  # pictures group nodes by its identity
 
     def _history(self) -> tuple[list[Node | None], list[Any]]:
@@ -85,6 +96,33 @@ def _node_from(plan: Plan, sources: list[Node | None], inputs: list[Any]) -> Nod
     return node
 
 
+class _Planner:
+    """Collects the expressions for what a run must keep of one graph."""
+
+    def __init__(self, results: Results, nodes: list[Node]) -> None:
+        self.results, self.kept = results, dict[str, int]()
+        self.positions = {node: position for position, node in enumerate(nodes)}
+        arrays = (x for node in nodes for x in leaves((node.value, node.inputs, node.params)))
+        self._viewed: Counter[Value] = Counter()
+        for value in {array.value for array in arrays if type(array) is Traced}:
+            self._viewed[value.base] += value.size
+
+    def keep(self, expression: str, view: Value | None = None) -> Any:
+        constants = self.results.source.namespace
+        if expression in constants:
+            return constants[expression]
+        return Kept(self.kept.setdefault(expression, len(self.kept) + 1), view)
+
+    def array(self, leaf: Any) -> Any:
+        """Slices that make up most of an array, as in a loop over time, share one copy of it."""
+        if type(leaf) is not Traced:
+            return self.keep(self.results.array(leaf)) if _has_stand_ins(leaf) else leaf
+        value = leaf.value
+        if value.kind == "view" and 0 < value.base.size <= 2 * self._viewed[value.base]:
+            return self.keep(self.results.output(value.base), value)
+        return self.keep(self.results.array(leaf))
+
+
 class Graphs:
     def __init__(self, results: Results) -> None:
         self.results, self.shadows, self.trace = results, results.shadows, results.shadows.trace
@@ -99,9 +137,7 @@ class Graphs:
         if root is None:
             return "None"
         if root not in self._built and root.op and self._defers:
-            self._built[root] = self.results.assign(
-                f"{self.refer(object.__new__)}({self.refer(Deferred)})"
-            )
+            self._built[root] = self.results.assign(f"{self.refer(Deferred)}()")
             self._unplanned.append(root)
         elif root not in self._built:
             for node in self._history(root):
@@ -112,10 +148,11 @@ class Graphs:
     def finish(self) -> None:
         """Plan the deferred graphs, now that it is known where one leads into another."""
         for root in self._unplanned:
-            nodes, kept = self._history(root), [""]
-            positions = {node: position for position, node in enumerate(nodes)}
-            kept[0] = self.refer([self._plan(node, root, positions, kept) for node in nodes])
-            self.results.lines.append(f"{self._built[root]}.kept = ({', '.join(kept)},)")
+            nodes = self._history(root)
+            planner = _Planner(self.results, nodes)
+            plans = [self._plan(node, node is root, planner) for node in nodes]
+            kept = ", ".join([self.refer(plans), *planner.kept])
+            self.results.lines.append(f"{self._built[root]}.kept = ({kept},)")
 
     def _history(self, root: Node) -> list[Node]:
         nodes, seen = [root], {root, None}
@@ -145,44 +182,25 @@ class Graphs:
             results.lines.append(f"{name}.owner = {refer(weakref.ref)}({owner})")
         return name
 
-    def _plan(self, node: Node, root: Node, positions: dict[Node, int], kept: list[str]) -> Plan:
-        def keep(expression: str) -> Any:
-            if expression in self.results.source.namespace:
-                return self.results.source.namespace[expression]
-            kept.append(expression)
-            return Kept(len(kept) - 1)
-
-        def array(leaf: Any) -> Any:
-            return keep(self.results.array(leaf)) if _has_stand_ins(leaf) else leaf
-
-        if node is not root and node in self._built:
-            return Plan(
-                None,
-                None,
-                [],
-                [],
-                None,
-                True,
-                None,
-                None,
-                node.serial,
-                None,
-                keep(self._built[node]),
-            )
-        op, trace, owner = node.op, self.trace, self._owner(node)
-        is_repeatable = op and not (is_users_code(op.forward) or op in trace.drawing_ops)
+    def _plan(self, node: Node, is_root: bool, planner: _Planner) -> Plan:
+        if node in self._built and not is_root:
+            return Plan(node.serial, planner.keep(self._built[node]))
+        op, owner = node.op, self._owner(node)
+        is_repeatable = op and not (is_users_code(op.forward) or op in self.trace.drawing_ops)
         pairs = zip(node.inputs, node.sources, strict=True)
         return Plan(
-            keep(self._op(op)),
-            None if is_repeatable and node is not root else array(node.value),
-            [positions[source] if source else None for source in node.sources],
-            [None if source and given is source.value else array(given) for given, source in pairs],
-            map_leaves(array, node.params),
-            node.tracks,
-            node.scope,
-            node.name,
             node.serial,
-            owner and keep(owner),
+            op=planner.keep(self._op(op)),
+            value=None if is_repeatable and not is_root else planner.array(node.value),
+            sources=[planner.positions[source] if source else None for source in node.sources],
+            inputs=[
+                None if source and x is source.value else planner.array(x) for x, source in pairs
+            ],
+            params=map_leaves(planner.array, node.params),
+            tracks=node.tracks,
+            scope=node.scope,
+            name=node.name,
+            owner=owner and planner.keep(owner),
         )
 
     def _owner(self, node: Node) -> str | None:

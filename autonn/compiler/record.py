@@ -60,9 +60,10 @@ class Recording:
 
     def _require_same_modes(self) -> None:
         source = self.trace.source
-        refer, mode = source.refer, source.assign(f"{source.refer(context)}.__dict__")
-        source.require(f"{mode}['tracer'] is None", "it is called inside another compiled function")
-        source.require(f"{mode}['recording'] is {context.recording}", "no_grad() began or ended")
+        refer = source.refer
+        source.require(
+            f"{refer(context)}.recording is {context.recording}", "no_grad() began or ended"
+        )
         is_same = f"{refer(ERROR_SETTINGS)}.get() is {refer(ERROR_SETTINGS.get())}"
         source.require(
             f"{is_same} or {refer(np.geterr)}() == {refer(np.geterr())}", "np.errstate changed"

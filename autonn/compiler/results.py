@@ -64,9 +64,10 @@ class Results:
 
     def array(self, array: Any) -> str:
         """A read-only array, for a tensor or a node to hold."""
-        if type(array) is not Traced:
-            return self.source.refer(array)
-        value = self._trace.dense(array.value)
+        return self.output(array.value) if type(array) is Traced else self.source.refer(array)
+
+    def output(self, value: Value) -> str:
+        value = self._trace.dense(value)
         if value not in self.outputs:
             self.outputs[value] = self.source.variable("o")
         return self.outputs[value]
@@ -201,10 +202,9 @@ class Results:
         if "_tracks" in shadow.written:
             lines.append(f"{tensor}._tracks = {fields['_tracks']}")
         if self.shadows.has_changed(shadow):
-            node = fields["_node"]
-            lines.append(
-                f"{tensor}._node = {self._graphs.node(node if node and node.op else None)}"
-            )
+            node = fields["_node"] if fields["_node"] and fields["_node"].op else None
+            if node or not shadow.is_nodeless:
+                lines.append(f"{tensor}._node = {self._graphs.node(node)}")
         if "_name" in shadow.written:
             lines.append(f"{tensor}.named({self.source.refer(fields['_name'])})")
         if "_grad" in shadow.written:

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler import origins
+from autonn.compiler.compiled import Programs
 from autonn.compiler.facts import Facts, namespace_of
 from autonn.compiler.places import ABSENT, Place
 from autonn.compiler.proxies import Proxy
@@ -33,7 +34,7 @@ from autonn.core.values import StandIn
 
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
 _TRANSPARENT = (SimpleNamespace, argparse.Namespace, *_COLLECTIONS)
-_STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, StandIn, Proxy)
+_STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, StandIn, Proxy, Programs)
 _STATELESS_BASES = ("abc", "builtins", "collections.abc", "contextlib", "enum", "typing")
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "fset", "func", "args", "keywords")
 _NEVER_STATE = {"__dict__", "__weakref__", "__slotnames__", "__annotations__"}
@@ -155,7 +156,7 @@ class State:
             for name in _inherited(kind) - _NEVER_STATE:
                 content = vars(kind).get(name, ABSENT)
                 self.facts.entry(kind, name, content, f"{kind.__name__}.{name}")
-                if type(content) is FunctionType and origins.is_users_code(content):
+                if type(content) is FunctionType and origins.is_users(content.__globals__):
                     self.add(content, f"{kind.__name__}.{name}")
 
     def _visit_wrapped(self, wrapper: Any, path: str) -> None:

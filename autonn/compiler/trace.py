@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autonn.compiler import primitives
+from autonn.compiler import instructions, lowering, moves
 from autonn.compiler.calls import ERROR_SETTINGS, Call, Slot, describe, is_array
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.program import Program, Value
@@ -147,7 +147,7 @@ class Trace:
         value = (
             None
             if self._must_raise()
-            else primitives.lower(self.program, function, result, *operands)
+            else lowering.lower(self.program, function, result, *operands)
         )
         if value is None:
             return self._numpy_call(function, args, kwargs, result)
@@ -186,7 +186,7 @@ class Trace:
             dtypes = (bool, *[np.result_type(*data[1:])] * 2)
         elif function is np.clip and all(x is not None for x in args):
             dtypes = (np.result_type(*data),) * 3
-        elif function is primitives.with_items:
+        elif function is moves.with_items:
             dtypes = (None, np.intp, data[0])
         else:
             return args
@@ -210,8 +210,8 @@ class Trace:
         """`value` in memory of its own, which no caller holds."""
         if value.kind != "view" and not value.is_argument:
             return value
-        if value.size and primitives.is_storable(value.dtype):
-            return primitives.copy(self.program, value)
+        if value.size and instructions.is_storable(value.dtype):
+            return instructions.copy(self.program, value)
         example = Traced(self, value, np.empty(value.shape, value.dtype))
         return self.record_call("copy", np.copy, (example,), {}, example.concrete).value
 

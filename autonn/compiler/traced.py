@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from autonn.compiler import primitives
+from autonn.compiler import moves, primitives
 from autonn.compiler.program import Spec, Value
 from autonn.compiler.proxies import is_python_number, with_dynamic_parts
 from autonn.core.context import context
@@ -178,7 +178,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
             return
         index, items = _without_tensors((index, items))
         index = with_dynamic_parts(index, self.shape)
-        self._become(self.tracer.apply(primitives.with_items, (self, index, items), {}))
+        self._become(self.tracer.apply(moves.with_items, (self, index, items), {}))
 
     def _become(self, other: Traced) -> Traced:
         if self.is_locked or (self.origin and self.origin[0] is not operator.getitem):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autonn.compiler import primitives
+from autonn.compiler import lowering
 from autonn.compiler.calls import HostInput
 from autonn.compiler.origins import is_followed, is_users_code, slots_of
 from autonn.compiler.places import Places, write
@@ -62,7 +62,7 @@ class Tracer(Trace):
         return traced
 
     def _run_op(self, op: Op, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if isinstance(function, Hashable) and function in primitives.PRIMITIVES:
+        if isinstance(function, Hashable) and function in lowering.PRIMITIVES:
             return self.apply(function, args, kwargs)
         # A forward that runs whole may leave something for its rules, so they must run too.
         if op not in self.whole_ops:

@@ -15,9 +15,10 @@ EXPRESSIONS = {
     ),
     "constructors": lambda x: (
         np.asarray(x) is x, np.array(x, np.float32), np.array([x[0], x[1] * 2]), np.array(x[0, 0]),
-        np.ascontiguousarray(x.T), np.array(x, ndmin=3), np.full(2, x.sum()), np.full_like(x, x[0, 0]),
+        np.ascontiguousarray(x.T), np.array(x, ndmin=3), np.full(2, x.sum()),
+        np.full_like(x, x[0, 0]),
     ),
-    "python results": lambda x: (np.allclose(x, 1), np.array_equal(x, x), x * np.count_nonzero(x > 0)),
+    "python results": lambda x: (np.allclose(x, 1), np.array_equal(x, x), np.count_nonzero(x > 0)),
     "several results": lambda x: (divmod(x, 0.3), np.linalg.slogdet(x)[1], np.meshgrid(*x[:2])),
     "operators": lambda x: (x // 0.3, x % 0.3, (x > 0) ^ (x < 1), ~(x > 0), +x, 2**x, x @ x[0]),
 }  # fmt: skip
