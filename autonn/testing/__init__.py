@@ -3,9 +3,9 @@
 import importlib
 from typing import Any
 
+from autonn.testing.checker.functions import gradcheck
 from autonn.testing.differences import finite_difference
 from autonn.testing.equations import four_equations
-from autonn.testing.functions import gradcheck
 from autonn.testing.laws import LAWS, check_call
 from autonn.testing.many_calls import check_op
 from autonn.testing.three_way import check_equations

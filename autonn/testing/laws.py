@@ -10,9 +10,9 @@ from autonn.compiler import jit
 from autonn.core.context import Recording
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array, as_array, leaves
-from autonn.testing.functions import check_function
+from autonn.testing.checker.functions import check_function
+from autonn.testing.checker.subject import finite, tracks
 from autonn.testing.isolation import Isolation
-from autonn.testing.subject import finite, tracks
 from autonn.testing.verdict import GradientMismatch
 
 LAWS = (

@@ -90,24 +90,18 @@ def _run(
 
 
 def _check_one(op: Any, operands: Sequence[Any], params: Any, laws: list[str]) -> None:
-    # Operands without a rule are constants, and so is what is no array, such as an axis.
+    given = {i: x.numpy() if isinstance(x, Tensor) else x for i, x in enumerate(operands)}
+    floats = {i: np.asarray(x) for i, x in given.items() if np.asarray(x).dtype.kind == "f"}
+    # The rest are constants: operands without a rule, and integers, such as an axis.
     rules = dict(enumerate(op.vjps)) if isinstance(op, Op) else {}
-    arrays = {
-        i: values_of(x)
-        for i, x in enumerate(operands)
-        if isinstance(x, Tensor | np.ndarray | float)
-    }
-    variables = {i: array for i, array in arrays.items() if rules.get(i, True)}
+    variables = {i: array for i, array in floats.items() if rules.get(i, True)}
+    if not variables:
+        raise TypeError("There is nothing to check. Give the op an operand of floats, with a rule.")
 
     def function(*values: Any) -> Any:
-        given = dict(enumerate(operands)) | dict(zip(variables, values, strict=True))
-        for i in arrays.keys() - variables.keys():  # in the precision of the others
-            given[i] = (
-                arrays[i].astype(values[0].dtype)
-                if values and arrays[i].dtype.kind == "f"
-                else arrays[i]
-            )
-        return op(*given.values(), **params)
+        constants = {i: array.astype(values[0].dtype) for i, array in floats.items()}
+        moved = dict(zip(variables, values, strict=True))
+        return op(*(given | constants | moved).values(), **params)
 
     try:
         with np.errstate(all="ignore"):

@@ -11,6 +11,7 @@ import pytest
 import autonn as an
 from autonn import nn
 from autonn.testing import GradientMismatch, Inconclusive, gradcheck
+from tests.testing import trials
 
 
 def normal(*shape):
@@ -171,6 +172,10 @@ def test_a_rule_that_is_right_for_all_that_f_gives_it_passes():
     gradcheck(lambda a: lower(a + a.T), normal(2, 2))
     with pytest.raises(GradientMismatch):
         gradcheck(lower, normal(2, 2))
+
+
+def test_a_rule_may_refuse_a_g_that_f_never_sends():
+    gradcheck(trials.null_space, normal(3, 1))
 
 
 middle = an.Op(

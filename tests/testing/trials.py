@@ -115,6 +115,12 @@ def weighted_sum(results):
     return total
 
 
+def null_space(a):
+    """The projection on it, which is the same for any basis that `qr` may choose."""
+    basis = np.linalg.qr(a, "complete")[0][:, 1:]
+    return basis @ basis.T
+
+
 def layer_call(case):
     layer, (args, kwargs, _) = (
         layers.build(layers.Autonn, case),
@@ -130,7 +136,11 @@ def calls_by_rule(draws):
         for strategy in CASES.values()
         for number, call in enumerate(sample(strategy, draws))
     ]
-    calls += [*map(layer_call, layers.CASES.values()), Call(nn.dropout, [np.ones(9)])]
+    calls += [*map(layer_call, layers.CASES.values())]
+    calls += [
+        Call(nn.dropout, [np.ones(9)]),
+        Call(null_space, [np.sin(np.arange(1.0, 4))[:, None]]),
+    ]
     found = defaultdict(list)
     for order in (1, 2):  # some ops appear only inside the rules of others
         known = set(found)

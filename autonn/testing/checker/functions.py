@@ -10,10 +10,10 @@ from autonn.core.context import Recording
 from autonn.core.tensor import Tensor
 from autonn.core.values import as_array, builder_of, leaves, snapshot
 from autonn.nn.module import Module
-from autonn.testing.blame import Names, output_names
-from autonn.testing.checker import check_orders
+from autonn.testing.checker.blame import Names, output_names
+from autonn.testing.checker.decide import check_orders
+from autonn.testing.checker.subject import Subject
 from autonn.testing.isolation import Isolation
-from autonn.testing.subject import Subject
 from autonn.testing.verdict import Report
 
 
@@ -90,7 +90,7 @@ class _Arguments:
 def _is_array(data: Any) -> bool:
     if isinstance(data, list):
         return bool(data) and all(isinstance(leaf, Real) for leaf in leaves(data))
-    return isinstance(data, Real) or hasattr(data, "__array__")
+    return isinstance(data, Real) or hasattr(type(data), "__array__")
 
 
 def _parameters(isolation: Isolation) -> dict[Tensor, str]:

@@ -6,16 +6,15 @@ hides in the whole, as in a deep or saturated network, and they show whose rule 
 
 import functools
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonn.testing import blame
-from autonn.testing.blame import Names
-from autonn.testing.examine import Outcome, examine
-from autonn.testing.search import Line, Measurement
-from autonn.testing.subject import Subject, joined, op_subject, tracked_positions
+from autonn.testing.checker import blame
+from autonn.testing.checker.blame import Names
+from autonn.testing.checker.examine import Outcome, examine
+from autonn.testing.checker.search import Line, Measurement
+from autonn.testing.checker.subject import Subject, joined, op_subject, tracked_positions
 from autonn.testing.verdict import GradientMismatch, Inconclusive
 
 
@@ -51,20 +50,15 @@ def check(subject: Subject, names: Names, is_quick: bool) -> Passed:
         whole = examine(subject)
         if not (whole.fault or whole.kinks or whole.is_undecided.any()):
             return Passed(whole, Counter())
-    kinks: Counter[str] = Counter()
-    unclear = None
-    for name, local in _examine_ops(subject, names):
-        kinks[name] += local.kinks
-        unclear = name if local.is_undecided.any() else unclear
-    whole = examine(subject, has_kink_inside=kinks.total() > 0)
+    kinks, unclear = _examine_ops(subject, names)
+    whole = examine(subject, has_kink_inside=bool(kinks))
     if isinstance(whole.fault, Measurement):
         if whole.subject is not subject:
-            list(_examine_ops(whole.subject, names))  # beside a kink, other ops come into play
-        raise GradientMismatch(
-            f"{blame.describe(whole.fault, names)}\n"
-            + (blame.find_cut(subject) or "No op's rule is wrong on its own.")
-            + " Look for .detach(), .numpy(), .item() or no_grad(), or a branch on this value."
-        )
+            _examine_ops(whole.subject, names)  # beside a kink, other ops come into play
+        cause = blame.find_cut(subject) or "No op's rule is wrong on its own."
+        cause += " Look for .detach(), .numpy(), .item() or no_grad(), or a branch on this value."
+        doubt = f" The rule of {unclear} could not be checked alone." if unclear else ""
+        raise GradientMismatch(f"{blame.describe(whole.fault, names)}\n{cause}{doubt}")
     if is_held.any() and (unclear or (is_held.all() and not _ops(subject))):
         raise Inconclusive(
             f"f refuses values near {names.element(subject, is_held.argmax())}, and its ops alone "
@@ -72,15 +66,20 @@ def check(subject: Subject, names: Names, is_quick: bool) -> Passed:
         )
     if whole.is_undecided.any():
         _require_ops_to_decide(whole, unclear, names)
-    return Passed(whole, +kinks or +Counter(f=whole.kinks))
+    return Passed(whole, kinks or +Counter(f=whole.kinks))
 
 
-def _examine_ops(subject: Subject, names: Names) -> Iterator[tuple[str, Outcome]]:
-    """Yield each op's name and outcome, or raise at one whose rule spoils the gradient."""
-    twins = functools.cache(lambda: blame.twins(subject))
+def _examine_ops(subject: Subject, names: Names) -> tuple[Counter[str], str | None]:
+    """The ops' kinks, and an op that cannot be decided. Raises if a rule spoils the gradient."""
+    kinks: Counter[str] = Counter()
+    unclear, twins = None, functools.cache(lambda: blame.twins(subject))
     for node, gradient in _ops(subject):
-        alone = op_subject(node, gradient)
-        local = examine(alone, is_op=True)
+        try:
+            alone = op_subject(node, gradient)
+            local = examine(alone, is_op=True)
+        except (TypeError, ValueError):  # a rule may refuse a g that f would never send it
+            unclear = node.op.name
+            continue
         found = local.fault and blame.consequence(subject, node, local)
         if local.fault and not found and node in twins():
             # Perhaps that element is constant here, as a dead unit is. Look among the others.
@@ -92,7 +91,9 @@ def _examine_ops(subject: Subject, names: Names) -> Iterator[tuple[str, Outcome]
             raise GradientMismatch(
                 f"{blame.describe(found, names)}\n{blame.describe_rule(node, local)}"
             )
-        yield node.op.name, local
+        kinks[node.op.name] += local.kinks
+        unclear = node.op.name if local.is_undecided.any() else unclear
+    return +kinks, unclear
 
 
 def _ops(subject: Subject) -> list[tuple[Any, Any]]:
@@ -149,9 +150,7 @@ def _require_ops_to_decide(whole: Outcome, unclear: str | None, names: Names) ->
         reason = "f jumps here, or is too rough to have a slope"
     elif unclear:
         reason = f"{unclear} rounds its slope away, or its domain ends here"
-    elif any(node not in pullback.arrived for node in unseen) or (
-        unseen and blame.find_cut(subject)
-    ):
+    elif unseen and (not pullback.arrived.keys() >= set(unseen) or blame.find_cut(subject)):
         reason = "rounding hides the slope, and a part of f is off the graph"
     else:
         return

@@ -8,10 +8,10 @@ import numpy as np
 from autonn.core.backward import backpropagate
 from autonn.core.node import Node
 from autonn.core.shares import share
-from autonn.testing.examine import Outcome
-from autonn.testing.kinks import KinkFault, beside
-from autonn.testing.search import Line, Measurement, for_one_output
-from autonn.testing.subject import Layout, Subject, finite, gradient_of, tracked_positions
+from autonn.testing.checker.examine import Outcome
+from autonn.testing.checker.kinks import KinkFault, beside
+from autonn.testing.checker.search import Line, Measurement, for_one_output
+from autonn.testing.checker.subject import Layout, Subject, finite, gradient_of, tracked_positions
 
 
 class Names(NamedTuple):
@@ -36,9 +36,8 @@ def consequence(subject: Subject, node: Node, local: Outcome) -> Measurement | N
     fault: Any = local.fault
     gap, is_at_kink = np.zeros(local.subject.point.size), isinstance(fault, KinkFault)
     arriving = local.subject.pull(np.ravel(subject.pullback.arrived[node]) * local.subject.is_used)
-    gap[fault.element] = (
-        1 if is_at_kink else Line(local.subject, arriving, fault.element).measure().gap
-    )
+    line = Line(local.subject, arriving, fault.element)
+    gap[fault.element] = 1 if is_at_kink else line.measure().gap
     which = local.subject.inputs.locate(fault.element)[0]
     source: Any = node.sources[tracked_positions(node)[which]]
     arrived = dict(backpropagate(source, local.subject.inputs.split(gap)[which]))

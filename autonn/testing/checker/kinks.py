@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from autonn.core.values import Array
-from autonn.testing.search import RULE_ROUNDING, SAFETY, Line, Measurement, narrow
-from autonn.testing.subject import Pullback, Subject, finite
+from autonn.testing.checker.search import RULE_ROUNDING, SAFETY, Line, Measurement, narrow
+from autonn.testing.checker.subject import Pullback, Subject, finite
 
 TINY_STEP = 1e-8  # of an array's largest element
 NUDGE = 1e-3  # of an element: far enough from a kink for steps to fit between

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from autonn.core.values import Array
+from autonn.testing.checker.subject import Pullback, Subject, finite, norm
 from autonn.testing.slopes import EPSILON, Difference, Estimate, at_zero, best_slope
-from autonn.testing.subject import Pullback, Subject, finite, norm
 
 SAFETY = 10  # times the error of a difference, which is an estimate and not a bound
 RULE_ROUNDING = 1e-6  # of an element: a rule may hold a constant in single precision
@@ -83,18 +83,17 @@ class Line:
 
     def measure(self, wanted_error: float | None = None) -> Measurement:
         """With the usual step if that agrees to `wanted_error`, and else with the best one."""
-        weights = self.pullback.weights
+        weights = np.abs(self.pullback.weights)
         # An op may round to float32 inside, or lose a small number by adding it to 1.
-        resolution = 1e-6 * norm(finite(weights * self.subject.value)) + 4 * EPSILON * np.abs(
-            weights
-        ).max(initial=0)
+        resolution = 1e-6 * norm(finite(weights * self.subject.value))
+        resolution += 4 * EPSILON * weights.max(initial=0)
 
         def is_enough(estimate: Estimate) -> bool:
             return abs(estimate.values - self.analytic) <= 2 * estimate.errors < (wanted_error or 0)
 
         shortcut = None if wanted_error is None else is_enough
         (slope, error), step = best_slope(self.central, self.sizes, shortcut, 2, resolution)
-        if slope == 0:
+        if slope == 0:  # rounding may have swallowed just the slope that the rules give
             error += min(abs(self.analytic), resolution / step)
         swings = finite(np.array([each * sum(sides) for each, sides in self.seen.items()]))
         if not shortcut and swings[-1] > max(resolution, 0.01 * np.median(swings)):
@@ -132,6 +131,7 @@ class Search:
         is_open, is_zero = self.bounds > 0, self.sizes == 0
         starts = (np.flatnonzero(is_open & ~is_zero), np.flatnonzero(is_open & is_zero))
         groups = deque(group for group in starts if group.size)
+        # A large graph gets few probes. What they leave open, its ops must decide.
         work = sum(node.value.size + 1000 for node in self.pullback.arrived)
         for _ in range(int(np.clip(4e6 / (work + 1), 3, 64))):
             if not groups:

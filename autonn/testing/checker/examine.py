@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from autonn.core.values import Array
-from autonn.testing.kinks import KinkFault, beside, is_hidden_kink, judge_kinks, survey
-from autonn.testing.search import Measurement, Search, for_one_output
-from autonn.testing.subject import Subject, finite
+from autonn.testing.checker.kinks import KinkFault, beside, is_hidden_kink, judge_kinks, survey
+from autonn.testing.checker.search import Measurement, Search, for_one_output
+from autonn.testing.checker.subject import Subject, finite
 
 WIDE_RANGE = 1e4  # between outputs, beyond which the large ones could drown the small
 
@@ -48,11 +48,8 @@ def _search(subject: Subject, sizes: Array) -> Outcome:
     fault, is_settled, is_negligible = plain.fault, plain.is_settled, plain.is_negligible
     largest = sizes.max(initial=0)
     sizes = np.where(sizes > 0, np.maximum(sizes, 1e-100 * largest), largest)
-    if (
-        not fault
-        and largest
-        and (largest > WIDE_RANGE * sizes.min() or not np.all(is_settled | is_negligible))
-    ):
+    is_in_doubt = np.any(largest > WIDE_RANGE * sizes) or not np.all(is_settled | is_negligible)
+    if largest and is_in_doubt and not fault:
         # Again in relative terms: every input moves, and every output counts, by its own size.
         pullback = subject.pull(subject.pullback.weights * (largest / sizes))
         scales = np.abs(finite(subject.point))

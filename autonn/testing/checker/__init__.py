@@ -1,0 +1,10 @@
+"""The gradient checker. Read it in this order:
+
+functions    `gradcheck`: finds the inputs and parameters, and swaps them to float64
+subject      treats a function, or one op of its graph, as a map from a vector to a vector
+search       compares its gradient with finite differences, and narrows a fault to one element
+kinks        finds the points that have no single slope, and judges a rule there
+examine      does both for one subject
+decide       examines each op and the whole function, and gives the verdict
+blame        words a failure
+"""
