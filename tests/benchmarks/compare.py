@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RESULTS, CHART = ROOT / "build/benchmarks.json", ROOT / "docs/performance.svg"
 CALLS = {"machine": ("machine.measure",), **LIMITS}
 NAMES = ["machine", *RACES, *LIMITS]
+COLUMNS = sorted({label for race in RACES.values() for label in race.entrants})
 
 
 def select(pattern):
@@ -65,7 +66,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("rows", nargs="*", type=select, help="such as step, step/xor or 'op/*/sum'; default: all")
-    add("--only", nargs="+", metavar="COLUMN", help="time just these, and keep nothing")
+    add("--only", nargs="+", choices=COLUMNS, help="time just these columns, and keep nothing")
     add("--report", action="store_true", help="measure nothing: rebuild the tables and the chart")
     add("--list", action="store_true", help="show the rows' names")
     options = parser.parse_args()
@@ -88,6 +89,7 @@ def main():
         print(report.tables(measured, results["machine"]))
     if not options.rows:
         report.chart(measured, CHART)
+        print(f"![Each training step's lead over its peer, and its goal]({CHART.name})")
     if missing := [name for name in names if name not in measured]:
         sys.exit(f"Not measured: {', '.join(missing)}")
 

@@ -13,6 +13,8 @@ def chain(x, ops=300):
 
 
 def network_cost(tanh, x, y):
+    """For gradcheck. Each library's raises if it fails, so a race compares only this cost."""
+
     def cost(w1, b1, w2, b2):
         return ((tanh(x @ w1.T + b1) @ w2.T + b2 - y) ** 2).mean()
 

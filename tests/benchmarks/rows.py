@@ -1,6 +1,5 @@
 """Everything that is measured, by name, with its goals."""
 
-import itertools
 import math
 from dataclasses import dataclass
 
@@ -65,23 +64,27 @@ def duel(about, task, arguments, peers, goal, **options):
     return Race(about, entrants, {("autonn", *peers): goal}, **options)
 
 
+def steps():
+    for prefix, workloads in ("step", WORKLOADS), ("odd", NEIGHBOURS):
+        for name, workload in workloads.items():
+            yield f"{prefix}/{name}", network("step", workload, STEP_GOALS[name], duration=0.2)
+
+
 def transforms():
-    problems = functions.rosenbrock, functions.logistic
-    for name, problem in itertools.product(("grad", "jacobian", "hessian"), problems):
-        large = 200 if name != "grad" else 1_000_000 if problem is functions.rosenbrock else 1_000
-        for label, size, goal in ("small", 10, 2), ("large", large, 1):
-            race = duel(f"{size:,} inputs", "transform", (name, problem, size), ["autograd"], goal)
-            yield f"transform/{name}/{problem.__name__}/{label}", race
+    for problem, most in (functions.rosenbrock, 1_000_000), (functions.logistic, 1_000):
+        for name, large in ("grad", most), ("jacobian", 200), ("hessian", 200):
+            for label, size, goal in ("small", 10, 2), ("large", large, 1):
+                case = name, problem, size
+                race = duel(f"{size:,} inputs", "transform", case, ["autograd"], goal)
+                yield f"transform/{name}/{problem.__name__}/{label}", race
 
 
 def ops():
     for label, shape, goal in ("small", (2, 5), 2), ("large", (1000, 1000), 1):
+        about = f"{math.prod(shape):,} elements"
         for name in functions.OPS:
-            about = f"{math.prod(shape):,} elements"
-            yield (
-                f"op/{label}/{name}",
-                duel(about, "op", (name, shape), ["autograd"], goal, duration=0.03),
-            )
+            race = duel(about, "op", (name, shape), ["autograd"], goal, duration=0.03)
+            yield f"op/{label}/{name}", race
 
 
 def store(action, workload):
@@ -95,14 +98,7 @@ def store(action, workload):
 CHECKED = Dense((20, 40, 4), batch=16, activation="tanh", dtype="float64", **MSE)
 
 RACES = {
-    **{
-        f"step/{name}": network("step", WORKLOADS[name], STEP_GOALS[name], 0.2)
-        for name in WORKLOADS
-    },
-    **{
-        f"odd/{name}": network("step", NEIGHBOURS[name], STEP_GOALS[name], 0.2)
-        for name in NEIGHBOURS
-    },
+    **dict(steps()),
     **{f"infer/{name}": network("infer", WORKLOADS[name]) for name in WORKLOADS if name != "pinn"},
     **{f"fit/{name}": fit(name, *sizes) for name, sizes in FITS.items()},
     "eager/chain": duel("300 scalar ops", "chain", (), ["PyTorch", "micrograd"], 1),
@@ -120,7 +116,7 @@ RACES = {
 GROWTH = {
     "backward": {"ops": 20_000, "rows": 5_000},
     "draw": {"ops": 1_000, "rows": 5_000},
-    "explain": {"ops": 100, "rows": 5_000},
+    "explain": {"ops": 1_000, "rows": 5_000},
     "compile": {"steps": 10, "layers": 2, "rows": 500},
     "fit": {"batches": 1_000},
 }

@@ -48,6 +48,7 @@ def storing(action, model, save, load):
         return function(os.path.join(folder.name, "model"))
 
     def read_back(_):
+        model.load_state_dict({name: 0 * array for name, array in model.state_dict().items()})
         on_file(load)
         return np.concatenate([np.ravel(array.tolist()) for array in model.state_dict().values()])
 
