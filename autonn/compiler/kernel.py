@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autonn.compiler import scalar_math
 from autonn.compiler.builder import Builder, Target, Vector, Word, element_type
@@ -18,7 +18,8 @@ class Axis:
     size: int
     strides: dict[Value, int]  # for each array that the kernel touches
     tile: int = 1
-    parts: int = 1  # how many threads share its tiles
+    parts: int = 1  # its tiles are dealt out to so many threads, or passes
+    part: Any = 0  # the word that says which of those this is
     overlaps: bool = False  # whether the last tile moves back, so as to be a whole one too
 
     @property
@@ -87,6 +88,7 @@ class Kernel:
         even = (x for x in axes if x.tiles % most == 0 or x.tiles >= 4 * most)
         chosen = next(even, None) or max(axes, key=lambda axis: axis.tiles, default=Axis(1, {}))
         self.parts = chosen.parts = min(most, chosen.tiles)
+        chosen.part = self.part
 
     def visit(self, axes: Sequence[Axis], tile: Tile) -> Iterator[Tile]:
         """Open a loop for each of `axes`. What the caller writes for each tile lands inside."""
@@ -106,12 +108,12 @@ class Kernel:
                 start = code.call("llvm.umin", start, axis.size - axis.tile)
             yield start, axis.tile
         if rest and not axis.overlaps:
-            is_mine = "true" if axis.parts == 1 else self.part.compare("eq", axis.parts - 1)
+            is_mine = "true" if axis.parts == 1 else axis.part.compare("eq", axis.parts - 1)
             with code.when(is_mine):
                 yield axis.size - rest, rest
 
     def _own_tiles(self, axis: Axis) -> tuple[Word, Word]:
-        return self.part * axis.tiles // axis.parts, (self.part + 1) * axis.tiles // axis.parts
+        return axis.part * axis.tiles // axis.parts, (axis.part + 1) * axis.tiles // axis.parts
 
     def moved(self, tile: Tile, axis: Axis, start: Word | int, length: int = 1) -> Tile:
         pointers = dict(tile.pointers)

@@ -44,7 +44,9 @@ def _drop_or_add_axes(program: Program, result: Any, a: Value, axis: Any = None)
 
 
 @lowers(np.ravel, np.copy)
-def _same_elements(program: Program, result: Any, a: Value) -> Value:
+def _same_elements(program: Program, result: Any, a: Value, order: Any = "C") -> Value | None:
+    if order != "C" and a.shape != result.shape:
+        return None
     return a if a.shape == result.shape else reshape(program, a, result.shape)
 
 
@@ -129,10 +131,17 @@ def _pad(
     *,
     constant_values: Any = 0,
 ) -> Value | None:
-    if mode != "constant" or np.ndim(constant_values) or isinstance(pad_width, dict):
+    if np.ndim(constant_values) or isinstance(pad_width, dict):
         return None
-    before = np.broadcast_to(pad_width, (result.ndim, 2))[:, 0].tolist()
-    return indexing.pad(program, array, before, constant_values, result.shape)
+    widths = np.broadcast_to(pad_width, (result.ndim, 2)).tolist()
+    if mode == "constant":
+        return indexing.pad(program, array, [x for x, _ in widths], constant_values, result.shape)
+    if mode not in ("edge", "wrap", "reflect", "symmetric") or not widths:
+        return None
+    sources = (
+        np.pad(np.arange(n), pair, mode) for n, pair in zip(array.shape, widths, strict=True)
+    )
+    return _getitem(program, result, array, np.ix_(*sources))
 
 
 @lowers(sliding_windows)

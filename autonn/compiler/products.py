@@ -18,6 +18,7 @@ from autonn.compiler.program import Shape, Value
 
 TALLEST, WIDEST = 8, 4  # registers in a tile
 LONGEST_UNROLLED = 4  # a shorter sum costs less written out than as a loop
+FIRST_CACHE = 28 * 1024  # bytes, leaving some for the other operand
 ADDITIONS_IN_FLIGHT = 8  # two units, each four cycles deep
 
 
@@ -75,14 +76,23 @@ class Product(Kernel):
         # Threads that share out the rows each go through all of b, and pack it if it is packed.
         is_tall = math.prod(x.size for x in self.rows) >= min(column.size, 64 * self.most_parts)
         self.share(self.panels[:-1] + ([*self.rows, column] if is_tall else [column, *self.rows]))
-        # The inner loops go through the operand that is to stay in the cache, again and again.
-        order = self.panels if self.scratch or not is_tall else self.axes[: -len(self.summed)]
-        for panel in self.visit(order, self.whole):
-            panel = self._pack(panel, depth) if self.scratch else panel
-            for tile in self.visit([axis for axis in self.rows if axis not in order], panel):
-                corner = Tile(tile.pointers, {})
-                totals = self._dots(corner) if self.is_dot else self._outer_products(corner)
-                self._finish(corner, totals)
+        if self.scratch or not is_tall:  # all rows pass by one panel of b, and then by the next
+            for panel in self.visit(self.panels, self.whole):
+                self._write_tiles(self.rows, self._pack(panel, depth) if self.scratch else panel)
+            return
+        # Stores go best along rows, in passes over as many columns of b as stay in the cache.
+        fitting = FIRST_CACHE // (depth * size * column.tile)
+        passes = math.ceil(column.tiles / fitting) if fitting >= 4 and column.parts == 1 else 1
+        with self.code.loop(passes) as number:
+            if passes > 1:
+                column.parts, column.part = passes, number
+            self._write_tiles(self.axes[: -len(self.summed)], self.whole)
+
+    def _write_tiles(self, axes: list[Axis], start: Tile) -> None:
+        for tile in self.visit(axes, start):
+            corner = Tile(tile.pointers, {})
+            totals = self._dots(corner) if self.is_dot else self._outer_products(corner)
+            self._finish(corner, totals)
 
     def _pack(self, panel: Tile, depth: int) -> Tile:
         """Copy b's panel to this thread's scratch memory, and from now on find b there."""

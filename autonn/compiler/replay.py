@@ -4,6 +4,7 @@ Kernels never write to an array that anybody can see. Their outputs go to spare 
 the last lines point tensors at those, so a call that fails half-way has changed no tensor.
 """
 
+import functools
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -209,10 +210,15 @@ def _conform(inputs: list[Any], expected: list[tuple[str, Spec]]) -> list[Any] |
             return Miss(f"{label} changed from an array to a {type(array).__name__}")
         found = Spec(array.shape, array.dtype.newbyteorder("="))
         if found != spec:
-            return Miss(f"{label} changed from {spec} to {found}")
+            return _changed(label, spec, found)
         dense = np.asarray(array, spec.dtype, order="C")
         arrays.append(dense if dense.flags.aligned else dense.copy())
     return arrays
+
+
+@functools.lru_cache  # an epoch's last batch misses every time, and naming a dtype is slow
+def _changed(label: str, old: Spec, new: Spec) -> Miss:
+    return Miss(f"{label} changed from {old} to {new}")
 
 
 def _describe(step: Step) -> tuple[str, str]:

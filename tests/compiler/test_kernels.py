@@ -161,6 +161,7 @@ def test_joining_and_padding(data, shape, dtype):
             np.concatenate([x.T * 2, np.ones(shape[::-1], dtype), x.T > 0], axis),
             np.stack([x, x[::-1]], axis),
             np.pad(x.T + 1, widths, constant_values=-np.inf),
+            np.pad(x, widths, "reflect"),
             np.take_along_axis(x, order, axis),
         )
 
