@@ -1,4 +1,10 @@
-"""Pictures, equations and reports that show what a backward pass does."""
+"""Pictures, equations and reports that show what a backward pass does.
+
+All but `network` start from `recorded`, which reads a graph, `names`, and `outline`, which folds it.
+`graph` draws: `view` chooses boxes, `labels` fills them, `grid` and `layout` place them, and
+`painting` writes the DOT. `explanation` prints `equations`, which get `terms` from the ops' rules.
+`diagnosis` reports `flaws` and their `remedies`.
+"""
 
 from autonn.viz.diagnosis import Diagnosis, diagnose
 from autonn.viz.explanation import Explanation, explain

@@ -70,8 +70,7 @@ def _foot(labels: Labels, frame: Frame) -> str:
     inside = [step for step in steps if frame in step.frames]
     if len(inside) > _MOST_OPS or any(s.frames[-1] != frame or s.part.kind != "op" for s in inside):
         return ""
-    shown = {ops[step.part.start] for step in steps if step.part.kind == "op"}
-    equations = Equations(labels.graph, labels.names, shown)
+    equations = Equations(labels.graph, labels.names, steps)
     nodes = [ops[step.part.start] for step in inside]
     forward = [line for node in nodes for line in equations.forward(node)]
     backward = [

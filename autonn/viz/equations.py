@@ -1,7 +1,6 @@
 """The equations of each op, forward and backward. The op's own rules supply them."""
 
 from collections import Counter
-from collections.abc import Container
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -11,11 +10,14 @@ from autonn.core.node import Node
 from autonn.core.shares import fit, share
 from autonn.core.values import Array
 from autonn.viz.names import ACTIVATIONS, Name, Names
+from autonn.viz.notation import as_text
+from autonn.viz.outline import Step
 from autonn.viz.recorded import Graph, op_name, settings
 from autonn.viz.summaries import shape_text
 from autonn.viz.terms import Call, Symbol, Term, apply, noting_ops, op_term, term_of
 
-LONGEST_TERM = 22  # names and functions in one line; more would run off a page
+_SHORT, LONGEST = 12, 64  # characters in a term; a longer one would run off the page
+MOST_FOLDED = 8  # operands of one op, such as a stack of the passes of a loop
 MOST_SUMMED = 3  # shares in one line; more are added with +=
 
 
@@ -27,12 +29,13 @@ class Equation(NamedTuple):
 
 
 class Equations:
-    """`shown` holds the ops whose equations the reader will get."""
+    """Of the `steps`, the reader gets the equations of those that are single ops."""
 
-    def __init__(self, graph: Graph, names: Names, shown: Container[Node]) -> None:
-        self.graph, self.names, self.shown = graph, names, shown
+    def __init__(self, graph: Graph, names: Names, steps: list[Step]) -> None:
+        self.graph, self.names = graph, names
+        self.shown = dict.fromkeys(graph.ops[s.part.start] for s in steps if s.part.kind == "op")
         self.constants: dict[Name, Array] = {}
-        self._constant_names: dict[int, Name] = {}
+        self._constant_names: dict[object, Name] = {}
         self._helpers = 0
         self._pending: list[Equation] = []  # what the equation in hand needs to come before it
 
@@ -40,12 +43,14 @@ class Equations:
         if self.graph.is_product_before_bias(node):
             return []
         term = self._result(node)
+        if len(self.listed(node)) < len(node.sources):
+            term = Call(term.function, (term.args[0], ..., term.args[-1]), term.options)
         return self._finish(Equation(self.names[node], term, shape_text(node.value)))
 
     def backward(self, node: Node) -> list[Equation]:
         """The gradients that the rules of `node` complete, or add to."""
         equations = []
-        operands = self.graph.operands[node] if node in self.graph.gradients else []
+        operands = self.listed(node) if node in self.graph.gradients else []
         for operand in dict.fromkeys(reversed(operands)):
             uses = self._uses(operand)
             own = [use for use in uses if use[0] is node]
@@ -60,6 +65,12 @@ class Equations:
             relation = "=" if len(summed) == len(uses) else "+="
             equations += self._finish(Equation(self.names.gradient(operand), total, note, relation))
         return equations
+
+    def listed(self, node: Node) -> list[Node]:
+        """The operands, or just the first and the last of many that are folded away."""
+        operands = self.graph.operands[node]
+        is_folded = sum(1 for x in operands if x.op and x not in self.shown) > MOST_FOLDED
+        return [operands[0], operands[-1]] if is_folded else operands
 
     def _uses(self, node: Node) -> list[tuple[Node, int]]:
         """Those that send `node` a gradient."""
@@ -126,29 +137,28 @@ class Equations:
     def _finish(self, equation: Equation) -> list[Equation]:
         uses: Counter[int] = Counter()
         _count_uses(equation.right, uses)
-        right, _ = self._shortened(equation.right, uses, {})
+        right = self._shortened(equation.right, uses, {})
         equations, self._pending = [*self._pending, equation._replace(right=right)], []
         return equations
 
-    def _shortened(self, term: Term, uses: Counter[int], done: dict[int, Any]) -> tuple[Term, int]:
-        """`term` and its size, with large arrays and repeated or long parts given names."""
+    def _shortened(self, term: Term, uses: Counter[int], done: dict[int, Term]) -> Term:
+        """`term`, with names for its large arrays and for its repeated or long parts."""
         if isinstance(term, np.ndarray) and term.ndim:
-            return self._constant(term), 1
+            return self._constant(term)
         if type(term) in (tuple, list):
-            parts = [self._shortened(part, uses, done) for part in term]
-            return type(term)(part for part, _ in parts), sum(size for _, size in parts)
+            return type(term)(self._shortened(part, uses, done) for part in term)
         if not isinstance(term, Call):
-            return term, 1
+            return term
         if id(term) not in done:
-            parts = [self._shortened(x, uses, done) for x in (*term.args, *term.options.values())]
-            for k in sorted(range(len(parts)), key=lambda k: -parts[k][1]):
-                if sum(size for _, size in parts) >= LONGEST_TERM and isinstance(parts[k][0], Call):
-                    parts[k] = self._helper(parts[k][0]), 1
-            terms, size = [part for part, _ in parts], 1 + sum(size for _, size in parts)
-            options = dict(zip(term.options, terms[len(term.args) :], strict=True))
-            short = Call(term.function, tuple(terms[: len(term.args)]), options)
-            is_repeated = uses[id(term)] > 1 and size > 3
-            done[id(term)] = (self._helper(short), 1) if is_repeated else (short, size)
+            args = self._shortened(list(term.args), uses, done)
+            options = {key: self._shortened(x, uses, done) for key, x in term.options.items()}
+            for k in sorted(range(len(args)), key=lambda k: -_length(args[k])):
+                is_worth_a_name = isinstance(args[k], Call) and _length(args[k]) > _SHORT
+                if is_worth_a_name and _length(Call(term.function, (*args,), options)) > LONGEST:
+                    args[k] = self._helper(args[k])
+            short = Call(term.function, (*args,), options)
+            is_repeated = uses[id(term)] > 1 and _length(short) > _SHORT
+            done[id(term)] = self._helper(short) if is_repeated else short
         return done[id(term)]
 
     def _helper(self, term: Term) -> Name:
@@ -161,12 +171,14 @@ class Equations:
             return Call("ones", (array.shape,))
         if 0 < array.size <= 4:
             return array
-        if id(array) not in self._constant_names:
-            name = self._constant_names[id(array)] = Name(
-                self.names.unused("k"), len(self.constants) + 1
-            )
-            self.constants[name] = array
-        return self._constant_names[id(array)]
+        name = Name(self.names.unused("k"), len(self.constants) + 1)
+        name = self._constant_names.setdefault((array.shape, array.dtype, array.tobytes()), name)
+        self.constants[name] = array
+        return name
+
+
+def _length(term: Term) -> int:
+    return len(as_text(term))
 
 
 def _count_uses(term: Term, uses: Counter[int]) -> None:

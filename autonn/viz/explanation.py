@@ -8,7 +8,7 @@ from typing import Any
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
-from autonn.viz.equations import Equation, Equations
+from autonn.viz.equations import LONGEST, Equation, Equations
 from autonn.viz.names import Name, Names
 from autonn.viz.notation import as_latex, as_text
 from autonn.viz.outline import Frame, Outline, Step
@@ -21,7 +21,7 @@ MOST_STEPS_ASKED = 5000
 Line = Equation | str  # text is a remark between equations
 
 _PREAMBLE = r"""\documentclass{article}
-\usepackage[a4paper,margin=2cm]{geometry}
+\usepackage[a4paper,margin=15mm]{geometry}
 \usepackage{amsmath}
 \allowdisplaybreaks
 \pagestyle{empty}
@@ -75,19 +75,13 @@ def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
     names = Names(graph)
     most_steps = MOST_STEPS if depth is None else MOST_STEPS_ASKED
     _, steps = Outline(graph, names).openings(most_steps, depth)[0]
-    shown = dict.fromkeys(graph.ops[step.part.start] for step in steps if step.part.kind == "op")
-    equations = Equations(graph, names, shown)
+    equations = Equations(graph, names, steps)
     forward = list(_lines(equations, steps, is_forward=True))
     backward = list(_lines(equations, steps[::-1], is_forward=False))
     if any(isinstance(line, Equation) and line.relation == "+=" for line in backward):
         backward.insert(0, "A gradient that += adds to starts at 0.")
 
-    used = {operand for node in shown for operand in graph.operands[node]} | {graph.root}
-    given = {names[x]: (x.value, _role(graph, x)) for x in graph.leaves if x in used}
-    given.pop(Name(""), None)  # plain numbers stand for themselves
-    given |= {name: (value, "constant") for name, value in equations.constants.items()}
-    if not graph.is_scalar:
-        given[names.gradient(graph.root)] = graph.gradients[graph.root], "the seed of backward()"
+    given = _given(equations, steps)
     cost = names[graph.root] if graph.is_scalar else "cost"
     has_delta = any(getattr(getattr(x, "left", 0), "base", "")[:1] == "δ" for x in backward)
     sections: dict[str, list[Line]] = {
@@ -101,9 +95,26 @@ def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
     return Explanation(sections, {as_text(name): value for name, (value, _) in given.items()})
 
 
-def _role(graph: Graph, leaf: Node) -> str:
-    role = "parameter" if leaf.tracks else "frozen parameter" if is_frozen(leaf) else "data"
-    return f"{role} {graph.parameter_path(leaf)}".strip()
+def _given(equations: Equations, steps: list[Step]) -> dict[Name, tuple[Array, str]]:
+    """The value and the role of each name that the equations use and do not define."""
+    graph, names = equations.graph, equations.names
+    defined = {graph.ops[step.part.stop - 1] for step in steps}
+    used = [operand for node in equations.shown for operand in equations.listed(node)] + [
+        graph.root
+    ]
+    given = {names[x]: (x.value, _role(graph, x)) for x in used if x not in defined}
+    given.pop(Name(""), None)  # plain numbers stand for themselves
+    given |= {name: (value, "constant") for name, value in equations.constants.items()}
+    if not graph.is_scalar:
+        given[names.gradient(graph.root)] = graph.gradients[graph.root], "the seed of backward()"
+    return given
+
+
+def _role(graph: Graph, node: Node) -> str:
+    if node.op:
+        return "from a part that is folded"
+    role = "parameter" if node.tracks else "frozen parameter" if is_frozen(node) else "data"
+    return f"{role} {graph.parameter_path(node)}".strip()
 
 
 def _lines(equations: Equations, steps: list[Step], is_forward: bool) -> Iterator[Line]:
@@ -139,7 +150,9 @@ def _text(title: str, lines: list[Line]) -> str:
         if isinstance(x, Equation)
     }
     left_width = max((len(left) for left, _, _ in parts.values()), default=0)
-    width = max((len(right) for _, right, _ in parts.values() if len(right) <= 56), default=0)
+    width = max(
+        (len(right) for _, right, _ in parts.values() if len(right) <= LONGEST + 3), default=0
+    )
     rows = [as_text.literal(title)]
     for k, line in enumerate(lines):
         if isinstance(line, str):
@@ -159,4 +172,6 @@ def _latex_row(line: Line) -> str:
     if not line.relation:
         return f"{left} &\\quad {note}"
     relation = r"\mathrel{+}=" if line.relation == "+=" else "="
-    return f"{left} &{relation} {as_latex(line.right)}" + f" && {note}" * bool(line.note)
+    return f"{left} &{relation} {as_latex(line.right)}" + f" && \\scriptstyle {note}" * bool(
+        line.note
+    )

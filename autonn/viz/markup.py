@@ -71,8 +71,8 @@ def patch(width: int, height: int, colour: str) -> str:
 
 
 def alarm(words: str, **attributes: Any) -> str:
-    """A cell that nobody overlooks."""
-    return cell(text(words, ALARM, bold=True), bgcolor=ALARM_FILL, **attributes)
+    """A cell that nobody overlooks, in grey print either."""
+    return cell(text(words, "white", bold=True), bgcolor=ALARM, **attributes)
 
 
 def matrix(array: Array, colour: str) -> str:

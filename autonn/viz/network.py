@@ -142,7 +142,8 @@ def _add_connections(
         if layer.weight.size <= MOST_NUMBERED:
             # Near the end where the lines fan out most, so that the numbers stay apart.
             t = 0.22 if len(columns[k - 1]) >= len(columns[k]) else 0.78
-            label = table([cell(text(number(weight, 2), size=16))], bgcolor="white", cellpadding=1)
+            signed = "+" * (weight > 0) + number(weight, 2)  # a line beside it looks like a minus
+            label = table([cell(text(f" {signed} ", size=16))], bgcolor="white", cellpadding=1)
             look |= {"label": f"<{label}>", "lp": f"{x0 + t * (x1 - x0)},{y0 + t * (y1 - y0)}"}
         picture.edge(
             f"n{k - 1}_{i}", f"n{k}_{j}", pos=f"{x0},{y0} {x0},{y0} {x1},{y1} {x1},{y1}",

@@ -217,6 +217,12 @@ def test_long_graphs_fold():
         assert len(text.splitlines()) < 500
 
 
+def test_a_stack_of_folded_passes_is_elided():
+    text = str(an.explain(nn.RNN(3, 4)(normal(2, 200, 3))[0].sum()))
+    assert "stack(a₁, ..., a₂₀₀, axis=1)" in text
+    assert len(text.splitlines()) < 60
+
+
 def test_depth_closes_modules():
     _model, loss = network()
     assert "MLP (6 ops) gives a₂" in str(an.explain(loss, depth=0))

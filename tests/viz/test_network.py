@@ -16,7 +16,7 @@ def test_lines_show_the_sign_and_size_of_their_weights(tmp_path, monkeypatch):
     assert [edge["color"][:7] for edge in edges] == ["#0072B2", "#D55E00", "#0072B2"]
     widths = [float(edge["penwidth"]) for edge in edges]
     assert widths[0] > widths[1] > widths[2]
-    assert {"2", "−1", "0.1", "0.25"} <= set(texts(picture))
+    assert {"+2", "−1", "+0.1", "0.25"} <= set(texts(picture))
     assert (tmp_path / "network.svg").read_bytes().startswith(b"<?xml")
 
 
