@@ -1,6 +1,7 @@
 """The equations of each op, forward and backward. The op's own rules supply them."""
 
 from collections import Counter
+from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from autonn.viz.notation import as_text
 from autonn.viz.outline import Step
 from autonn.viz.recorded import Graph, op_name, settings
 from autonn.viz.summaries import shape_text
-from autonn.viz.terms import Call, Symbol, Term, apply, noting_ops, op_term, term_of
+from autonn.viz.terms import Call, Symbol, Term, apply, noting_ops, op_term, term_of, value_of
 
 _SHORT, LONGEST = 12, 64  # characters in a term; a longer one would run off the page
 MOST_FOLDED = 8  # operands of one op, such as a stack of the passes of a loop
@@ -113,8 +114,7 @@ class Equations:
     def _share(self, node: Node, position: int) -> Term:
         gradient, operand = self._gradient(node), self.graph.operands[node][position]
         op: Any = node.op
-        is_built_in = str(getattr(op.vjps[0], "__module__", "")).startswith("autonn.")
-        if not (is_built_in and op.name in ACTIVATIONS):
+        if not (op.name in ACTIVATIONS and _is_built_in(op.vjps[position])):
             return self._rule(node, position, gradient)
         # A built-in activation's rule is g times a slope, so g = 1 gives the slope.
         slope = Call(f"{op.name}′", (self._symbol(operand).term,))
@@ -124,15 +124,18 @@ class Equations:
 
     def _rule(self, node: Node, position: int, gradient: Symbol) -> Term:
         op: Any = node.op
+        rule = op.vjps[position]
         arguments = [gradient, self._symbol(node), *self._inputs(node)]
         with noting_ops():
-            try:
+            # The rule has run on arrays, so an error means that it needs more than a Symbol offers.
+            with suppress(Exception):
                 copies = [Symbol(x.value, x.term) if type(x) is Symbol else x for x in arguments]
-                return term_of(share(node, position, gradient, lambda *_: copies))
-            except Exception:  # it ran on arrays just now, so it needs more than a Symbol offers
-                name = f"{op.name}.vjps[{position}]"
-                whole = apply(name, op.vjps[position], arguments, node.params)
-                return term_of(fit(whole, node.inputs[position], op.name))
+                traced = share(node, position, gradient, lambda *_: copies)
+                # A custom rule may also do what leaves no trace, such as write through a view.
+                if _is_built_in(rule) or _agree(traced, share(node, position, gradient.value)):
+                    return term_of(traced)
+            whole = apply(f"{op.name}.vjps[{position}]", rule, arguments, node.params)
+            return term_of(fit(whole, node.inputs[position], op.name))
 
     def _finish(self, equation: Equation) -> list[Equation]:
         uses: Counter[int] = Counter()
@@ -175,6 +178,14 @@ class Equations:
         name = self._constant_names.setdefault((array.shape, array.dtype, array.tobytes()), name)
         self.constants[name] = array
         return name
+
+
+def _is_built_in(rule: Any) -> bool:
+    return str(getattr(rule, "__module__", "")).startswith("autonn.")
+
+
+def _agree(traced: Any, real: Array) -> bool:
+    return np.allclose(value_of(traced), real, rtol=1e-4, atol=0, equal_nan=True)
 
 
 def _length(term: Term) -> int:

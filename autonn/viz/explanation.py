@@ -3,7 +3,6 @@
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
@@ -40,13 +39,8 @@ class Explanation:
 
     def latex(self, *, document: bool = False) -> str:
         """An `align*` environment for amsmath, or with `document` a whole file to compile."""
-        rows = []
-        for title, lines in self.sections.items():
-            rows += [f"& {as_latex.literal(title)}".replace("mathrm", "mathbf", 1)]
-            rows += map(_latex_row, lines)
-            rows[-1] += r" \\[1ex]"
-        body = "".join(row + ("\n" if row.endswith("[1ex]") else " \\\\\n") for row in rows)
-        body = "\\begin{align*}\n" + body.removesuffix(" \\\\[1ex]\n") + "\n\\end{align*}\n"
+        rows = " \\\\[1ex]\n".join(_latex(title, lines) for title, lines in self.sections.items())
+        body = f"\\begin{{align*}}\n{rows}\n\\end{{align*}}\n"
         if not document:
             return body
         has_wide_letters = any(unicodedata.east_asian_width(c) == "W" for c in body)
@@ -83,7 +77,7 @@ def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
 
     given = _given(equations, steps)
     cost = names[graph.root] if graph.is_scalar else "cost"
-    has_delta = any(getattr(getattr(x, "left", 0), "base", "")[:1] == "δ" for x in backward)
+    has_delta = any(isinstance(x, Equation) and as_text(x.left)[0] == "δ" for x in backward)
     sections: dict[str, list[Line]] = {
         "Given": [
             Equation(name, None, f"{shape_text(value) or 'number'}, {role}", "")
@@ -99,10 +93,8 @@ def _given(equations: Equations, steps: list[Step]) -> dict[Name, tuple[Array, s
     """The value and the role of each name that the equations use and do not define."""
     graph, names = equations.graph, equations.names
     defined = {graph.ops[step.part.stop - 1] for step in steps}
-    used = [operand for node in equations.shown for operand in equations.listed(node)] + [
-        graph.root
-    ]
-    given = {names[x]: (x.value, _role(graph, x)) for x in used if x not in defined}
+    used = [operand for node in equations.shown for operand in equations.listed(node)]
+    given = {names[x]: (x.value, _role(graph, x)) for x in [*used, graph.root] if x not in defined}
     given.pop(Name(""), None)  # plain numbers stand for themselves
     given |= {name: (value, "constant") for name, value in equations.constants.items()}
     if not graph.is_scalar:
@@ -144,25 +136,27 @@ def _lines(equations: Equations, steps: list[Step], is_forward: bool) -> Iterato
 
 
 def _text(title: str, lines: list[Line]) -> str:
-    parts: dict[int, Any] = {
-        k: (as_text(x.left), f"{x.relation} {as_text(x.right)}" if x.relation else "", x.note)
-        for k, x in enumerate(lines)
-        if isinstance(x, Equation)
-    }
-    left_width = max((len(left) for left, _, _ in parts.values()), default=0)
-    width = max(
-        (len(right) for _, right, _ in parts.values() if len(right) <= LONGEST + 3), default=0
-    )
-    rows = [as_text.literal(title)]
-    for k, line in enumerate(lines):
+    equations = [line for line in lines if isinstance(line, Equation)]
+    left_width = max((len(as_text(line.left)) for line in equations), default=0)
+    widths = [len(_right_side(line)) for line in equations]
+    right_width = min(max(widths, default=0), LONGEST + 3)
+
+    def row(line: Line) -> str:
         if isinstance(line, str):
-            rows.append(f"  {as_text.literal(line)}")
-        else:
-            left, right, note = parts[k]
-            rows.append(
-                f"  {left:>{left_width}} {right:<{width}}  {as_text.literal(note)}".rstrip()
-            )
-    return "\n".join(rows)
+            return as_text.literal(line)
+        sides = f"{as_text(line.left):>{left_width}} {_right_side(line):<{right_width}}"
+        return f"{sides}  {as_text.literal(line.note)}".rstrip()
+
+    return "\n  ".join(map(row, [title, *lines]))
+
+
+def _right_side(line: Equation) -> str:
+    return f"{line.relation} {as_text(line.right)}" if line.relation else ""
+
+
+def _latex(title: str, lines: list[Line]) -> str:
+    heading = f"& {as_latex.literal(title)}".replace("mathrm", "mathbf", 1)
+    return " \\\\\n".join([heading, *map(_latex_row, lines)])
 
 
 def _latex_row(line: Line) -> str:
@@ -170,8 +164,7 @@ def _latex_row(line: Line) -> str:
         return f"& {as_latex.literal(line)}"
     left, note = f"{{{as_latex(line.left)}}}", as_latex.literal(line.note)
     if not line.relation:
-        return f"{left} &\\quad {note}"
+        return rf"{left} &\quad {note}"
     relation = r"\mathrel{+}=" if line.relation == "+=" else "="
-    return f"{left} &{relation} {as_latex(line.right)}" + f" && \\scriptstyle {note}" * bool(
-        line.note
-    )
+    equation = f"{left} &{relation} {as_latex(line.right)}"
+    return rf"{equation} && \scriptstyle {note}" if line.note else equation

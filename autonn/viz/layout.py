@@ -10,6 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from autonn.viz.geometry import Point, Rect
 from autonn.viz.grid import Column, Grid, Way, columns_of, rows_of
 from autonn.viz.outline import Frame
 from autonn.viz.view import Arrow, View
@@ -20,33 +21,8 @@ LARGE_ENOUGH = 0.9  # pixels on a slide for each point; the smallest text has 14
 GAP, MARGIN = 30, 11  # between columns; around a frame's contents
 _ARROW, _TRACK, _ROW_GAP, _ROLE_WIDTH = 22, 9, 34, 36
 
-Point = tuple[float, float]
 # The width and height of each label, by a key such as ("card", box) or ("title", frame).
 Sizes = dict[tuple[str, Any], Point]
-
-
-@dataclass
-class Rect:
-    width: float
-    height: float
-    left: float = 0
-    top: float = 0
-
-    @property
-    def right(self) -> float:
-        return self.left + self.width
-
-    @property
-    def bottom(self) -> float:
-        return self.top + self.height
-
-    @property
-    def x(self) -> float:
-        return self.left + self.width / 2
-
-    @property
-    def y(self) -> float:
-        return self.top + self.height / 2
 
 
 @dataclass
@@ -91,6 +67,11 @@ class Layout:
         """How much the picture grows when it fills a slide."""
         return min(SLIDE_WIDTH / (self.width + GAP), SLIDE_HEIGHT / (self.height + HEADING_HEIGHT))
 
+    def _foot_size(self, panel: Panel) -> Point:
+        """A frame that is continued has had its equations already."""
+        has_foot = panel.title[0] == "title" and ("foot", panel.frame) in self.sizes
+        return self.sizes["foot", panel.frame] if has_foot else (0, 0)
+
     def _from_above(self, step: int) -> list[Arrow]:
         return [a for a in self.view.incoming[step] if self.grid.ways[a] in (Way.OVER, Way.TAG)]
 
@@ -118,8 +99,8 @@ class Layout:
             frames = self.view.steps[min(column.values())].frames if column else ()
             while stack and frames[len(stack) - 1 : len(stack)] != (stack[-1].frame,):
                 panel = stack.pop()
-                labels = self.sizes[panel.title], self.sizes.get(("foot", panel.frame), (0, 0))
-                x = max(x, panel.rect.left + MARGIN + max(labels)[0]) + MARGIN
+                width = max(self.sizes[panel.title][0], self._foot_size(panel)[0])
+                x = max(x, panel.rect.left + MARGIN + width) + MARGIN
                 panel.rect.width = x - panel.rect.left
             if not column:
                 break
@@ -185,9 +166,7 @@ class Layout:
         top -= MARGIN
         for panel in panels:
             panel.foot_top = top
-        top += max(
-            (self.sizes.get(("foot", panel.frame), (0, 0))[1] for panel in panels), default=0
-        )
+        top += max((self._foot_size(panel)[1] for panel in panels), default=0)
         for level in reversed(levels):
             top += MARGIN
             for panel in level:

@@ -67,7 +67,7 @@ class Text:
         options = [
             f"{self.word(key)}={self(value)}"
             for key, value in call.options.items()
-            if value is not None and not (key == "keepdims" and value is False)
+            if not (key == "keepdims" and value is False)
         ]
         function = self.functions.get(name) or self.word(name)
         return f"{function}({', '.join([*map(self, args), *options])})", ATOM
@@ -81,10 +81,7 @@ class Text:
             is_matrix_product = isinstance(term, Call) and term.function == "matmul"
             return self(term, POWER if is_matrix_product and binding == PRODUCT else least)
 
-        is_associative = name in ("multiply", "scale") and getattr(right, "function", "") in (
-            "multiply",
-            "scale",
-        )
+        is_associative = isinstance(right, Call) and {name, right.function} <= {"multiply", "scale"}
         right_binding = binding if is_associative else max(binding + 1, PRODUCT)
         return side(left, binding) + signs[self.column] + side(right, right_binding), binding
 

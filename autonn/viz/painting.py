@@ -5,9 +5,10 @@ import math
 from typing import Any
 
 from autonn.viz import markup as m
+from autonn.viz.geometry import Point, Rect, towards
 from autonn.viz.grid import Way
-from autonn.viz.labels import Labels
-from autonn.viz.layout import MARGIN, Layout, Panel, Point, Rect
+from autonn.viz.labels import Key, Labels
+from autonn.viz.layout import MARGIN, Layout, Panel
 from autonn.viz.markup import cell, table, text
 from autonn.viz.picture import Picture
 from autonn.viz.view import Arrow, Box
@@ -19,11 +20,12 @@ _FRAME_FILLS = ("#FAFBFC", "#F1F4F8")
 class Painter:
     """`texts` has each label by the key of its size."""
 
-    def __init__(self, layout: Layout, labels: Labels, texts: dict[tuple[str, Any], str]) -> None:
+    def __init__(self, layout: Layout, labels: Labels, texts: dict[Key, str]) -> None:
         self.layout, self.view, self.labels, self.texts = layout, layout.view, labels, texts
         boxes = sorted(self.view.boxes, key=lambda box: box.step)
         self.ids = {box: f"n{k}" for k, box in enumerate(boxes)}
-        self.unpainted = {step: list(group) for step, group in itertools.groupby(boxes, _step)}
+        groups = itertools.groupby(boxes, lambda box: box.step)
+        self.unpainted = {step: list(group) for step, group in groups}
         self.cluster_numbers = itertools.count()
 
     def paint(self, picture: Picture) -> None:
@@ -45,7 +47,7 @@ class Painter:
     def _at(self, x: float, y: float) -> str:
         return f"{x:.1f},{self.layout.height - y:.1f}"  # Graphviz counts from the bottom
 
-    def _cluster(self, parent: Picture, rect: Rect, key: tuple[str, Any], top: float) -> Any:
+    def _cluster(self, parent: Picture, rect: Rect, key: Key, top: float) -> Any:
         width, height = self.layout.sizes[key]
         attributes = {
             "bb": f"{self._at(rect.left, rect.bottom)},{self._at(rect.right, rect.top)}",
@@ -127,20 +129,11 @@ class Painter:
     def _curve(self, path: list[Point]) -> str:
         """The Bézier points of a line through `path`, with round corners and room for a head."""
         tip = path[-1]
-        path = [*path[:-1], _towards(tip, path[-2], _HEAD + 1)]
+        path = [*path[:-1], towards(tip, path[-2], _HEAD + 1)]
         points = [path[0], path[0]]
         for before, corner, after in zip(path, path[1:], path[2:], strict=False):
             radius = min(_CORNER, math.dist(before, corner) / 2, math.dist(corner, after) / 2)
-            start, end = _towards(corner, before, radius), _towards(corner, after, radius)
+            start, end = towards(corner, before, radius), towards(corner, after, radius)
             points += [start, start, corner, corner, end, end]
         points += [path[-1], path[-1]]
         return f"e,{self._at(*tip)} " + " ".join(self._at(*point) for point in points)
-
-
-def _step(box: Box) -> int:
-    return box.step
-
-
-def _towards(start: Point, goal: Point, distance: float) -> Point:
-    share = distance / (math.dist(start, goal) or 1)
-    return start[0] + share * (goal[0] - start[0]), start[1] + share * (goal[1] - start[1])

@@ -83,15 +83,17 @@ def apply(name: str, function: Callable[..., Any], args: Any, options: dict[str,
     """Call `function` on the values, and give the result the term `name(*args, **options)`."""
     result = function(*map_leaves(value_of, args), **map_leaves(value_of, options))
     call = Call(name, map_leaves(term_of, tuple(args)), map_leaves(term_of, options))
-    if isinstance(result, np.ndarray | np.generic):
+    if _is_array(result):
         return Symbol(result, _simplified(call, map_leaves(value_of, args), result))
-    if (build := builder_of(result)) and all(
-        isinstance(x, np.ndarray | np.generic) for x in result
-    ):
+    if (build := builder_of(result)) and all(map(_is_array, result)):
         return build([Symbol(x, Call("index", (call, k))) for k, x in enumerate(result)])
     if name not in ("shape", "ndim", "size", "result_type"):
         raise TypeError(f"A formula cannot follow a value through {name}.")
     return result
+
+
+def _is_array(thing: Any) -> bool:
+    return isinstance(thing, np.ndarray | np.generic)
 
 
 def is_number(term: Term) -> bool:

@@ -99,7 +99,8 @@ def evaluate(explanation, ops=()):
             tree = Brackets().visit(ast.parse(python(found[3]), mode="eval"))
             value = eval(compile(ast.fix_missing_locations(tree), line, "eval"), {}, scope)
             name = python(found[1])
-            scope[name] = np.asarray(value + scope.get(name, 0) if found[2] == "+=" else value)
+            value = value + scope.get(name, 0) if found[2] == "+=" else value
+            scope[name] = value if isinstance(value, tuple) else np.asarray(value)
     return scope
 
 
@@ -178,6 +179,13 @@ def by_a_loop(g, out, x):
     return np.array([3 * float(a) ** 2 * b for a, b in zip(x, g, strict=True)])
 
 
+def through_a_view(g, out, x):
+    total = g * x * x
+    view = total[:]
+    view *= 3
+    return total
+
+
 def by_a_branch(g, out, x):
     return 3 * g * x**2 if (x != 0).any() else 0 * g
 
@@ -190,6 +198,7 @@ def by_a_branch(g, out, x):
         (lambda g, out, x: g * x, "∇x = ∇y ⊙ x "),  # wrong, and printed as it is
         (in_place, "∇x = ∇y ⊙ 3 · x ⊙ x"),
         (by_a_loop, "∇x = cube.vjps[0](∇y, y, x)"),
+        (through_a_view, "∇x = cube.vjps[0](∇y, y, x)"),
         (by_a_branch, "∇x = cube.vjps[0](∇y, y, x)"),
     ],
 )
