@@ -106,7 +106,7 @@ def _role(graph: Graph, node: Node) -> str:
     if node.op:
         return "from a part that is folded"
     role = "parameter" if node.tracks else "frozen parameter" if is_frozen(node) else "data"
-    return f"{role} {graph.parameter_path(node)}".strip()
+    return f"{role} {graph.parameter_title(node)}".strip()
 
 
 def _lines(equations: Equations, steps: list[Step], is_forward: bool) -> Iterator[Line]:

@@ -66,7 +66,7 @@ class Labels:
         first = box.nodes[0]
         look, colour = (m.PARAMETER, m.BLUE_INK) if first.tracks else (m.DATA, m.INK)
         if len(box.nodes) == 1:
-            note = f"{self.graph.parameter_path(first)} {'frozen' * is_frozen(first)}".strip()
+            note = f"{self.graph.parameter_title(first)} {'frozen' * is_frozen(first)}".strip()
             rows = self._value_rows(first, colour, note * (note != str(self.names[first])))
         else:
             rows = self._group_rows(box.nodes, colour)

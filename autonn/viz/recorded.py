@@ -81,6 +81,12 @@ class Graph:
         """Such as "0.weight". It is empty for a leaf that no module holds."""
         return self._paths.get(id(leaf.owner()), "") if leaf.owner else ""
 
+    def parameter_title(self, leaf: Node) -> str:
+        """Its path or, where the model no longer exists, something like "Linear.weight"."""
+        scope = self.first_user(leaf).scope
+        is_orphan = leaf.tracks and leaf.name and scope and scope[2]() is None
+        return f"{scope[1]}.{leaf.name}" if is_orphan else self.parameter_path(leaf)
+
     def first_user(self, leaf: Node) -> Node:
         """Or the leaf itself, where it is the whole graph."""
         return self.uses[leaf][0][0] if self.uses[leaf] else leaf

@@ -55,7 +55,8 @@ def test_two_models_keep_their_parameters_apart():
 
 
 def test_a_model_that_is_gone_is_still_drawn():
-    assert {"Linear", "W", "b"} <= set(texts(an.draw(nn.Linear(2, 3)(np.ones(2)).sum())))
+    total = nn.Linear(2, 3)(np.ones(2)).sum()
+    assert {"Linear", "W", "Linear.bias"} <= set(texts(an.draw(total)))
 
 
 def test_a_frozen_parameter_is_marked_and_has_no_gradient():
