@@ -23,11 +23,10 @@ from autonn.compiler.instructions import (
     copy,
     permute,
     reduce,
-    reshape,
     unpermute,
 )
 from autonn.compiler.products import WIDEST, best_tile
-from autonn.compiler.program import Program, Value
+from autonn.compiler.program import Program, Shape, Value
 
 LONGEST_SUM = 2048  # terms; a longer one is cut into blocks, for the cache and for accuracy
 BLOCK = 128  # terms that stay in the first cache, with a tile of each operand
@@ -108,11 +107,8 @@ def contract(program: Program, a: Value, b: Value, count: int) -> Value:
     """The sum of a * b over the last `count` axes."""
     shape = a.shape[: len(a.shape) - count]
     plans = [*_plans(a, b, len(shape)), *_plans(b, a, len(shape))]
-    if not plans:  # no element is used more than once, so this is a job for a plain loop
-        terms = apply(program, "multiply", a, b)
-        if terms.size > math.prod(shape):
-            return reduce(program, "add", terms, range(len(shape), len(a.shape)), shape)
-        return reshape(program, apply(program, "add", terms, 0.0), shape)  # a sum is never -0.0
+    if not plans:
+        return _in_a_loop(program, a, b, shape)
     plan = min(plans, key=Plan.cycles)
     if plan.count(plan.summed) > LONGEST_SUM:
         return _in_blocks(program, plan, len(shape), LONGEST_SUM // 2)
@@ -147,6 +143,17 @@ def _plans(a: Value, b: Value, rank: int) -> list[Plan]:
     batch = [axis for axis in kept if axis not in rows + columns]
     can_dot = a.strides[summed[-1]] == 1 and (b.strides[summed[-1]] == 1 or len(summed) == 1)
     return [Plan(a, b, batch, rows, columns, summed, is_dot) for is_dot in {False, can_dot}]
+
+
+def _in_a_loop(program: Program, a: Value, b: Value, shape: Shape) -> Value:
+    """Without rows, columns or a sum, a plain loop does as well, and fuses with its neighbours."""
+    axes = [axis for axis, size in enumerate(a.shape) if size > 1]
+    summed = [place for place, axis in enumerate(axes) if axis >= len(shape)]
+    operands = (_only(program, x, axes if summed else [*range(len(shape))]) for x in (a, b))
+    terms = apply(program, "multiply", *operands)
+    if summed:
+        return reduce(program, "add", terms, summed, shape)
+    return apply(program, "add", terms, 0.0)  # a sum is never -0.0
 
 
 def _only(program: Program, value: Value, axes: list[int]) -> Value:
