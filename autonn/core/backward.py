@@ -1,4 +1,7 @@
-"""Backpropagation: the chain rule, applied once to every node. It names no particular op."""
+"""Backpropagation: the chain rule, applied once to every node. It names no particular op.
+
+docs/architecture.md has its bare form, without sparse shares, masks or the compiler's hook.
+"""
 
 from collections.abc import Iterator
 
@@ -21,9 +24,9 @@ def backpropagate(
     wanted = None if nodes is None else set(nodes)
     nodes = nodes or history(root)
     tracer = None if lift else context.tracer
-    pending = {root: seed}
-    pieces: dict[Node, list[Sparse]] = {}
-    masks = None
+    pending = {root: seed}  # for each node, the sum of the shares that it has been sent
+    pieces: dict[Node, list[Sparse]] = {}  # and its sparse shares, which are not added up yet
+    masks = None  # of unused elements, once some op has left any out
     for node in reversed(nodes):
         # Every use of this node is younger, and has already sent its share.
         gradient = pending.pop(node, None)
@@ -41,7 +44,7 @@ def backpropagate(
             masks = unused_elements(nodes)
         arguments, position = (gradient, node.value, *node.inputs), -1
         for source in node.sources:
-            position += 1
+            position += 1  # by hand, since enumerate is slow beside a scalar op
             if source is None or not source.tracks or (wanted and source not in wanted):
                 continue
             rule = op.vjps[position]

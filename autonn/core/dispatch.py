@@ -1,7 +1,5 @@
 """How operators, methods and NumPy's own functions find the ops. `autonn.ops` fills the tables."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,10 +14,6 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 # Functions whose result has no gradient to lose, such as comparisons and argmax.
 GRADIENT_FREE: set[Any] = set()
 
-# Arguments that are about memory or types and not mathematics. They are refused, never ignored,
-# unless they have these values, which ask for nothing.
-UNSUPPORTED = {"out": None, "where": True, "casting": "same_kind", "subok": False, "like": None}
-
 
 def implements(*functions: Any) -> Callable[[Function], Function]:
     """Make the decorated function what `functions` do when they are given a tensor."""
@@ -29,26 +23,6 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
         return implementation
 
     return register
-
-
-def refused(arguments: dict[str, Any]) -> list[str]:
-    """Those of a call's arguments that no implementation takes."""
-    given = ((name, arguments.get(name, default), default) for name, default in UNSUPPORTED.items())
-    return [
-        name
-        for name, value, default in given
-        if type(value) is not type(default) or value != default
-    ]
-
-
-def supported(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if name not in UNSUPPORTED}
-
-
-@functools.cache
-def positional_names(implementation: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(implementation).parameters.values()
-    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def name_of(function: Any) -> str:

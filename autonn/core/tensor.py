@@ -12,23 +12,18 @@ import numpy as np
 from autonn.core.backward import backpropagate
 from autonn.core.context import context
 from autonn.core.dispatch import (
-    GRADIENT_FREE,
     IMPLEMENTATIONS,
-    UNSUPPORTED,
     ArrayMethods,
     Operators,
-    name_of,
-    positional_names,
-    refused,
-    supported,
 )
 from autonn.core.node import Node
-from autonn.core.values import Array, StandIn, as_array, leaves, map_leaves, quickest, snapshot
+from autonn.core.protocols import Protocols
+from autonn.core.values import Array, StandIn, as_array, quickest, snapshot
 
 _allocate = object.__new__
 
 
-class Tensor(Operators, ArrayMethods):
+class Tensor(Protocols, Operators, ArrayMethods):
     """An array that records what is computed from it, so that `backward` can differentiate that.
 
     `data` is anything that `np.asarray` takes, and is copied. Integers that must track gradients
@@ -53,7 +48,9 @@ class Tensor(Operators, ArrayMethods):
     def __init__(
         self, data: Any, requires_grad: bool = False, *, dtype: Any = None, name: str | None = None
     ) -> None:
-        self._value = snapshot(_unwrap(data, "Copying a tensor into a new one"), dtype)
+        if isinstance(data, Tensor):
+            data = data._escape("Copying a tensor into a new one")
+        self._value = snapshot(data, dtype)
         self._node = self._grad = None
         self._tracks = self._is_view = False
         self._name = None if name is None else str(name)
@@ -141,6 +138,9 @@ class Tensor(Operators, ArrayMethods):
         node.name, node.owner = self._name, weakref.ref(self)
         return node
 
+    def _is_leaf(self) -> bool:
+        return not (self._node and self._node.op)
+
     def _require_leaf(self, action: str) -> None:
         if self._node and self._node.op:
             raise RuntimeError(
@@ -174,9 +174,7 @@ class Tensor(Operators, ArrayMethods):
 
     def _in_place(self, function: Callable[..., Any], other: Any) -> Any:
         """`t += v` and its kin. A number that an op gave is like NumPy's, and never changes."""
-        is_variable = isinstance(self, Parameter) or (
-            self._tracks and not (self._node and self._node.op)
-        )
+        is_variable = isinstance(self, Parameter) or (self._tracks and self._is_leaf())
         if isinstance(self._value, np.generic) and not is_variable:
             result = function(self, other)
             return result.named(self._name) if self._name and isinstance(result, Tensor) else result
@@ -184,7 +182,7 @@ class Tensor(Operators, ArrayMethods):
 
     def _update(self, function: Callable[..., Any], *args: Any) -> Self:
         """Point this handle at `function(self, *args)`."""
-        is_leaf, result = not (self._node and self._node.op), function(self, *args)
+        is_leaf, result = self._is_leaf(), function(self, *args)
         if not isinstance(result, Tensor):  # from a NumPy function that has no rule
             result = Tensor(result)
         if not (is_leaf or result._tracks):
@@ -283,23 +281,6 @@ class Tensor(Operators, ArrayMethods):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._escape("Converting a tensor to an array"), dtype, copy=copy)
 
-    # NumPy's two dispatch protocols
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
-            return IMPLEMENTATIONS[ufunc](*args)
-        if method == "__call__" and not kwargs and ufunc in GRADIENT_FREE:
-            return ufunc(*[x._value if isinstance(x, Tensor) else x for x in args])
-        if method in ("__call__", "outer") and ufunc in IMPLEMENTATIONS and not refused(kwargs):
-            return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **supported(kwargs))
-        if method == "at" and isinstance(args[0], Tensor):
-            raise TypeError(f"np.{ufunc.__name__}.at cannot write into a tensor. Use t[index] = v.")
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return _dispatch(function, args, kwargs, is_harmless=ufunc in GRADIENT_FREE)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _dispatch(function, args, kwargs, is_harmless=function in GRADIENT_FREE)
-
     # Behaving as an array
 
     @property
@@ -392,36 +373,3 @@ def wrap(value: Array, node: Node | None = None, is_view: bool = False) -> Tenso
     tensor._is_view = is_view
     tensor._grad = tensor._name = None
     return tensor
-
-
-def _unwrap(data: Any, action: str) -> Any:
-    return data._escape(action) if isinstance(data, Tensor) else data
-
-
-def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], is_harmless: bool) -> Any:
-    implementation = IMPLEMENTATIONS.get(function)
-    given = kwargs
-    if implementation and len(args) > 2:  # `out` may be among these
-        given = dict(zip(positional_names(implementation), args, strict=False)) | kwargs
-    options = () if UNSUPPORTED.keys().isdisjoint(given) else refused(given)
-    if implementation and not options:
-        return implementation(*args, **supported(kwargs)) if kwargs else implementation(*args)
-    if any(isinstance(target, Tensor) for target in leaves(given.get("out"))):
-        raise TypeError("out= cannot write into a tensor. Use the result, or t.assign().")
-    name = f"{name_of(function)}({', '.join(f'{option}=' for option in options)})"
-    remedy = " (for `array += t`, use `array = array + t`)" if "out" in options else ""
-    action = None if is_harmless else f"{name}, which has no rule{remedy},"
-    return outside_graph(function, args, kwargs, action)
-
-
-def outside_graph(function: Any, args: Any, kwargs: Any, action: str | None) -> Any:
-    """Call a NumPy function on the tensors' values. With an `action`, refuse to lose a gradient."""
-    if not any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs))):
-        raise TypeError("NumPy functions take tensors alone or in lists and tuples. Use list().")
-
-    def value_of(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
-            return leaf
-        return leaf._escape(action) if action else leaf.numpy()
-
-    return function(*map_leaves(value_of, args), **map_leaves(value_of, kwargs))

@@ -9,7 +9,7 @@ import numpy as np
 
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
-from autonn.core.tensor import outside_graph
+from autonn.core.protocols import outside_graph
 from autonn.core.values import Array
 from autonn.ops.compose import composes, constant
 from autonn.ops.elementwise import nonzero, zero_where

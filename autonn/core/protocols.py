@@ -1,0 +1,89 @@
+"""NumPy's two dispatch protocols, through which `np.sin(t)` and `np.sum(t)` reach the tables."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, name_of
+from autonn.core.values import leaves, map_leaves
+
+# Arguments that are about memory or types and not mathematics. They are refused, never ignored,
+# unless they have these values, which ask for nothing.
+UNSUPPORTED = {"out": None, "where": True, "casting": "same_kind", "subok": False, "like": None}
+
+
+class Protocols:
+    """The part of `Tensor` that NumPy calls."""
+
+    __slots__ = ()
+
+    _value: Any
+    _escape: Callable[..., Any]
+    numpy: Callable[..., Any]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
+            return IMPLEMENTATIONS[ufunc](*args)
+        if method == "__call__" and not kwargs and ufunc in GRADIENT_FREE:
+            return ufunc(*[x._value if isinstance(x, Protocols) else x for x in args])
+        if method in ("__call__", "outer") and ufunc in IMPLEMENTATIONS and not _refused(kwargs):
+            return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **_supported(kwargs))
+        if method == "at" and isinstance(args[0], Protocols):
+            raise TypeError(f"np.{ufunc.__name__}.at cannot write into a tensor. Use t[index] = v.")
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return _dispatch(function, args, kwargs, is_harmless=ufunc in GRADIENT_FREE)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _dispatch(function, args, kwargs, is_harmless=function in GRADIENT_FREE)
+
+
+def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], is_harmless: bool) -> Any:
+    implementation = IMPLEMENTATIONS.get(function)
+    given = kwargs
+    if implementation and len(args) > 2:  # `out` may be among these
+        given = dict(zip(_positional_names(implementation), args, strict=False)) | kwargs
+    options = () if UNSUPPORTED.keys().isdisjoint(given) else _refused(given)
+    if implementation and not options:
+        return implementation(*args, **_supported(kwargs)) if kwargs else implementation(*args)
+    if any(isinstance(target, Protocols) for target in leaves(given.get("out"))):
+        raise TypeError("out= cannot write into a tensor. Use the result, or t.assign().")
+    name = f"{name_of(function)}({', '.join(f'{option}=' for option in options)})"
+    remedy = " (for `array += t`, use `array = array + t`)" if "out" in options else ""
+    action = None if is_harmless else f"{name}, which has no rule{remedy},"
+    return outside_graph(function, args, kwargs, action)
+
+
+def outside_graph(function: Any, args: Any, kwargs: Any, action: str | None) -> Any:
+    """Call a NumPy function on the tensors' values. With an `action`, refuse to lose a gradient."""
+    if not any(isinstance(leaf, Protocols) for leaf in leaves((args, kwargs))):
+        raise TypeError("NumPy functions take tensors alone or in lists and tuples. Use list().")
+
+    def value_of(leaf: Any) -> Any:
+        if not isinstance(leaf, Protocols):
+            return leaf
+        return leaf._escape(action) if action else leaf.numpy()
+
+    return function(*map_leaves(value_of, args), **map_leaves(value_of, kwargs))
+
+
+def _refused(arguments: dict[str, Any]) -> list[str]:
+    """Those of a call's arguments that no implementation takes."""
+    given = ((name, arguments.get(name, default), default) for name, default in UNSUPPORTED.items())
+    return [
+        name
+        for name, value, default in given
+        if type(value) is not type(default) or value != default
+    ]
+
+
+def _supported(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name not in UNSUPPORTED}
+
+
+@functools.cache
+def _positional_names(implementation: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(implementation).parameters.values()
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
