@@ -32,15 +32,38 @@ class Rule(Protocol):
         """The new value or, if there is state, a tuple of the new value and the new state."""
 
 
+class NoRule:
+    """For an optimiser that defines `step` itself: it has no options, and may have state."""
+
+    def __init__(self, state_names: Iterable[str]) -> None:
+        self._names = (state_names,) if isinstance(state_names, str) else tuple(state_names)
+
+    def _asdict(self) -> dict[str, Any]:
+        return {}
+
+    def _replace(self, **options: Any) -> Self:
+        return self
+
+    def checked(self) -> Self:
+        return self
+
+    def state_names(self) -> tuple[str, ...]:
+        return self._names
+
+    def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> Array:
+        raise NotImplementedError("A subclass of Optimizer must define step().")
+
+
 class Group:
     """Parameters that share their options. Read and set those by name: `group["lr"] = 0.1`."""
 
     # A compiled step uses these on every call, and slots are the quickest attributes.
-    __slots__ = ("__dict__", "_lr", "_steps_taken")
+    __slots__ = ("__dict__", "__weakref__", "_lr", "_steps_taken")
     _lr: Rate
 
-    def __init__(self, params: list[Tensor], rule: Rule, lr: Rate, steps_taken: int) -> None:
-        self._set_rule(rule, {parameter: {} for parameter in params})
+    def __init__(self, params: Iterable[Tensor], rule: Rule, lr: Rate, steps_taken: int) -> None:
+        self.state: State = {parameter: {} for parameter in params}
+        self._set_rule(rule)
         self._steps_taken = steps_taken
         self["lr"] = lr
 
@@ -49,14 +72,14 @@ class Group:
 
     def __getitem__(self, name: str) -> Any:
         if name == "params":
-            return [parameter for parameter, _ in self.members]
+            return tuple(self.state)
         return self._lr if name == "lr" else self.rule._asdict()[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "lr":
             self._set_rate(value)
         elif name in self.rule._asdict():
-            self._set_rule(self.rule._replace(**{name: value}), self._state())
+            self._set_rule(self.rule._replace(**{name: value}))
         else:
             raise ValueError(f"Cannot set {name!r}. The options are {self.keys()[1:]}.")
 
@@ -67,19 +90,15 @@ class Group:
         options = ", ".join(f"{name}={self[name]!r}" for name in self.keys()[1:])
         return f"Group({len(self.members)} parameters, {options})"
 
-    def _state(self) -> State:
-        names = self.rule.state_names()
-        return {p: dict(zip(names, tensors, strict=True)) for p, tensors in self.members}
-
-    def _set_rule(self, rule: Rule, state: State) -> None:
-        """What `rule` needs and `state` lacks starts at zero."""
+    def _set_rule(self, rule: Rule) -> None:
+        """What `rule` needs and the state lacks starts at zero."""
         self.rule = rule.checked()
         names = self.rule.state_names()
-        # Tuples, which a compiled step need not check item by item.
-        self.members = tuple(
-            (p, tuple(kept[name] if name in kept else _zero_state(name, p) for name in names))
-            for p, kept in state.items()
-        )
+        for parameter, kept in self.state.items():
+            old = {name: kept.pop(name) for name in list(kept)}
+            kept.update({n: old[n] if n in old else _zero_state(n, parameter) for n in names})
+        # The same as tuples, which a compiled step need not check item by item.
+        self.members = tuple((p, tuple(kept.values())) for p, kept in self.state.items())
 
     def _loaded(self, saved: Mapping[str, Any], state: Mapping[Any, Mapping[str, Any]]) -> "Group":
         """A new group of these parameters, as `saved` describes it."""
@@ -91,7 +110,7 @@ class Group:
         rule = self.rule._replace(**{name: saved[name] for name in self.rule._asdict()})
         steps = int(checked_number("The number of steps", saved["steps"]))
         group = Group(self["params"], rule, saved["lr"], steps)
-        for key, tensors in zip(saved["params"], group._state().values(), strict=True):
+        for key, tensors in zip(saved["params"], group.state.values(), strict=True):
             values = state.get(key, {})
             found, wanted = ({n: np.shape(v) for n, v in d.items()} for d in (values, tensors))
             if found != wanted:
@@ -106,7 +125,7 @@ class Group:
     def _copy_from(self, other: "Group") -> None:
         """Keeps the tensors and the rule where it can, so that compiled steps stay valid."""
         if other.rule != self.rule:
-            self._set_rule(other.rule, self._state())
+            self._set_rule(other.rule)
         self._lr, self._steps_taken = other._lr, other._steps_taken
         for (_, tensors), (_, sources) in zip(self.members, other.members, strict=True):
             for tensor, source in zip(tensors, sources, strict=True):

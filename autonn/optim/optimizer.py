@@ -4,20 +4,26 @@ All that a step changes is in tensors, or comes through a host input. So `jit` c
 it stands.
 """
 
-import functools
+import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from autonn.compiler import jit
+from autonn.compiler import TraceError, jit
 from autonn.core.context import context
 from autonn.core.tensor import Tensor
-from autonn.optim.group import Group, Rate, Rule, State, listed, unique_parameters
+from autonn.core.values import leaves
+from autonn.optim.group import Group, NoRule, Rate, Rule, State, listed, unique_parameters
 
 # NumPy takes some fifteen passes over memory for an update with state, where a kernel takes one.
 # So from this many elements on, even an eager step runs the rule compiled.
 LARGE = 2**16
+# By group, and then by shape, since one compiled function keeps only so many programs. Their
+# buffers go with the group, and stay out of its pickle.
+_compiled_updates: WeakKeyDictionary[Group, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class Optimizer:
@@ -25,12 +31,33 @@ class Optimizer:
 
     `params` is a list of tensors, or of groups: dicts of "params" and any options of their own.
     `lr` is a number, or a function of the step, counted from 0.
+
+    A subclass defines `step`, and lists in `state` what it keeps for each parameter. The built-in
+    ones pass a `rule` instead, which holds their options and their arithmetic.
+
+    >>> class SignDescent(optim.Optimizer):
+    ...     def step(self):
+    ...         for parameter, rate in self.begin_step():
+    ...             parameter.assign(parameter - rate * np.sign(parameter.grad))
+    >>> w = an.Parameter(1.0)
+    >>> (3 * w).backward()
+    >>> SignDescent([w], lr=0.25).step()
+    >>> w.item()
+    0.75
     """
 
-    def __init__(self, params: Iterable[Any], lr: Rate, rule: Rule) -> None:
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate,
+        *,
+        state: Iterable[str] = (),
+        rule: Rule | None = None,
+    ) -> None:
         given = listed(params)
-        self._defaults = lr, rule.checked()
+        self._defaults = lr, (rule or NoRule(state)).checked()
         self.param_groups: tuple[Group, ...] = ()
+        self.state: State = {}  # what is kept for each parameter, by name, such as "exp_avg"
         is_grouped = all(isinstance(item, Mapping | Group) for item in given)
         for group in given if is_grouped else [{"params": given}]:
             self.add_param_group(group)
@@ -53,17 +80,14 @@ class Optimizer:
             raise TypeError(f"{type(self).__name__} has no option {min(unknown)!r}.")
         lr = options.pop("lr", lr)
         steps_taken = self.param_groups[0]._steps_taken if self.param_groups else 0
-        self.param_groups += (Group(params, rule._replace(**options), lr, steps_taken),)
+        group = Group(params, rule._replace(**options), lr, steps_taken)
+        self.param_groups += (group,)
+        self.state |= group.state
 
     @property
-    def params(self) -> list[Tensor]:
-        """The parameters of all groups."""
-        return [parameter for group in self.param_groups for parameter in group["params"]]
-
-    @property
-    def state(self) -> State:
-        """What is kept for each parameter, by name, such as Adam's "exp_avg"."""
-        return {p: kept for group in self.param_groups for p, kept in group._state().items()}
+    def params(self) -> tuple[Tensor, ...]:
+        """The parameters of all groups. `add_param_group` adds more."""
+        return tuple(parameter for group in self.param_groups for parameter, _ in group.members)
 
     @property
     def lr(self) -> Rate:
@@ -87,6 +111,16 @@ class Optimizer:
                 elif parameter._grad is not None:
                     parameter.grad = np.zeros(parameter.shape)
 
+    def begin_step(self) -> list[tuple[Any, ...]]:
+        """Count a step, and list what it should update, as (parameter, rate, *state)."""
+        rates = [group._next_rate() for group in self.param_groups]
+        return [
+            (parameter, rate, *state)
+            for group, rate in zip(self.param_groups, rates, strict=True)
+            for parameter, state in group.members
+            if parameter._tracks and parameter._grad is not None
+        ]
+
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
         for group in self.param_groups:
@@ -100,20 +134,34 @@ class Optimizer:
                 elif parameter.size < LARGE or context.tracer:
                     _update(rule, rate, parameter, *state)
                 else:
-                    _compiled_update(type(rule), parameter.shape)(rule, rate, parameter, *state)
+                    _update_large(group, rate, parameter, *state)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the options. Parameters go by their position in `params`."""
+        self._warn_of_unlisted_state()
         numbers = {parameter: number for number, parameter in enumerate(self.params)}
         state = {
-            numbers[parameter]: {name: tensor.detach() for name, tensor in kept.items()}
-            for parameter, kept in self.state.items()
+            numbers[p]: {n: t.detach() for n, t in zip(group.rule.state_names(), kept, strict=True)}
+            for group in self.param_groups
+            for p, kept in group.members
         }
         groups = [
             dict(group, params=[numbers[p] for p in group["params"]], steps=group._steps_taken)
             for group in self.param_groups
         ]
         return {"state": state, "param_groups": groups}
+
+    def _warn_of_unlisted_state(self) -> None:
+        known = {id(leaf) for group in self.param_groups for leaf in leaves(group.members)}
+        for name, content in vars(self).items():
+            if any(
+                isinstance(x, Tensor | np.ndarray) and id(x) not in known for x in leaves(content)
+            ):
+                warnings.warn(
+                    f"{type(self).__name__}.{name} holds values that are not saved. To resume "
+                    "with them, list them in Optimizer.__init__(params, lr, state=[...]).",
+                    stacklevel=3,
+                )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take the state and the options from `state_dict()`: all or, on an error, none."""
@@ -139,7 +187,9 @@ def _update(rule: Rule, rate: float, parameter: Tensor, *state: Tensor) -> None:
         tensor._set_value(result)
 
 
-@functools.lru_cache(maxsize=256)
-def _compiled_update(kind: type, shape: tuple[int, ...]) -> Any:
-    """One for each kind of rule and shape, as a compiled function keeps only so many programs."""
-    return jit(_update)
+def _update_large(group: Group, rate: float, parameter: Tensor, *state: Tensor) -> None:
+    compiled = _compiled_updates.setdefault(group, defaultdict(lambda: jit(_update)))
+    try:
+        compiled[parameter.shape](group.rule, rate, parameter, *state)
+    except TraceError:  # as at a debugger's prompt, where nothing can be traced
+        _update(group.rule, rate, parameter, *state)

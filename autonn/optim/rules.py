@@ -82,7 +82,7 @@ class SGD(Optimizer):
         nesterov: bool = False,
     ) -> None:
         rule: Any = _SGDRule(momentum, dampening, weight_decay, nesterov)
-        super().__init__(params, lr, rule)
+        super().__init__(params, lr, rule=rule)
 
 
 class _AdamRule(NamedTuple):
@@ -146,7 +146,7 @@ class Adam(Optimizer):
         decoupled_weight_decay: bool = False,
     ) -> None:
         rule: Any = _AdamRule(betas, eps, weight_decay, amsgrad, decoupled_weight_decay)
-        super().__init__(params, lr, rule)
+        super().__init__(params, lr, rule=rule)
 
 
 class AdamW(Adam):
@@ -227,7 +227,7 @@ class RMSprop(Optimizer):
         centered: bool = False,
     ) -> None:
         rule: Any = _RMSpropRule(alpha, eps, weight_decay, momentum, centered)
-        super().__init__(params, lr, rule)
+        super().__init__(params, lr, rule=rule)
 
 
 def _checked(rule: Any, *numbers: str) -> Any:

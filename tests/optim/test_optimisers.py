@@ -1,4 +1,9 @@
+import cProfile
+import gc
 import pickle
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -79,8 +84,107 @@ def test_a_large_parameter_steps_as_its_rows_do_and_resumes_bit_for_bit(name):
     whole.lr = rows.lr = optim.cosine(0.01, 10)
     np.testing.assert_allclose(descend(whole)[0], descend(rows), 1e-5)
     twin, expected = pickle.loads(pickle.dumps(whole)), descend(whole)
-    optimizer._compiled_update.cache_clear()  # as in a new process
     assert descend(twin) == expected
+
+
+def large(rows=1):
+    w = an.Parameter(np.zeros((rows, optimizer.LARGE), np.float32))
+    w.grad = np.ones(w.shape)
+    return w
+
+
+def at_a_debuggers_prompt(function):
+    before = sys.gettrace()
+    sys.settrace(lambda *event: function())  # a debugger runs commands inside its hook
+    try:
+        (lambda: None)()
+    finally:
+        sys.settrace(before)
+
+
+def in_a_thread(function):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(function).result()
+
+
+@pytest.mark.parametrize("run", [at_a_debuggers_prompt, cProfile.Profile().runcall, in_a_thread])
+def test_a_large_parameter_steps_wherever_a_small_one_does(run):
+    w = large()
+    run(optim.Adam([w], 0.5).step)
+    np.testing.assert_allclose(w.numpy(), -0.5, 1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_options_of_a_large_parameter_may_change_at_every_step():
+    w, small = large(), an.Parameter(0.0)
+    opt, small.grad = optim.SGD([w, small], 0.1, momentum=0.5), 1.0
+    for step in range(40):
+        opt.param_groups[0]["momentum"] = 0.5 + step / 100
+        opt.param_groups[0]["weight_decay"] = step % 3 / (step + 100)
+        opt.step()
+    np.testing.assert_allclose(w.numpy(), small.item(), 1e-5)
+
+
+def test_the_kernels_of_a_large_parameter_go_with_its_optimiser():
+    opt = optim.Adam([large()])
+    opt.step()
+    (kernel,) = map(weakref.ref, optimizer._compiled_updates[opt.param_groups[0]].values())
+    del opt
+    gc.collect()
+    assert kernel() is None
+
+
+class Heavy(optim.Optimizer):
+    def __init__(self, params, lr):
+        super().__init__(params, lr, state=["velocity"])
+
+    def step(self):
+        for parameter, rate, velocity in self.begin_step():
+            velocity.assign(0.9 * velocity + parameter.grad)
+            parameter.assign(parameter - rate * velocity)
+
+
+@both_ways
+def test_an_optimiser_of_ones_own_follows_schedules_and_resumes(wrap, tmp_path):
+    def new_run(kind, **options):
+        an.seed(0)
+        model = an.nn.Linear(2, 1, dtype=np.float64)
+        model.bias.requires_grad = False
+        return model, kind(model.parameters(), optim.cosine(0.1, 6), **options)
+
+    runs = new_run(Heavy), new_run(Heavy), new_run(optim.SGD, momentum=0.9)
+    (model, first), (resumed, second), (_, built_in) = runs
+    first.step, second.step = wrap(first.step), wrap(second.step)
+    descend(first)
+    an.save(tmp_path / "run", model, first)
+    an.load(tmp_path / "run", resumed, second)
+    for ours, expected in zip(descend(second), descend(built_in, 6), strict=True):
+        np.testing.assert_allclose(ours, expected, 1e-12)
+
+
+@both_ways
+def test_a_subclass_may_keep_state_its_own_way_but_is_told_that_it_is_not_saved(wrap):
+    class Plain(optim.Optimizer):
+        def __init__(self, params, lr):
+            super().__init__(params, lr)
+            self.state = {p: an.Tensor(0.0) for p in self.params}
+
+        @an.no_grad()
+        def step(self):
+            for p in self.params:
+                self.state[p] += p.grad
+                p -= self.lr * self.state[p]
+
+    w = an.Parameter(0.0)
+    opt, w.grad = Plain([w], 1), 1.0
+    step = wrap(opt.step)
+    for opt.lr in (1, 1, 10):
+        step()
+    assert w.item() == -33
+    with pytest.warns(UserWarning, match="Plain.state holds values that are not saved"):
+        opt.state_dict()
+    with pytest.raises(NotImplementedError, match="define step"):
+        optim.Optimizer([w], 1).step()
 
 
 def test_options_set_later_take_effect_in_a_compiled_step():
