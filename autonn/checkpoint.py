@@ -1,5 +1,6 @@
 """Saving and loading, as safetensors. docs/checkpoints.md describes the format."""
 
+import errno
 import json
 import os
 import shutil
@@ -85,6 +86,9 @@ def _write_atomically(path: Path, content: bytes) -> None:
     # A rename within one folder is atomic, so the content goes to a neighbour first.
     draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        # Unlike a write, a rename would replace a read-only file, a pipe or a device.
+        if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+            raise OSError(errno.EACCES, "Not a file that may be written to")
         with draft.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, draft)

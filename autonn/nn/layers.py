@@ -114,8 +114,16 @@ class Sequential(Module):
         self.layers = list(layers)
 
     def forward(self, x: Any) -> Any:
-        for layer in self.layers:
-            x = layer(x)
+        try:
+            for layer in self.layers:
+                x = layer(x)
+        except (TypeError, ValueError) as error:
+            if type(x) is tuple:
+                error.add_note(
+                    f"{layer!r} got a tuple, such as the (outputs, state) of a recurrent layer. "
+                    "Put `lambda pair: pair[0]` before it."
+                )
+            raise
         return x
 
     def __len__(self) -> int:

@@ -34,6 +34,8 @@ def match(
             faults.append(f"{key!r} has shape {value.shape}, but must have {tensor.shape}")
         elif value.dtype.kind == "f" and tensor.dtype.kind != "f":
             faults.append(f"{key!r} holds {value.dtype}, but must hold {tensor.dtype}")
+        elif _overflows(value, tensor.dtype):
+            faults.append(f"{key!r} holds numbers that are too large for {tensor.dtype}")
         elif key != first_key and not np.array_equal(value, first, equal_nan=True):
             faults.append(f"{first_key!r} and {key!r} differ, but here they are one tensor")
     missing = [key for key, tensor in tensors.items() if tensor not in found]
@@ -49,6 +51,12 @@ def match(
         )
     pairs = [(tensor, snapshot(value, tensor.dtype)) for tensor, (_, value) in found.items()]
     return pairs, Mismatch(missing, unexpected)
+
+
+def _overflows(value: Array, dtype: Any) -> bool:
+    if dtype.kind != "f" or np.can_cast(value.dtype, dtype):
+        return False
+    return bool(np.any(np.isfinite(value) & (np.abs(value) > np.finfo(dtype).max)))
 
 
 def _array_of(key: str, value: Any) -> Array:

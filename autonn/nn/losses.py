@@ -21,9 +21,17 @@ def _pair(loss: str, prediction: Any, target: Any) -> tuple[Any, Any]:
     if prediction.shape != target.shape:
         raise ValueError(
             f"{loss} got a prediction of shape {prediction.shape} and a target of shape "
-            f"{target.shape}. They must be equal: reshape the target, or one-hot encode labels."
+            f"{target.shape}. They must be equal: {_remedy(prediction.shape, target.shape)}."
         )
     return prediction, target
+
+
+def _remedy(wanted: tuple[int, ...], target: tuple[int, ...]) -> str:
+    if wanted == (*target, 1):
+        return "make the target a column, with np.asarray(y)[..., None]"
+    if target == (*wanted, 1):
+        return "drop the target's last axis, with np.asarray(y)[..., 0]"
+    return "reshape the target, or one-hot encode labels"
 
 
 def _checked(reduction: Any) -> str:
@@ -215,6 +223,8 @@ def cross_entropy(
     if given.shape == rows:
         shares, counted = _one_hot(given, along_classes, axis, ignore_index, dtype)
         count = (counted if weight is None else shares * weight).sum()
+    elif ignore_index != -100:
+        raise ValueError("ignore_index needs labels, but the target holds probabilities.")
     else:
         _require_probabilities(given, "cross_entropy", "target")
         shares, counted, count = cast(target, dtype), 1.0, math.prod(rows)
@@ -234,11 +244,13 @@ def _row_shape(shape: tuple[int, ...], axis: int, target: Array) -> tuple[int, .
     rows = shape[:axis] + shape[axis + 1 :]
     if shape and (target.shape == rows or (target.shape == shape and target.dtype.kind == "f")):
         return rows
+    remedy = "for (batch, time, classes), reshape to (batch * time, classes) and (batch * time,)"
+    if target.shape in (shape, (*rows, 1)):
+        remedy = "use .astype(float)" if target.shape == shape else _remedy(rows, target.shape)
     raise ValueError(
         f"cross_entropy got logits of shape {shape} and a target of shape {target.shape}. "
         f"With the classes on axis 1, it needs labels of shape {rows}, or probabilities as floats "
-        "of the logits' shape. For (batch, time, classes), reshape the logits to "
-        "(batch * time, classes) and the labels to (batch * time,)."
+        f"of the logits' shape: {remedy}."
     )
 
 

@@ -40,8 +40,10 @@ class Module:
         vars(module)["training"] = True
         return module
 
-    def __init__(self) -> None:
-        pass  # beside a __new__, object's own __init__ would ignore stray arguments
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if args or kwargs:  # beside a __new__, object's own __init__ would ignore them
+            stray = ", ".join([*map(repr, args), *(f"{name}=" for name in kwargs)])
+            raise TypeError(f"{type(self).__name__} does not take {stray}. Leave that out.")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
@@ -108,7 +110,9 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` on this module and on all those inside it."""
-        modules = self.modules()
+        if mode not in (True, False):
+            raise TypeError(f"mode is True or False, not {mode!r}. Or call eval().")
+        modules = Module.modules(self)  # a model may well call a list of its layers `modules`
         for module in modules:
             module.training = mode
         for module in modules[:0:-1]:  # an override has its say, and an outer one the last
@@ -122,7 +126,7 @@ class Module:
 
     def apply(self, function: Callable[["Module"], Any]) -> Self:
         """Call `function` once on each of `modules()`, from last to first: inner before outer."""
-        for module in reversed(self.modules()):
+        for module in reversed(Module.modules(self)):
             function(module)
         return self
 
@@ -191,7 +195,7 @@ class Module:
 @contextmanager
 def in_mode(model: Module, training: bool) -> Iterator[None]:
     """Call `model.train(training)` for a while, and then give each module its own mode back."""
-    modes = [(module, module.training) for module in model.modules()]
+    modes = [(module, module.training) for _, module in model.named_modules()]
     try:
         model.train(training)
         yield

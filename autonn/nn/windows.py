@@ -16,7 +16,8 @@ PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge",
 
 def per_axis(name: str, value: Any, rank: int, least: int = 1) -> Sizes:
     """An argument such as `stride`, as one integer for each spatial axis."""
-    values = tuple(value) if isinstance(value, tuple | list) else (value,) * rank
+    values = tuple(value) if isinstance(value, tuple | list) else (value,)
+    values *= rank if len(values) == 1 else 1
     if len(values) != rank or not all(is_integer(number, least) for number in values):
         raise ValueError(
             f"{name} is an integer, {least} or more, or one for each of ({_AXES[rank]}), "

@@ -206,3 +206,32 @@ ones = np.ones
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mistake()
+
+
+def test_a_model_may_call_its_list_of_layers_modules():
+    model = nn.Module()
+    model.modules = [nn.Dropout(), nn.Linear(1, 1)]
+    assert not model.eval().modules[0].training
+    assert "2 parameters" in model.summary()
+
+
+def test_a_tuple_of_one_size_stands_for_every_axis():
+    assert nn.Conv2d(1, 1, 3, stride=(2,))(np.ones((1, 7, 7))).shape == (1, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: nn.ReLU(inplace=True), "ReLU does not take inplace="),
+        (lambda: nn.ReLU().train("eval"), "True or False"),
+        (lambda: nn.Sequential(nn.GRU(1, 1), nn.Linear(1, 1))([[[1]]]), r"(?s)Linear.*pair\[0\]"),
+        (lambda: nn.cross_entropy(np.eye(2), np.eye(2), ignore_index=0), "needs labels"),
+        (lambda: nn.cross_entropy(np.eye(2), np.eye(2, dtype=bool)), r"astype\(float\)"),
+        (lambda: nn.cross_entropy(np.eye(2), [[0], [1]]), "drop the target's last axis"),
+        (lambda: nn.mse_loss([[0], [1]], [0, 1]), "make the target a column"),
+        (lambda: nn.Linear(1, 1, False).load_state_dict({"weight": [[1e300]]}), "too large"),
+    ],
+)
+def test_slips_are_named_with_their_remedy(mistake, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mistake()

@@ -180,3 +180,14 @@ def test_saving_over_a_file_keeps_its_links_and_permissions(path):
     (link := path.with_name("latest")).symlink_to(path)
     an.save(link, nn.Linear(1, 1))
     assert link.is_symlink() and path.stat().st_size and path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(os.name != "posix", reason="named pipes and file modes")
+def test_saving_replaces_neither_a_pipe_nor_a_read_only_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    (kept := tmp_path / "kept").write_text("old")
+    kept.chmod(0o444)
+    for path in [pipe, kept] if os.geteuid() else [pipe]:  # root may write to anything
+        with pytest.raises(PermissionError, match="nothing was saved"):
+            an.save(path, nn.Linear(1, 1))
+    assert pipe.is_fifo() and kept.read_text() == "old"
