@@ -25,6 +25,10 @@ def is_array(thing: Any) -> bool:
     return isinstance(thing, np.ndarray | np.generic)
 
 
+def is_numeric_array(thing: Any) -> bool:
+    return type(thing) in (np.ndarray, np.memmap) and thing.dtype.kind in "fiubc"
+
+
 def describe(results: list[Any]) -> list[Any]:
     """What must be the same in every run. A slice in an index, say, stands for itself."""
     return [Spec(leaf.shape, leaf.dtype) if is_array(leaf) else leaf for leaf in results]

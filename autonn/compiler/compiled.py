@@ -4,12 +4,13 @@ import functools
 import os
 import threading
 import warnings
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from autonn.compiler.errors import TraceError
+from autonn.compiler.history import History
 from autonn.compiler.source import Miss
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ class Programs:
         self.replays: list[Replay] = []
         self.latest: Callable[[Any, Any], Any] = lambda args, kwargs: Miss("first call")
         self.reasons: Counter[str] = Counter()
-        self.history: ChainMap[Any, Any] = ChainMap()  # what the latest traces found in each place
+        self.history = History()
         self.has_host_inputs = False
 
     def find(self, args: Any, kwargs: Any, miss: Miss) -> Any:
@@ -153,7 +154,6 @@ class Programs:
     def _trace(self, args: Any, kwargs: Any) -> "Recording":
         from autonn.compiler.record import trace_call  # here, since LLVM is slow to import
 
-        self.history = ChainMap({}, *self.history.maps[:MOST_PROGRAMS])
         try:
             Programs._tracing_thread = threading.get_ident()
             return trace_call(self.function, self.name, args, kwargs, self.history)

@@ -69,15 +69,18 @@ class Deferred(Node):
             return getattr(self, name)
         if name not in Plan._fields:
             raise AttributeError(name)
-        return getattr(self._filled(self.kept[0][-1]), name)
+        return self._filled(self.kept[0][-1], name)
 
-    def _filled(self, plan: Plan) -> Plan:
-        filled = map_leaves(lambda x: x.taken_from(self.kept) if type(x) is Kept else x, plan)
-        return filled._replace(scope=plan.scope)  # pictures group nodes by its identity
+    def _filled(self, plan: Plan, name: str) -> Any:
+        part = getattr(plan, name)
+        if name == "scope":  # pictures group nodes by its identity
+            return part
+        return map_leaves(lambda x: x.taken_from(self.kept) if type(x) is Kept else x, part)
 
     def _history(self) -> tuple[list[Node | None], list[Any]]:
         nodes: list[Node] = []
-        for plan in map(self._filled, self.kept[0]):
+        for blank in self.kept[0]:
+            plan = Plan(*(self._filled(blank, name) for name in Plan._fields))
             sources = [None if position is None else nodes[position] for position in plan.sources]
             pairs = zip(plan.inputs, sources, strict=True)
             inputs = [

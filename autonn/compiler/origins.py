@@ -66,7 +66,7 @@ def is_library_namespace(holder: Any) -> bool:
 def is_librarys_own(thing: Any) -> bool:
     """Whether something found in a library's module has nothing in it to follow."""
     is_patch = type(thing) is FunctionType and is_users(thing.__globals__)
-    return not (is_patch or isinstance(thing, ModuleType | type))
+    return not (is_patch or isinstance(thing, ModuleType | type | list))
 
 
 def is_routine(thing: Any) -> bool:

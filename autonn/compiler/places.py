@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from autonn.compiler.proxies import Number
+from autonn.compiler.proxies import is_number
 from autonn.compiler.source import Source
 
 ABSENT = object()
@@ -86,7 +86,7 @@ class Places:
         data = (p for p in self._substituted if type(p.shown) not in (FunctionType, CodeType))
         real = {p: p.original for p in data if not p.was_written and _is_untouched(p)}
         assigned = (p for p in self.variables if p.was_written and not p.owner)
-        real |= {p: p.shown.concrete for p in assigned if issubclass(type(p.shown), Number)}
+        real |= {p: p.shown.concrete for p in assigned if is_number(p.shown)}
         try:
             for place, content in real.items():
                 write(place.holder, place.key, content)

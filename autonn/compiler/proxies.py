@@ -20,7 +20,7 @@ from autonn.core.tensor import Tensor
 from autonn.core.values import StandIn
 
 if TYPE_CHECKING:
-    from autonn.compiler.arguments import Binder
+    from autonn.compiler.prelude import Prelude
 
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()  # noqa: SIM905
 _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
@@ -35,43 +35,33 @@ _CONVERSIONS: dict[str, Any] = {
 class Proxy:
     """`concrete` is the object now, and `expression` gives it in each run."""
 
-    __slots__ = ("_binder", "_is_pinned", "concrete", "expression")
-    _binder: Binder
+    __slots__ = ("_prelude", "concrete", "expression")
+    _prelude: Prelude
     concrete: Any
     expression: str
 
-    def __init__(self, binder: Binder, concrete: Any, expression: str) -> None:
-        for name, content in zip(
-            Proxy.__slots__, (binder, False, concrete, expression), strict=True
-        ):
+    def __init__(self, prelude: Prelude, concrete: Any, expression: str) -> None:
+        for name, content in zip(Proxy.__slots__, (prelude, concrete, expression), strict=True):
             object.__setattr__(self, name, content)
-        binder.source.alias(self, expression)
 
     __class__ = property(lambda self: type(self.concrete))
 
-    def pinned(self) -> Any:
-        if not (self._is_pinned or self._binder.trace.is_over):
-            object.__setattr__(
-                self, "_is_pinned", self._binder.pin(self, context.tracer is not None)
-            )
-        return self.concrete
-
     def derive(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """`function(*args, **kwargs)`, with this proxy among the arguments, as a line of Python."""
-        if context.tracer is not self._binder.trace:
+        if context.tracer is not self._prelude.trace:
             return function(*map(pinned, args), **kwargs)
-        return self._binder.trace.unobserved(self._binder.derive, function, args, kwargs)
+        return self._prelude.derive(function, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if not hasattr(self.concrete, name):  # autonn and NumPy probe for many
             raise AttributeError(f"{type(self.concrete).__name__!r} has no attribute {name!r}")
-        return getattr(self.pinned(), name)
+        return getattr(pinned(self), name)
 
     def __setattr__(self, name: str, content: Any) -> None:
-        setattr(self.pinned(), name, content)
+        setattr(pinned(self), name, content)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _same_object, (self.pinned(),)
+        return _same_object, (pinned(self),)
 
 
 def _same_object(thing: Any) -> Any:
@@ -79,7 +69,19 @@ def _same_object(thing: Any) -> Any:
 
 
 def pinned(thing: Any) -> Any:
-    return thing.pinned() if issubclass(type(thing), Proxy) else thing
+    """The object that a proxy stands for, which the program will check. Anything else as it is."""
+    if not is_proxy(thing):
+        return thing
+    thing._prelude.pin(thing)
+    return thing.concrete
+
+
+def is_proxy(thing: Any) -> bool:
+    return issubclass(type(thing), Proxy)
+
+
+def is_number(thing: Any) -> bool:
+    return issubclass(type(thing), Number)
 
 
 def is_python_number(thing: Any) -> bool:
@@ -115,12 +117,12 @@ class Number(Proxy, metaclass=_PassesForNumber):
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         if "out" in kwargs or method == "at":
             return function(*map(pinned, args), **kwargs)
-        return self._binder.trace.apply(function, args, kwargs)
+        return self._prelude.trace.apply(function, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if any(issubclass(kind, Tensor | StandIn) for kind in types):
             return NotImplemented
-        return self._binder.trace.apply(function, args, kwargs)
+        return self._prelude.trace.apply(function, args, kwargs)
 
 
 class Int(Number):
@@ -128,7 +130,7 @@ class Int(Number):
     kind = int
 
     def __index__(self) -> int:
-        return self.pinned()
+        return pinned(self)
 
 
 class Float(Number):
@@ -154,10 +156,10 @@ class Opaque(Proxy):
     def __getitem__(self, index: Any) -> Any:
         if is_table(self.concrete):
             return self.derive(operator.getitem, self, index)
-        return self.pinned()[index]
+        return pinned(self)[index]
 
     def __len__(self) -> int:
-        return pinned(self.derive(len, self)) if is_table(self.concrete) else len(self.pinned())
+        return pinned(self.derive(len, self)) if is_table(self.concrete) else len(pinned(self))
 
 
 def is_table(thing: Any) -> bool:

@@ -1,6 +1,5 @@
 """The first call of a program: trace the function, compile what was recorded, and run it."""
 
-from collections import ChainMap
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from autonn.compiler.arguments import Binder
 from autonn.compiler.calls import ERROR_SETTINGS
 from autonn.compiler.errors import TraceError, side_effect
+from autonn.compiler.history import History
 from autonn.compiler.replay import Replay
 from autonn.compiler.results import Results
 from autonn.compiler.source import Miss, Source
@@ -21,7 +21,7 @@ from autonn.core.context import context
 class Recording:
     """One trace of one call. Whether it succeeds or not, it changes no tensor and no variable."""
 
-    def __init__(self, function: Callable[..., Any], history: ChainMap[Any, Any] | None) -> None:
+    def __init__(self, function: Callable[..., Any], history: History | None) -> None:
         self.function, self.trace = function, Tracer(Source())
         self.binder = Binder(self.trace, history)
         self.returned: Any = None
@@ -85,10 +85,11 @@ class Recording:
 
 
 def trace_call(
-    function: Callable[..., Any], name: str, args: Any, kwargs: Any, history: ChainMap[Any, Any]
+    function: Callable[..., Any], name: str, args: Any, kwargs: Any, history: History
 ) -> Recording:
     """Trace with stand-ins for captured arrays and changing numbers or, failing that, without."""
     errors: list[Exception] = []
+    history.start_trace()
     for known in (history, None):
         recording = Recording(function, known)
         try:

@@ -78,7 +78,7 @@ class Results:
         if key in self._built:
             return self._built[key][1]
         if key in self._binder.varying:
-            return self._binder.varying[key][1]
+            return self._binder.varying[key]
         if isinstance(thing, Tensor):
             return self._tensor(thing)
         if type(thing) is str and "<traced" in thing:
@@ -172,6 +172,8 @@ class Results:
             raise _cannot_keep(tensor)
         root = (tensor._node or tensor._leaf()) if tensor._tracks else None
         value, node = self.array(tensor._value), self._graphs.node(root)
+        if type(tensor._value) is Traced and isinstance(tensor._value, np.generic):
+            value += "[()]"  # for `+=`, a scalar is not the same as an array with no axes
         name = self._name(tensor, f"{refer(object.__new__)}({refer(type(tensor))})")
         self.lines += [  # as `wrap` does, without the time for a call
             f"{name}._value = {value}; {name}._node = {node}; {name}._tracks = {tensor._tracks}",

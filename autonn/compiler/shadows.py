@@ -153,6 +153,11 @@ class Shadows:
     def _first_read(self, shadow: Shadow, name: str, content: Any) -> Any:
         tensor, require = shadow.expression, self.source.require
         if name == "_value":
+            if not (content.shape or shadow.is_fixed or isinstance(shadow.tensor, Parameter)):
+                kind = self.source.refer(type(content))  # for `+=`, a scalar is not an array
+                require(
+                    f"type({tensor}._value) is {kind}", "a scalar took an array's place, or back"
+                )
             return self.trace.input(f"{tensor}._value", content)
         if name == "_tracks":
             self._require_same(shadow, name, content, "requires_grad of a tensor changed")

@@ -73,11 +73,17 @@ class State:
             self._queue.append((thing, path))
 
     def add_variable(self, holder: Any, name: str, path: str, owner: str | None = None) -> None:
-        if place := self.new_place(holder, name, path, owner):
+        if place := self._new_place(holder, name, path, owner):
             self.tracer.places.variables.append(place)
             self._decide(place)
 
-    def new_place(self, holder: Any, key: Any, path: str, owner: str | None) -> Place | None:
+    def add_item(self, holder: Any, key: Any, path: str, owner: str | None = None) -> Place | None:
+        """The place of an item, unless it is known already."""
+        if place := self._new_place(holder, key, path, owner):
+            self.tracer.places.items.append(place)
+        return place
+
+    def _new_place(self, holder: Any, key: Any, path: str, owner: str | None) -> Place | None:
         return Place(holder, key, path, owner) if self._is_new((id(holder), key)) else None
 
     def add_instance(self, thing: Any, path: str, owner: str | None = None) -> None:
@@ -107,7 +113,7 @@ class State:
                 namespace, owner = namespace_of(holder.thing), holder.owner
                 for name in sorted(namespace.keys() - holder.own):
                     path = f"{holder.path}.{name}"
-                    if place := self.new_place(namespace, name, path, owner and f"vars({owner})"):
+                    if place := self._new_place(namespace, name, path, owner and f"vars({owner})"):
                         place.original = place.shown = ABSENT
                         self.tracer.places.variables.append(place)
 
@@ -141,7 +147,7 @@ class State:
             self.tracer.source.require_content(expression, thing, path)
         except Exception:  # pickle raises whatever the object does
             cause = f"uses {path}, a {type(thing).__name__} whose state cannot be checked"
-            self.tracer.object(cause, "Use it outside, and pass what it gives as an array")
+            self.tracer.refuse_later(cause, "Use it outside, and pass what it gives as an array")
             return False
         return True
 
@@ -161,7 +167,9 @@ class State:
 
     def _visit_wrapped(self, wrapper: Any, path: str) -> None:
         if origins.is_users_cache(wrapper):
-            self.tracer.object(f"reaches the cache of {path} indirectly", "Call it by its name")
+            self.tracer.refuse_later(
+                f"reaches the cache of {path} indirectly", "Call it by its name"
+            )
         for name in _WRAPPED:
             # Never through a __getattr__ or a property, which could do anything.
             found = inspect.getattr_static(wrapper, name, None)
@@ -214,8 +222,7 @@ class State:
                 self.add(member, f"{path}[{index}]")
             if isinstance(collection, dict | list):
                 key = member if isinstance(collection, dict) else index
-                if place := self.new_place(collection, key, f"{path}[{key!r}]", None):
-                    self.tracer.places.items.append(place)
+                if place := self.add_item(collection, key, f"{path}[{key!r}]"):
                     self._decide(place)
 
     def _add_holder(self, thing: Any, path: str, owner: str | None = None) -> None:

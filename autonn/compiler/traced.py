@@ -80,7 +80,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
     dtype = property(operator.attrgetter("value.dtype"))
     size = property(operator.attrgetter("value.size"))
     ndim = property(lambda self: len(self.value.shape))
-    flat = property(lambda self: self.flatten()._locked())
+    flat = property(lambda self: self.flatten().locked())
 
     # Computing
 
@@ -210,7 +210,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
     def setflags(self, write: bool) -> None:
         self.is_locked |= not write
 
-    def _locked(self) -> Traced:
+    def locked(self) -> Traced:
         self.is_locked = True
         return self
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from autonn.compiler import lowering
+from autonn.compiler import primitives
 from autonn.compiler.calls import HostInput
+from autonn.compiler.operands import call_on_data, paused
 from autonn.compiler.origins import is_followed, is_users_code, slots_of
 from autonn.compiler.places import Places, write
-from autonn.compiler.proxies import Number
+from autonn.compiler.proxies import is_number
 from autonn.compiler.source import Source, is_immutable
-from autonn.compiler.trace import Trace, call_on_data, paused
+from autonn.compiler.trace import Trace
 from autonn.compiler.traced import Traced
 from autonn.core.op import Op
 from autonn.core.values import Array, as_array, map_leaves
@@ -62,7 +63,7 @@ class Tracer(Trace):
         return traced
 
     def _run_op(self, op: Op, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if isinstance(function, Hashable) and function in lowering.PRIMITIVES:
+        if isinstance(function, Hashable) and function in primitives.PRIMITIVES:
             return self.apply(function, args, kwargs)
         # A forward that runs whole may leave something for its rules, so they must run too.
         if op not in self.whole_ops:
@@ -91,11 +92,11 @@ class Tracer(Trace):
         if function is op.forward:
             self.whole_ops.add(op)
         self.calls_back |= op in self.new_ops and is_users_code(function)
-        args, kwargs = self._prepared(whole, args, kwargs)
+        args, kwargs = self.prepared(whole, args, kwargs)
         with self.untraced(f"{op} runs as a whole"):
             result = call_on_data(whole, args, kwargs)
         name = op.name if function is op.forward else f"the gradient of {op.name}"
-        return self.record_call(name, whole, args, kwargs, result, not is_users_code(function))
+        return self.record_call(name, whole, (args, kwargs), result, not is_users_code(function))
 
     @contextmanager
     def untraced(self, reason: str | None = None) -> Iterator[None]:
@@ -105,9 +106,7 @@ class Tracer(Trace):
         """
         for place in self.places.newly_written():
             content = place.shown
-            is_at_hand = (
-                is_immutable(content) or _is_number(content) or id(content) in self.captured
-            )
+            is_at_hand = is_immutable(content) or is_number(content) or id(content) in self.captured
             if is_at_hand and not place.owner:
                 self._record_host("assign", write, (place.holder, place.key, content), None)
         with self.places.withdrawn(), paused():
@@ -122,8 +121,8 @@ class Tracer(Trace):
         return self.unobserved(self._host_input, function, args)
 
     def _host_input(self, function: Callable[..., Any], args: Any) -> Any:
-        args = tuple(x if _is_number(x) else map_leaves(self._setting, x) for x in args)
-        data = [x.concrete if _is_number(x) else x for x in args]
+        args = tuple(x if is_number(x) else map_leaves(self._setting, x) for x in args)
+        data = [x.concrete if is_number(x) else x for x in args]
         owner = data[0] if is_followed(type(data[0])) else None  # of a method
         if owner is not None and id(owner) not in self.captured:
             return function(*map(self._setting, args))  # it is made anew in each call
@@ -154,7 +153,7 @@ class Tracer(Trace):
         if first is None:
             return None
         value = self.program.add("result", np.shape(first), np.result_type(first), [call], 0)
-        return Traced(self, value, first)._locked()
+        return Traced(self, value, first).locked()
 
     def undo_host_inputs(self) -> None:
         for owner, slots in reversed(self._host_states):
@@ -162,7 +161,3 @@ class Tracer(Trace):
                 setattr(owner, name, content)
         if self._generator_state:
             random.set_state(self._generator_state)
-
-
-def _is_number(thing: Any) -> bool:
-    return issubclass(type(thing), Number)

@@ -6,18 +6,16 @@ in other threads, an understudy just calls its original.
 
 from __future__ import annotations
 
-import dis
 import functools
-import itertools
 import sys
 from collections.abc import Callable
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autonn.compiler import origins
-from autonn.compiler.proxies import Number, Proxy, with_dynamic_parts
+from autonn.compiler import bytecode, origins
+from autonn.compiler.proxies import Number, Proxy, is_number, with_dynamic_parts
 from autonn.compiler.source import is_immutable
 from autonn.compiler.traced import Traced
 from autonn.core.context import context
@@ -29,7 +27,7 @@ from autonn.core.values import as_array, leaves, map_leaves
 if TYPE_CHECKING:
     from autonn.compiler.arguments import Binder
 
-LOGGING = ("debug", "info", "warning", "error", "critical", "log")
+LOGGING = ("debug", "info", "warning", "error", "critical", "log", "isEnabledFor")
 RANDOM_REMEDY = "Use an.rand or an.randn"
 _SEEDING = ("seed", "manual_seed", "set_state", "setstate")
 
@@ -38,7 +36,9 @@ def understudy_for(thing: Any, binder: Binder) -> Any:
     """The understudy of `thing`, or else `thing` itself."""
     kind = type(thing)
     if kind is CodeType:
-        return with_understudies(thing, _BUILTINS if binder.is_retrace else {"type": _type})
+        return bytecode.with_understudies(
+            thing, bytecode.FOR_NUMBERS if binder.is_retrace else bytecode.FOR_ARRAYS
+        )
     if kind in (staticmethod, classmethod, MethodType) and origins.is_users_cache(thing.__func__):
         function = understudy_for(thing.__func__, binder)
         return MethodType(function, thing.__self__) if kind is MethodType else kind(function)
@@ -71,7 +71,7 @@ def _role_of(thing: Any, binder: Binder) -> Callable[..., Any] | None:
     if module == "math" and binder.is_retrace:
         return _math
     if module == "logging" and name in LOGGING:
-        return _output
+        return _asked if name == "isEnabledFor" else _output
     is_global = origins.is_generator(getattr(thing, "__self__", None)) or module in (
         "numpy",
         "torch",
@@ -126,7 +126,7 @@ def _to_array(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> An
         return original(*args, **kwargs)
     if Traced not in kinds:
         function = as_array if caller.f_code is as_array.__code__ else original
-        return binder.trace.unobserved(binder.derive, function, args, kwargs)
+        return binder.prelude.derive(function, args, kwargs)
     if type(data) is not Traced:
         return binder.trace.apply(original, args, kwargs)
     result = original(data.concrete, *options, **kwargs)
@@ -138,7 +138,7 @@ def _to_array(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> An
 def _full(
     binder: Binder, original: Any, /, shape: Any, fill_value: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if type(fill_value) is not Traced and not issubclass(type(fill_value), Number):
+    if type(fill_value) is not Traced and not is_number(fill_value):
         return original(shape, fill_value, *args, **kwargs)
     value = fill_value if type(fill_value) is Traced else fill_value.as_array(None)
     result = original(shape, value.concrete, *args, **kwargs)
@@ -146,7 +146,7 @@ def _full(
 
 
 def _math(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    number = next((arg for arg in args if issubclass(type(arg), Number)), None)
+    number = next((arg for arg in args if is_number(arg)), None)
     return original(*args, **kwargs) if number is None else number.derive(original, *args, **kwargs)
 
 
@@ -169,7 +169,7 @@ def _cached(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         with trace.untraced(f"{original.__name__} is cached"), binder.shadows.lifted():
             return original(*args, **kwargs)
 
-    return trace.unobserved(binder.derive, original, args, kwargs, look_up)
+    return binder.prelude.derive(original, args, kwargs, look_up)
 
 
 def _import(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -181,8 +181,12 @@ def _import(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     return module
 
 
+def _asked(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return binder.prelude.derive(original, args, kwargs)
+
+
 def _seed(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> None:
-    binder.trace.object("seeds a random generator", RANDOM_REMEDY)
+    binder.trace.refuse_later("seeds a random generator", RANDOM_REMEDY)
     original(*args, **kwargs)
 
 
@@ -221,63 +225,3 @@ ALWAYS_CAST: tuple[tuple[Any, str], ...] = (
     (Op, "record"), (Op, "__init__"), (Tensor, "backward"), (Tensor, "__getitem__"),
     (vars(np), "asarray"),
 )  # fmt: skip
-
-
-# `type`, `float` and `int` are also compared and inherited from, so only their calls are replaced.
-
-
-def _type(*args: Any, **kwargs: Any) -> Any:
-    is_stand_in = len(args) == 1 and issubclass(type(args[0]), Traced | Proxy)
-    return args[0].__class__ if is_stand_in else type(*args, **kwargs)
-
-
-def _converter(kind: type) -> Callable[..., Any]:
-    def convert(*args: Any, **kwargs: Any) -> Any:
-        is_number = len(args) == 1 and issubclass(type(args[0]), Number)
-        return args[0].derive(kind, *args) if is_number else kind(*args, **kwargs)
-
-    return convert
-
-
-_BUILTINS = {"type": _type, "float": _converter(float), "int": _converter(int)}
-
-
-def autonns_converters() -> list[FunctionType]:
-    """The functions of ops, layers and optimisers that may call `float` on an option."""
-    packages = ("autonn.ops", "autonn.nn", "autonn.optim")
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(packages)]
-    things = (thing for module in modules for thing in vars(module).values())
-    return [f for f in things if type(f) is FunctionType and "float" in f.__code__.co_names]
-
-
-def calls_of(code: CodeType, names: Any) -> list[tuple[dis.Instruction, int]]:
-    """The instructions that load one of these built-ins to call it, each with where it ends."""
-    if not any(name in code.co_names for name in names):
-        return []
-    instructions = list(dis.get_instructions(code))
-    return [
-        (this, following.offset)
-        for this, following in itertools.pairwise(instructions)
-        if this.opname == "LOAD_GLOBAL" and this.argval in names and (this.arg or 0) & 1
-        if this.arg < 256 and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")  # type: ignore[operator]
-    ]
-
-
-def with_understudies(code: CodeType, understudies: dict[str, Any]) -> CodeType:
-    """`code`, loading a constant wherever it loaded one of these built-ins to call it."""
-    constants = [
-        with_understudies(c, understudies) if type(c) is CodeType else c for c in code.co_consts
-    ]
-    calls, bytecode = calls_of(code, understudies), bytearray(code.co_code)
-    if not calls and all(map(lambda new, old: new is old, constants, code.co_consts)):
-        return code
-    for call, end in calls:
-        high, low = divmod(len(constants), 256)
-        constants.append(understudies[call.argval])
-        load, null = [("EXTENDED_ARG", high), ("LOAD_CONST", low)], [("PUSH_NULL", 0)]
-        steps = null + load if sys.version_info < (3, 13) else load + null
-        steps += [("NOP", 0)] * ((end - call.offset) // 2 - len(steps))
-        bytecode[call.offset : end] = [
-            byte for name, arg in steps for byte in (dis.opmap[name], arg)
-        ]
-    return code.replace(co_code=bytes(bytecode), co_consts=tuple(constants))

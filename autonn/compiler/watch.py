@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from autonn.compiler import origins, understudies
+from autonn.compiler import bytecode, origins, understudies
 from autonn.compiler.arguments import Binder
 from autonn.compiler.facts import namespace_of
 from autonn.compiler.origins import LIBRARIES, is_users, package_of
@@ -40,6 +40,7 @@ _SUSPECTS |= {"open", "urandom", "write"}
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 # These use files for purposes of their own, and no result depends on it.
 _BYSTANDERS = {"importlib", "linecache", "logging", "warnings", "_py_warnings"}
+_ASSIGNMENTS = {f"{a}_{b}" for a in ("STORE", "DELETE") for b in ("ATTR", "GLOBAL", "DEREF")}
 _CONCURRENCY = {"threading", "concurrent", "multiprocessing"}
 _OUTSIDE = "Do that outside, and pass the result as an array"
 
@@ -73,9 +74,11 @@ class Watcher:
             if hasattr(before, "enable"):  # cProfile before Python 3.12
                 before.enable()  # type: ignore[union-attr]
         if not self._scanned:
-            self.trace.object("ran inside a debugger's hook, unobserved", "Call it once outside")
+            self.trace.refuse_later(
+                "ran inside a debugger's hook, unobserved", "Call it once outside"
+            )
         if any(_state_of(generator) != state for generator, state in self._generators.values()):
-            self.trace.object("draws from a global random generator", RANDOM_REMEDY)
+            self.trace.refuse_later("draws from a global random generator", RANDOM_REMEDY)
         self._catch_up()
 
     def _hook(self, frame: FrameType, event: str, function: Any) -> None:
@@ -94,16 +97,16 @@ class Watcher:
             if origins.callers() & _BYSTANDERS:
                 return
             if is_writing:
-                self.trace.object("writes to a file", "Use print, or do it outside")
+                self.trace.refuse_later("writes to a file", "Use print, or do it outside")
             elif function is open:
-                self.trace.object("opens a file", _OUTSIDE)
+                self.trace.refuse_later("opens a file", _OUTSIDE)
             else:
-                self.trace.object("seeds a random generator", RANDOM_REMEDY)
+                self.trace.refuse_later("seeds a random generator", RANDOM_REMEDY)
         elif (
             function.__qualname__ in _UNREPEATABLE
             or (function.__module__ == "time" and function.__name__ != "sleep")
         ) and is_users(frame.f_globals):
-            self.trace.object(f"calls {function.__name__}()", _OUTSIDE)
+            self.trace.refuse_later(f"calls {function.__name__}()", _OUTSIDE)
 
     def _scan(self, code: CodeType, namespace: dict[str, Any]) -> None:
         module, state = str(namespace.get("__name__")), self.state
@@ -122,7 +125,9 @@ class Watcher:
         """A library is taken to be pure, but for these. Say whether there is more to follow."""
         if package in _CONCURRENCY and code.co_name in ("start", "submit", "map"):
             self._scanned.remove((id(namespace), id(code)))  # an op may take this refusal back
-            self.trace.object("hands work to another thread or process", "Compile what that runs")
+            self.trace.refuse_later(
+                "hands work to another thread or process", "Compile what that runs"
+            )
         elif package == "os" and code.co_qualname.startswith("_Environ."):
             self.state.add(os.environ._data, "os.environ")  # type: ignore[attr-defined]
         elif package not in LIBRARIES:
@@ -142,14 +147,14 @@ class Watcher:
         is_function = code.co_flags & inspect.CO_OPTIMIZED
         if (
             is_function
-            and understudies.calls_of(code, ["type"])
+            and bytecode.calls_of(code, ["type"])
             and "importlib" not in origins.callers()
         ):
-            self.trace.object("calls type() where a stand-in would show", "Use isinstance")
+            self.trace.refuse_later("calls type() where a stand-in would show", "Use isinstance")
 
     def _scan_instruction(self, instruction: dis.Instruction, namespace: dict[str, Any]) -> None:
         name, operation = instruction.argval, instruction.opname
-        if operation.startswith(("STORE", "DELETE")) and type(name) is str:
+        if operation in _ASSIGNMENTS:
             self.trace.places.assigned.add(name)
         if operation.endswith("_GLOBAL"):
             self.state.add_variable(namespace, name, name)

@@ -379,3 +379,59 @@ def test_the_results_of_a_training_step_keep_their_graph(jit):
         (loss * 2).backward()
         yield [p.grad for p in model.parameters()], an.gradients(loss, [logits]), logits.grad
         yield an.draw(loss, values=False, grads=False).source
+
+
+@same_with_jit(traces=2)
+def test_adding_to_a_loss_leaves_the_loss_alone(jit):
+    function = jit(lambda x: Tensor(x).sum())
+    total = first = function(X)
+    total += function(X)
+    yield first, total
+
+    @jit
+    def add_one(number):
+        number += 1
+
+    for number in (first, Tensor(0.0)):
+        yield add_one(number), number
+
+
+@same_with_jit()
+def test_a_compiled_function_in_code_that_is_not_traced(jit):
+    w, halve = Parameter(1.0), jit(lambda step: 0.5**step)
+    opt = optim.SGD([w], halve)
+
+    @jit
+    def step():
+        w.backward()
+        opt.step()
+        return w * 2
+
+    return (step() for _ in range(3))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_runs_and_compiles():
+    compiled = an.jit(lambda x: x.sum())
+    compiled(X)
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(int(compiled(X) + compiled(X[:2])))
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+
+
+def test_an_interrupted_trace_leaves_nothing_behind():
+    w, table, state = Parameter(1.0), X.copy(), types.SimpleNamespace(mode="train")
+    before = dict(vars(Tensor)), np.asarray, print, sys.getprofile()
+
+    def function():
+        state.mode = print(w.assign(table[1]))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        an.jit(function)()
+    assert (w.item(), state.mode, type(table)) == (1, "train", np.ndarray)
+    assert (dict(vars(Tensor)), np.asarray, print, sys.getprofile()) == before
