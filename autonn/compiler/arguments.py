@@ -7,7 +7,7 @@ far as that can be done. The rest is a constant, and is checked.
 import argparse
 import operator
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +76,9 @@ class Binder:
         else:
             self.facts.place(place)
             shown = self._fixed(content, place.path, origins.is_library_namespace(place.holder))
+        if type(place.holder) is FunctionType and place.key == "__code__":
+            names = bytecode.UNDERSTUDIES.keys() if self.is_retrace else {"type"}
+            shown = bytecode.with_understudies(shown, names - place.holder.__globals__.keys())
         self.trace.places.show(place, shown)
 
     # The same object in each run
@@ -261,7 +264,7 @@ class Binder:
         captured, apart = self.trace.captured, []
         for key, (given, shown) in self._shown.items():
             is_compared = key in self.varying or (self.compares_identity and type(shown) is Traced)
-            if key in self.varying and (key in captured or self.trace.calls_back):
+            if key in self.varying and (key in captured or self.trace.callbacks):
                 self.source.require_same(given.expression, given.thing, given.path)
             elif is_compared and key not in captured:
                 apart.append(f"id({given.expression})")

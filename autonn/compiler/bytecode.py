@@ -6,15 +6,16 @@ the length of a trace, a function gets a copy of its code in which only their ca
 
 import dis
 import functools
-import itertools
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import CodeType, FunctionType
 from typing import Any
 
 from autonn.compiler.proxies import Proxy, is_number
 from autonn.compiler.traced import Traced
+
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
@@ -30,8 +31,7 @@ def _converter(kind: type) -> Callable[..., Any]:
     return convert
 
 
-FOR_ARRAYS = {"type": _type}
-FOR_NUMBERS = FOR_ARRAYS | {"float": _converter(float), "int": _converter(int)}
+UNDERSTUDIES = {"type": _type, "float": _converter(float), "int": _converter(int)}
 
 
 @functools.cache
@@ -43,34 +43,33 @@ def autonns_converters() -> list[FunctionType]:
     return [f for f in things if type(f) is FunctionType and "float" in f.__code__.co_names]
 
 
-def calls_of(code: CodeType, names: Any) -> list[tuple[dis.Instruction, int]]:
-    """The instructions that load one of these built-ins to call it, each with where it ends."""
+def calls_of(code: CodeType, names: Collection[str]) -> list[tuple[dis.Instruction, int]]:
+    """The instructions that load one of these built-ins to call or map it, each with its end."""
     if not any(name in code.co_names for name in names):
         return []
-    instructions = list(dis.get_instructions(code))
+    instructions: list[Any] = list(dis.get_instructions(code))
     return [
-        (this, following.offset)
-        for this, following in itertools.pairwise(instructions)
-        if this.opname == "LOAD_GLOBAL" and this.argval in names and (this.arg or 0) & 1
-        if this.arg < 256 and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")  # type: ignore[operator]
+        (this, after.offset)
+        for before, this, after in zip(
+            instructions, instructions[1:], instructions[2:], strict=False
+        )
+        if this.opname == "LOAD_GLOBAL" and this.argval in names and this.arg < 256
+        if (this.arg & 1 or before.argval == "map") and after.opname not in _ATTRIBUTES
     ]
 
 
-def with_understudies(code: CodeType, understudies: dict[str, Any]) -> CodeType:
-    """`code`, loading a constant wherever it loaded one of these built-ins to call it."""
-    constants = [
-        with_understudies(c, understudies) if type(c) is CodeType else c for c in code.co_consts
-    ]
-    calls, bytecode = calls_of(code, understudies), bytearray(code.co_code)
+def with_understudies(code: CodeType, names: Collection[str]) -> CodeType:
+    """`code`, loading an understudy as a constant wherever it loaded one of these to call it."""
+    constants = [with_understudies(c, names) if type(c) is CodeType else c for c in code.co_consts]
+    calls, bytecode = calls_of(code, names), bytearray(code.co_code)
     if not calls and all(map(operator.is_, constants, code.co_consts)):
         return code
     for call, end in calls:
         high, low = divmod(len(constants), 256)
-        constants.append(understudies[call.argval])
-        load, null = [("EXTENDED_ARG", high), ("LOAD_CONST", low)], [("PUSH_NULL", 0)]
+        constants.append(UNDERSTUDIES[call.argval])
+        load = [("EXTENDED_ARG", high), ("LOAD_CONST", low)]
+        null = [("PUSH_NULL", 0)] * ((call.arg or 0) & 1)  # in the place of a method's `self`
         steps = null + load if sys.version_info < (3, 13) else load + null
         steps += [("NOP", 0)] * ((end - call.offset) // 2 - len(steps))
-        bytecode[call.offset : end] = [
-            byte for name, arg in steps for byte in (dis.opmap[name], arg)
-        ]
+        bytecode[call.offset : end] = [x for name, arg in steps for x in (dis.opmap[name], arg)]
     return code.replace(co_code=bytes(bytecode), co_consts=tuple(constants))

@@ -53,6 +53,10 @@ def is_users_code(function: Any) -> bool:
     )
 
 
+def is_callback(thing: Any) -> bool:
+    return callable(thing) and not isinstance(thing, type) and is_users_code(thing)
+
+
 def builds_on_autonn(namespace: Mapping[str, Any]) -> bool:
     return package_of(namespace.get("__name__")) == "autonn" or is_users(namespace)
 

@@ -50,8 +50,10 @@ class Recording:
     def _call(self, watcher: Watcher, args: Any, kwargs: Any) -> None:
         context.tracer = self.trace
         try:
-            with self.binder.shadows.installed(), watcher.installed():
-                self.returned = self.function(*args, **kwargs)
+            with self.binder.shadows.installed():
+                with watcher.installed():
+                    self.returned = self.function(*args, **kwargs)
+                self.trace.pin_callbacks()
         except Exception:
             if self.trace.refusal is None:
                 raise
@@ -59,15 +61,14 @@ class Recording:
             context.tracer = None
 
     def _require_same_modes(self) -> None:
-        source = self.trace.source
-        refer = source.refer
-        source.require(
-            f"{refer(context)}.recording is {context.recording}", "no_grad() began or ended"
-        )
+        require, refer = self.trace.source.require, self.trace.source.refer
+        require(f"{refer(context)}.recording is {context.recording}", "no_grad() began or ended")
         is_same = f"{refer(ERROR_SETTINGS)}.get() is {refer(ERROR_SETTINGS.get())}"
-        source.require(
-            f"{is_same} or {refer(np.geterr)}() == {refer(np.geterr())}", "np.errstate changed"
-        )
+        require(f"{is_same} or {refer(np.geterr)}() == {refer(np.geterr())}", "np.errstate changed")
+
+    def may_succeed_with_constants(self) -> bool:
+        is_unharmed = self.binder.facts.words_hold()  # else it would, say, append once more
+        return self.binder.has_guessed and is_unharmed and self.trace.length <= LONGEST_TRACE
 
     def compile_and_run(self, args: Any, kwargs: Any) -> tuple[Replay, Any]:
         binder, source = self.binder, self.trace.source
@@ -97,11 +98,7 @@ def trace_call(
             return recording
         except Exception as error:
             errors.append(error)
-        is_unharmed = recording.binder.facts.words_hold()  # else it would, say, append once more
-        if (
-            not (recording.binder.has_guessed and is_unharmed)
-            or recording.trace.length > LONGEST_TRACE
-        ):
+        if not recording.may_succeed_with_constants():
             break
     if isinstance(errors[-1], TraceError):
         raise next(error for error in errors if isinstance(error, TraceError))

@@ -8,7 +8,7 @@ import operator
 import sys
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field
 from types import (
     CodeType,
     FunctionType,
@@ -34,7 +34,7 @@ from autonn.core.values import StandIn
 
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
 _TRANSPARENT = (SimpleNamespace, argparse.Namespace, *_COLLECTIONS)
-_STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, StandIn, Proxy, Programs)
+_STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, StandIn, Proxy, Programs, Field)
 _STATELESS_BASES = ("abc", "builtins", "collections.abc", "contextlib", "enum", "typing")
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "fset", "func", "args", "keywords")
 _NEVER_STATE = {"__dict__", "__weakref__", "__slotnames__", "__annotations__"}
@@ -157,7 +157,8 @@ class State:
         if origins.is_users_class(kind):
             self._add_holder(kind, path)
             # Python calls these without any code mentioning them.
-            self.names.update(name for name in vars(kind) if name.startswith("__"))
+            methods = (name for name, x in vars(kind).items() if type(x) is FunctionType)
+            self.names.update(name for name in methods if name.startswith("__"))
         elif origins.is_autonns(kind):  # only a patch could change these
             for name in _inherited(kind) - _NEVER_STATE:
                 content = vars(kind).get(name, ABSENT)

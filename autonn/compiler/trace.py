@@ -13,6 +13,7 @@ from autonn.compiler.calls import ERROR_SETTINGS, Call, Slot, describe, is_array
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.instructions import copy, is_storable
 from autonn.compiler.operands import each
+from autonn.compiler.origins import is_callback
 from autonn.compiler.program import Program, Value
 from autonn.compiler.proxies import is_proxy, pinned
 from autonn.compiler.source import Source
@@ -44,7 +45,7 @@ class Trace:
         # Both are kept, because NumPy or the function itself may swallow the exception.
         self.refusal: TraceError | None = None
         self.caught: TraceError | None = None
-        self.calls_back = False  # whether runs call code of the user's that was made in the trace
+        self.callbacks: list[Any] = []  # functions that the runs will call in their turn
         self._captured: dict[Value, Any] = {}  # the inputs that may be pinned, with their data
         self._pinned: set[Value] = set()
         self._maps: dict[Any, Value] = {}  # by layout, see `_map_again`
@@ -224,7 +225,7 @@ class Trace:
             message = f"{name} does not return arrays, so it cannot be compiled. Call it outside."
             args, kwargs = each(lambda leaf: self.known(leaf, message), args, kwargs)
             return function(*args, **kwargs)
-        self.calls_back |= any(callable(x) and type(x) is not type for x in leaves((args, kwargs)))
+        self.callbacks += [x for x in leaves((args, kwargs)) if is_callback(x)]
         traced = self.record_call(name, function, (args, kwargs), result)
         for position, leaf in enumerate(leaves(traced)):
             part = _then(_then(function, leaves), operator.itemgetter(position))

@@ -1,8 +1,10 @@
 """What `core` sees of a trace, as `context.tracer`: its ops, and its inputs from Python."""
 
+import gc
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,22 @@ import numpy as np
 from autonn.compiler import primitives
 from autonn.compiler.calls import HostInput
 from autonn.compiler.operands import call_on_data, paused
-from autonn.compiler.origins import is_followed, is_users_code, slots_of
+from autonn.compiler.origins import is_callback, is_followed, is_users_code, slots_of
 from autonn.compiler.places import Places, write
-from autonn.compiler.proxies import is_number
+from autonn.compiler.proxies import Proxy, is_number
 from autonn.compiler.source import Source, is_immutable
 from autonn.compiler.trace import Trace
 from autonn.compiler.traced import Traced
 from autonn.core.op import Op
-from autonn.core.values import Array, as_array, map_leaves
+from autonn.core.tensor import Tensor
+from autonn.core.values import Array, as_array, leaves, map_leaves
 from autonn.ops import random
 
 _FROM_DATA = "A seed, a rate or a shape cannot come from traced data. Pass a Python number."
+_HOLDS_DATA = (
+    "A function that runs in Python on every call, such as an op that cannot be traced, holds "
+    "traced data in its closure. Pass that as an operand."
+)
 
 
 class Tracer(Trace):
@@ -52,13 +59,9 @@ class Tracer(Trace):
             result = self._run_op(op, function, args, kwargs)
             if self.hosts != hosts:
                 self.drawing_ops.add(op)
-            is_scalar = type(result) is Traced and isinstance(result.concrete, np.generic)
-            # The engine keeps scalars of float32 and float64 alone.
-            return (
-                result[...]
-                if is_forward and is_scalar and result.dtype.char not in "fd"
-                else result
-            )
+            is_scalar = is_forward and type(result) is Traced and isinstance(result, np.generic)
+            # Of scalars, the engine keeps float32 and float64 alone.
+            return result[...] if is_scalar and result.dtype.char not in "fd" else result
 
         return traced
 
@@ -67,13 +70,14 @@ class Tracer(Trace):
             return self.apply(function, args, kwargs)
         # A forward that runs whole may leave something for its rules, so they must run too.
         if op not in self.whole_ops:
-            before = self.refusal, self.caught
+            before, printed = (self.refusal, self.caught), len(self.messages)
             with suppress(Exception):  # an error that real arrays cause too returns below
                 run = self._observed if is_users_code(function) else self.unobserved
                 result = run(function, *args, **kwargs)
                 if (self.refusal, self.caught) == before:
                     return result
             self.refusal, self.caught = before
+            del self.messages[printed:]
         return self._run_whole(op, function, args, kwargs)
 
     def _observed(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -91,7 +95,7 @@ class Tracer(Trace):
 
         if function is op.forward:
             self.whole_ops.add(op)
-        self.calls_back |= op in self.new_ops and is_users_code(function)
+        self.callbacks += filter(is_callback, leaves([op in self.new_ops and function, kwargs]))
         args, kwargs = self.prepared(whole, args, kwargs)
         with self.untraced(f"{op} runs as a whole"):
             result = call_on_data(whole, args, kwargs)
@@ -126,6 +130,7 @@ class Tracer(Trace):
         owner = data[0] if is_followed(type(data[0])) else None  # of a method
         if owner is not None and id(owner) not in self.captured:
             return function(*map(self._setting, args))  # it is made anew in each call
+        self.callbacks += filter(is_callback, data[1:])
         with self.untraced():
             self._save_state(function, owner)
             first = function(*data)
@@ -154,6 +159,20 @@ class Tracer(Trace):
             return None
         value = self.program.add("result", np.shape(first), np.result_type(first), [call], 0)
         return Traced(self, value, first).locked()
+
+    def pin_callbacks(self) -> None:
+        """Runs call these very functions, so whatever they hold of this call must be a constant."""
+        things, seen = list(self.callbacks), set(self.captured)
+        for thing in things:
+            if id(thing) in seen or isinstance(thing, type | ModuleType):
+                continue
+            seen.add(id(thing))
+            if isinstance(thing, Tensor | Traced | Proxy):
+                self.known(thing._value if isinstance(thing, Tensor) else thing, _HOLDS_DATA)
+            elif type(thing) is FunctionType:
+                things += [thing.__closure__, thing.__defaults__, thing.__kwdefaults__]
+            else:
+                things += gc.get_referents(thing)
 
     def undo_host_inputs(self) -> None:
         for owner, slots in reversed(self._host_states):

@@ -9,12 +9,12 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from types import CodeType, MethodType
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autonn.compiler import bytecode, origins
+from autonn.compiler import origins
 from autonn.compiler.proxies import Number, Proxy, is_number, with_dynamic_parts
 from autonn.compiler.source import is_immutable
 from autonn.compiler.traced import Traced
@@ -35,10 +35,6 @@ _SEEDING = ("seed", "manual_seed", "set_state", "setstate")
 def understudy_for(thing: Any, binder: Binder) -> Any:
     """The understudy of `thing`, or else `thing` itself."""
     kind = type(thing)
-    if kind is CodeType:
-        return bytecode.with_understudies(
-            thing, bytecode.FOR_NUMBERS if binder.is_retrace else bytecode.FOR_ARRAYS
-        )
     if kind in (staticmethod, classmethod, MethodType) and origins.is_users_cache(thing.__func__):
         function = understudy_for(thing.__func__, binder)
         return MethodType(function, thing.__self__) if kind is MethodType else kind(function)
@@ -72,11 +68,8 @@ def _role_of(thing: Any, binder: Binder) -> Callable[..., Any] | None:
         return _math
     if module == "logging" and name in LOGGING:
         return _asked if name == "isEnabledFor" else _output
-    is_global = origins.is_generator(getattr(thing, "__self__", None)) or module in (
-        "numpy",
-        "torch",
-    )
-    return _seed if name in _SEEDING and is_global else None
+    is_generators = origins.is_generator(getattr(thing, "__self__", None))
+    return _seed if name in _SEEDING and (is_generators or module in ("numpy", "torch")) else None
 
 
 def _caller() -> Any:

@@ -74,9 +74,7 @@ class Watcher:
             if hasattr(before, "enable"):  # cProfile before Python 3.12
                 before.enable()  # type: ignore[union-attr]
         if not self._scanned:
-            self.trace.refuse_later(
-                "ran inside a debugger's hook, unobserved", "Call it once outside"
-            )
+            self.trace.refuse_later("ran unobserved in a debugger's hook", "Call it once outside")
         if any(_state_of(generator) != state for generator, state in self._generators.values()):
             self.trace.refuse_later("draws from a global random generator", RANDOM_REMEDY)
         self._catch_up()
@@ -109,25 +107,23 @@ class Watcher:
             self.trace.refuse_later(f"calls {function.__name__}()", _OUTSIDE)
 
     def _scan(self, code: CodeType, namespace: dict[str, Any]) -> None:
-        module, state = str(namespace.get("__name__")), self.state
+        module = str(namespace.get("__name__"))
         if module.startswith(("autonn.nn", "autonn.optim")):
             self.trace.places.assigned.update(code.co_names)
         elif is_users(namespace):
             self._scan_users(code, namespace)
-        elif not self._scan_librarys(code, namespace, package_of(module)):
-            return None
         else:
-            return self._catch_up()
-        state.names.update(code.co_names, [code.co_name])
-        return self._catch_up()
+            if self._scan_librarys(code, namespace, package_of(module)):
+                self._catch_up()
+            return
+        self.state.names.update(code.co_names, [code.co_name])
+        self._catch_up()
 
     def _scan_librarys(self, code: CodeType, namespace: dict[str, Any], package: str) -> bool:
         """A library is taken to be pure, but for these. Say whether there is more to follow."""
         if package in _CONCURRENCY and code.co_name in ("start", "submit", "map"):
             self._scanned.remove((id(namespace), id(code)))  # an op may take this refusal back
-            self.trace.refuse_later(
-                "hands work to another thread or process", "Compile what that runs"
-            )
+            self.trace.refuse_later("hands work to another thread or process", "Compile that work")
         elif package == "os" and code.co_qualname.startswith("_Environ."):
             self.state.add(os.environ._data, "os.environ")  # type: ignore[attr-defined]
         elif package not in LIBRARIES:
@@ -144,10 +140,12 @@ class Watcher:
         self.binder.compares_identity |= "id" in code.co_names
         for instruction in dis.get_instructions(code):
             self._scan_instruction(instruction, namespace)
-        is_function = code.co_flags & inspect.CO_OPTIMIZED
+        for name in bytecode.UNDERSTUDIES.keys() & set(code.co_names):  # they may get new meanings
+            state.add_variable(namespace, name, name)
+        is_missed = "type" not in namespace and bytecode.calls_of(code, ["type"])
         if (
-            is_function
-            and bytecode.calls_of(code, ["type"])
+            is_missed
+            and code.co_flags & inspect.CO_OPTIMIZED
             and "importlib" not in origins.callers()
         ):
             self.trace.refuse_later("calls type() where a stand-in would show", "Use isinstance")

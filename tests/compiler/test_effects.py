@@ -297,7 +297,7 @@ def test_types_are_those_of_the_data(jit):
             )
 
     check = Check()
-    yield jit(lambda x: (check(x), type(x.sum()), type(type(x))))(X)
+    yield jit(lambda x: (check(x), list(map(type, x)), type(type(x))))(X)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int64, bool])

@@ -297,6 +297,35 @@ def test_an_op_may_use_an_object_that_cannot_be_checked(jit):
         yield function(X)
 
 
+def branchy(x, other):
+    return an.Op("branchy", lambda a: a if a.sum() > 0 else a * other, None)(x)
+
+
+@same_with_jit()
+def test_a_number_in_the_closure_of_an_op_that_runs_whole(jit):
+    function = jit(branchy)
+    return (function(X * sign, k) for k, sign in [(1, 1), (2, 1), (3, -1), (4, -1)])
+
+
+def test_an_array_in_the_closure_of_such_an_op_is_refused():
+    with pytest.raises(TraceError, match="in its closure"):
+        an.jit(branchy)(X.copy(), X.copy())
+
+
+@same_with_jit(traces=2)
+def test_a_record_that_is_replaced_or_changed(jit):
+    advance = jit(lambda batch: dataclasses.replace(batch, x=batch.x * batch.scale))
+
+    @jit
+    def change(batch):
+        batch.x, batch.scale = batch.x + 1, batch.scale * 2
+
+    batch = Batch(X, 0.5)
+    for _ in range(4):
+        batch = advance(batch)
+        yield change(batch), batch
+
+
 def test_other_threads_see_plain_data_during_a_trace():
     table, is_tracing, is_done, seen = X.copy(), threading.Lock(), threading.Lock(), []
 
