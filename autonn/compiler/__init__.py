@@ -1,13 +1,17 @@
-"""The compiler. docs/compiler.md follows one call through these files:
+"""The compiler. docs/compiler.md and docs/kernels.md follow one call through these files:
 
-compiled     keeps the programs of a function, and records a new one when none fits
-record       takes a first call through all that follows
-trace        runs the function on stand-ins, with `arguments`, `shadows` and `primitives`
-watch        finds the Python state that it read, which `state` turns into checks
-fuse         groups the instructions of `program` into kernels
-emit         writes them as LLVM IR, with `loops`, `products` and `scalar_math`
-native       makes machine code of that, callable from Python
-replay       writes the Python that checks, runs and commits one call, with `results`
+compiled   keeps the programs of a function, and records a new one when none fits
+record     takes a first call through all that follows
+trace      records NumPy calls on `traced` arrays, with `operands` and `calls`; `tracer` adds ops
+shadows    finds the tensors that the function reads and writes
+watch      finds the Python state that it reads, which `state` turns into `places`
+arguments  makes each place an input or else one of the `facts`, going by its `history`
+proxies    stand for numbers and tables, and write the `prelude` of a run
+results    rebuilds what the function returned and changed, with `graphs`
+lowering   turns NumPy calls into the instructions of `program`, with `primitives` and `moves`
+fuse       groups those into kernels, and `memory` places their results
+emit       writes the kernels as LLVM IR, which `native` compiles and `runtime` runs
+replay     writes the Python that checks, runs and commits one call, and `repeat` many
 """
 
 from autonn.compiler.compiled import jit

@@ -1,6 +1,7 @@
 """`jit` itself: it keeps a function's programs, and records a new one when none fits."""
 
 import functools
+import gc
 import os
 import threading
 import warnings
@@ -154,11 +155,15 @@ class Programs:
     def _trace(self, args: Any, kwargs: Any) -> "Recording":
         from autonn.compiler.record import trace_call  # here, since LLVM is slow to import
 
+        was_collecting = gc.isenabled()
         try:
+            gc.disable()  # it would search the growing program again and again, and find nothing
             Programs._tracing_thread = threading.get_ident()
             return trace_call(self.function, self.name, args, kwargs, self.history)
         finally:
             Programs._tracing_thread = None
+            if was_collecting:
+                gc.enable()
 
     def _compile_and_run(self, args: Any, kwargs: Any, reason: str) -> Any:
         recording = self._trace(args, kwargs)
