@@ -249,6 +249,12 @@ def test_what_the_numbers_cannot_decide_is_not_a_pass(f, x, reason):
         gradcheck(f, x)
 
 
+def test_a_gradient_that_is_only_rounding_passes():
+    x = np.array([[0.84281], [1.44428], [1.81209]])
+    gradcheck(lambda x: np.var(np.ones(3) * x, -1), x)
+    gradcheck(lambda x: np.var(np.sum(x / x * (x / x), -1) * x, -1), x)
+
+
 def test_chaos_is_left_to_the_check_of_each_op():
     def logistic(x):
         return functools.reduce(lambda x, _: 3.9 * x * (1 - x), range(80), x)

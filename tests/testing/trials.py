@@ -115,6 +115,10 @@ def weighted_sum(results):
     return total
 
 
+# These fail with the right rules too: one hides a gradient on purpose, one is on its domain's edge.
+NO_GRADIENT = ("embedding, padding", "bce, certain")
+
+
 def null_space(a):
     """The projection on it, which is the same for any basis that `qr` may choose."""
     basis = np.linalg.qr(a, "complete")[0][:, 1:]
@@ -136,7 +140,7 @@ def calls_by_rule(draws):
         for strategy in CASES.values()
         for number, call in enumerate(sample(strategy, draws))
     ]
-    calls += [*map(layer_call, layers.CASES.values())]
+    calls += [layer_call(case) for name, case in layers.CASES.items() if name not in NO_GRADIENT]
     calls += [
         Call(nn.dropout, [np.ones(9)]),
         Call(null_space, [np.sin(np.arange(1.0, 4))[:, None]]),

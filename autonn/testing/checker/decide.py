@@ -6,6 +6,7 @@ hides in the whole, as in a deep or saturated network, and they show whose rule 
 
 import functools
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,13 @@ from autonn.testing.verdict import GradientMismatch, Inconclusive
 class Passed(NamedTuple):
     whole: Outcome
     kinks: Counter[str]  # by op
+
+
+@dataclass
+class _Ops:
+    kinks: Counter[str]
+    unclear: str | None = None  # an op that the numbers cannot decide
+    excused: str | None = None  # one whose rule is wrong only where that seems not to matter
 
 
 def check_orders(subject: Subject, names: Names, order: int, is_quick: bool) -> list[Passed]:
@@ -50,37 +58,39 @@ def check(subject: Subject, names: Names, is_quick: bool) -> Passed:
         whole = examine(subject)
         if not (whole.fault or whole.kinks or whole.is_undecided.any()):
             return Passed(whole, Counter())
-    kinks, unclear = _examine_ops(subject, names)
-    whole = examine(subject, has_kink_inside=bool(kinks))
+    ops = _examine_ops(subject, names)
+    whole = examine(subject, has_kink_inside=bool(ops.kinks))
     if isinstance(whole.fault, Measurement):
         if whole.subject is not subject:
             _examine_ops(whole.subject, names)  # beside a kink, other ops come into play
-        cause = blame.find_cut(subject) or "No op's rule is wrong on its own."
+        cause = blame.find_cut(subject) or "No op's rule is shown to be at fault."
         cause += " Look for .detach(), .numpy(), .item() or no_grad(), or a branch on this value."
-        doubt = f" The rule of {unclear} could not be checked alone." if unclear else ""
-        raise GradientMismatch(f"{blame.describe(whole.fault, names)}\n{cause}{doubt}")
-    if is_held.any() and (unclear or (is_held.all() and not _ops(subject))):
+        if suspect := ops.excused or ops.unclear:
+            cause += f" Or the rule of {suspect} is to blame: alone, it did not pass."
+        raise GradientMismatch(f"{blame.describe(whole.fault, names)}\n{cause}")
+    if is_held.any() and (ops.unclear or (is_held.all() and not _ops(subject))):
         raise Inconclusive(
             f"f refuses values near {names.element(subject, is_held.argmax())}, and its ops alone "
             "cannot decide. Move it off the edge of its domain, or hold it constant inside f."
         )
     if whole.is_undecided.any():
-        _require_ops_to_decide(whole, unclear, names)
-    return Passed(whole, kinks or +Counter(f=whole.kinks))
+        _require_ops_to_decide(whole, ops.unclear, names)
+    return Passed(whole, ops.kinks or +Counter(f=whole.kinks))
 
 
-def _examine_ops(subject: Subject, names: Names) -> tuple[Counter[str], str | None]:
-    """The ops' kinks, and an op that cannot be decided. Raises if a rule spoils the gradient."""
-    kinks: Counter[str] = Counter()
-    unclear, twins = None, functools.cache(lambda: blame.twins(subject))
+def _examine_ops(subject: Subject, names: Names) -> _Ops:
+    """Examine each op alone, and raise at one whose rule spoils the gradient."""
+    ops, twins = _Ops(Counter()), functools.cache(lambda: blame.twins(subject))
     for node, gradient in _ops(subject):
         try:
             alone = op_subject(node, gradient)
             local = examine(alone, is_op=True)
         except (TypeError, ValueError):  # a rule may refuse a g that f would never send it
-            unclear = node.op.name
+            ops.unclear = node.op.name
             continue
         found = local.fault and blame.consequence(subject, node, local)
+        if local.fault and not found:
+            ops.excused = node.op.name
         if local.fault and not found and node in twins():
             # Perhaps that element is constant here, as a dead unit is. Look among the others.
             nearby = twins()[node].inputs
@@ -91,9 +101,10 @@ def _examine_ops(subject: Subject, names: Names) -> tuple[Counter[str], str | No
             raise GradientMismatch(
                 f"{blame.describe(found, names)}\n{blame.describe_rule(node, local)}"
             )
-        kinks[node.op.name] += local.kinks
-        unclear = node.op.name if local.is_undecided.any() else unclear
-    return +kinks, unclear
+        ops.kinks += Counter({node.op.name: local.kinks})
+        if local.is_undecided.any():
+            ops.unclear = node.op.name
+    return ops
 
 
 def _ops(subject: Subject) -> list[tuple[Any, Any]]:

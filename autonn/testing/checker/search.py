@@ -59,7 +59,7 @@ class Line:
         self.direction[elements] = direction
         self.analytic = float(np.sum(pullback.gradient[elements] * direction))
         self.sizes = np.abs(subject.point[self.elements] / direction)
-        self.seen: dict[float, tuple[float, float]] = {}  # by step, the two sides' steepness
+        self.steepness: dict[float, float] = {}  # of the gentler side, for each step
 
     def rise(self, step: float) -> float:
         # Subtract first and sum afterwards, so that outputs that stay put add no noise.
@@ -67,7 +67,7 @@ class Line:
 
     def central(self, step: float) -> Difference:
         right, left = self.rise(step) / step, -self.rise(-step) / step
-        self.seen[step] = abs(right), abs(left)
+        self.steepness[step] = min(abs(right), abs(left))
         # Where no output moves at all, their roundings do not add up.
         noise = self.pullback.noise if right or left else self.pullback.grain
         rounding = noise / step + EPSILON * (abs(right) + abs(left))
@@ -95,11 +95,20 @@ class Line:
         (slope, error), step = best_slope(self.central, self.sizes, shortcut, 2, resolution)
         if slope == 0:  # rounding may have swallowed just the slope that the rules give
             error += min(abs(self.analytic), resolution / step)
-        swings = finite(np.array([each * sum(sides) for each, sides in self.seen.items()]))
-        if not shortcut and swings[-1] > max(resolution, 0.01 * np.median(swings)):
-            error = np.inf  # it swings even at the finest step, as a jump or chaos does
         first = int(self.elements[0])
-        return Measurement(self.subject, self.pullback, first, self.analytic, slope, error, step)
+        found = Measurement(self.subject, self.pullback, first, self.analytic, slope, error, step)
+        if found.disagrees and not shortcut:
+            found = found._replace(error=error + self._rules_rounding())
+        return found
+
+    def _rules_rounding(self) -> float:
+        """How much the rules' slope varies with the last digits of the point, as in chaos."""
+        points = (self.subject.point * (1 - n * 3 * EPSILON) for n in range(1, 9))
+        try:
+            pulled = [self.subject.pull(self.pullback.weights, point) for point in points]
+        except Exception:  # the function ends here, as in `Subject.change`
+            return 0.0
+        return np.ptp([finite(each.gradient) @ self.direction for each in pulled])
 
 
 class Search:
@@ -153,7 +162,7 @@ class Search:
         typical = np.mean(self.sizes[group] * np.abs(direction))
         line = Line(subject, pullback, group, direction)
         found = line.measure(SETTLED * typical / 100)
-        self.slopes_around[group] = min(line.seen[found.step]) / np.abs(direction)
+        self.slopes_around[group] = line.steepness[found.step] / np.abs(direction)
         self.bounds[group] = np.fmin(self.bounds[group], found.bound / np.abs(direction))
         if not found.gap > SAFETY * found.error:
             return None
