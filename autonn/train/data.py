@@ -9,6 +9,7 @@ from autonn.core.values import Array
 from autonn.nn.base import plain
 
 BLOCK_BYTES = 2**20  # shuffled rows are copied this much at a time
+MOST_COLUMNS = 256  # of a table, where each column may have labels or tokens of its own
 
 
 class Data(NamedTuple):
@@ -38,23 +39,33 @@ class Data(NamedTuple):
             yield Data(*(part.reshape(shape + part.shape[1:]) for part in parts))
 
     def extremes(self, batch_size: int) -> Iterator["Data"]:
-        """Batches with the rows that a model or a loss is likeliest to refuse.
-
-        Those have the least or greatest entry, the first fraction, or the least target but one,
-        since the least may be a label to ignore.
-        """
-        rows: set[Any] = set()
-        for part in self:
-            if part.size:
-                places = [part.argmin(), part.argmax()]
-                if part is self.y:
-                    places.append(np.where(part > part.min(), part, part.max()).argmin())
-                    places.append(np.argmax(part % 1 != 0))
-                rows.update(place // part[0].size for place in places)
+        """Batches with the rows that a model or a loss is likeliest to refuse."""
+        rows = {0, *_extreme_rows(self.x, False), *_extreme_rows(self.y, are_targets=True)}
         chosen = np.array(sorted(rows))
         for start in range(0, len(chosen), batch_size):
             batch = np.resize(chosen[start : start + batch_size], min(batch_size, len(self.x)))
             yield Data(self.x[batch], self.y[batch])
+
+
+def _extreme_rows(array: Array, are_targets: bool) -> Iterator[int]:
+    """Valid labels and tokens are the whole numbers in a range, and a loss may ignore one more.
+
+    So if any is bad, then so is the first fraction, or one of the two least or the two greatest.
+    """
+    if not array.size:
+        return
+    has_columns = array.ndim == 1 or (array.ndim <= 3 and array.shape[-1] <= MOST_COLUMNS)
+    table = array.reshape(-1, array.shape[-1] if has_columns and array.ndim > 1 else 1)
+    for column, least, greatest in zip(table.T, table.min(0), table.max(0), strict=True):
+        if least % 1 and greatest % 1 and not are_targets:
+            continue  # measurements, and no tokens
+        values = np.ascontiguousarray(column)
+        places = [values.argmin(), values.argmax()]
+        if has_columns or are_targets:
+            places.append(np.where(values > least, values, greatest).argmin())
+            places.append(np.where(values < greatest, values, least).argmax())
+            places.append(np.argmax(values != np.floor(values)))
+        yield from (int(place) * len(array) // len(values) for place in places)
 
 
 def checked_data(x: Any, y: Any, prefix: str = "") -> Data:
@@ -86,12 +97,22 @@ def _rows(name: str, data: Any) -> Array:
     try:
         array = plain(data)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} cannot be read as an array of numbers: {error}") from error
+        cause = _cause(data) or error
+        raise type(error)(f"{name} cannot be read as an array of numbers: {cause}") from error
     if array.ndim == 0 or len(array) == 0:
         raise ValueError(f"{name} has shape {array.shape}, but needs a row for each sample.")
     if array.dtype.kind == "f":
         _require_present(name, np.isfinite(array))
     return np.ascontiguousarray(array)
+
+
+def _cause(data: Any) -> str | None:
+    """Why `data` is no array, where NumPy's own message would not help."""
+    if hasattr(data, "select_dtypes"):
+        return f"drop or encode the columns {list(data.select_dtypes(exclude=['number', 'bool']))}."
+    if isinstance(data, dict | tuple):
+        return "if these are several inputs, join them as columns, and split them in forward()."
+    return None
 
 
 def _require_present(name: str, is_present: Array) -> None:

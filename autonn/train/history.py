@@ -41,7 +41,8 @@ class History:
         new_figure: Any = pyplot.figure if path is None else figure.Figure
         axes = new_figure(figsize=(6.4, 3.8), layout="constrained").subplots()
         self._draw_curves(axes)
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+        ticks = ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+        axes.xaxis.set_major_locator(ticks)
         axes.set(xlabel="epoch", ylabel="loss")
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.92")

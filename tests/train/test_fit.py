@@ -243,3 +243,33 @@ def test_the_plot_has_both_curves_and_the_best_epoch(tmp_path):
     assert curves == [[[1, 9], [2, 1], [3, 0.1]], [[1, 8], [2, 2], [3, 3]], [[2, 2]]]
     assert axes.get_yscale() == "log"
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+class Lookup(nn.Module):
+    def __init__(self):
+        self.table = nn.Embedding(3, 3)
+
+    def forward(self, x):
+        return self.table(x[:, 0]) * x[:, 1:2]
+
+
+@pytest.mark.parametrize("bad", [-1, 1.5, 3])
+@pytest.mark.parametrize("place", ["label", "token"])
+@pytest.mark.parametrize("ignored", [-100, 255])
+def test_a_bad_label_or_token_between_valid_extremes_is_found_first(bad, place, ignored):
+    x, y, model = np.c_[Y, 10 * X[:, 0]], Y.astype(float), Lookup()
+    y[0], before = ignored, state(model)
+    (y if place == "label" else x[:, 0])[17] = bad
+    loss = functools.partial(nn.cross_entropy, ignore_index=ignored)
+    with pytest.raises(IndexError, match=f"(label|index) {float(bad)}"):
+        fit(model, x, y, loss=loss, batch_size=2, shuffle=False)
+    assert state(model) == before
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [(pd.DataFrame(X).assign(town="Oslo"), r"columns \['town'\]"), ((X, Y), "several inputs")],
+)
+def test_data_that_is_no_array_says_why(x, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fit(network(), x)
