@@ -52,8 +52,9 @@ def jit(function: Callable[..., Any]) -> Any:
 
     # A plain function is the cheapest thing to call, and it binds as a method by itself.
     def compiled(*args: Any, **kwargs: Any) -> Any:
+        run = programs.latest  # called as if it were a method, it would be looked up more slowly
         try:
-            result = programs.latest(args, kwargs)
+            result = run(args, kwargs)
         except Exception as error:
             return programs.recover(args, kwargs, error)
         return programs.find(args, kwargs, result) if type(result) is Miss else result

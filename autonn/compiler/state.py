@@ -37,7 +37,7 @@ _TRANSPARENT = (SimpleNamespace, argparse.Namespace, *_COLLECTIONS)
 _STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, StandIn, Proxy, Programs, Field)
 _STATELESS_BASES = ("abc", "builtins", "collections.abc", "contextlib", "enum", "typing")
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "fset", "func", "args", "keywords")
-_NEVER_STATE = {"__dict__", "__weakref__", "__slotnames__", "__annotations__"}
+_NEVER_STATE = {"__dict__", "__weakref__", "__slotnames__", "__annotations__", "__annotate_func__"}
 
 
 @dataclass
