@@ -25,6 +25,8 @@ from autonn.ops.reduce import Axes, count, quick_total
 def _mean(x: Array, axis: Axes) -> Array:
     if isinstance(x, Tensor) or x.itemsize < 4:  # a float16 total would overflow
         return x.mean(axis, keepdims=True)
+    if type(x) is np.ndarray and count(x, axis) > 1000:  # NumPy adds rows one by one, and drifts
+        return x.mean(axis, np.float64, keepdims=True).astype(x.dtype)
     return quick_total(x, axis) / count(x, axis)
 
 
@@ -48,10 +50,14 @@ def _standardise_rule(g: Array, out: Array, x: Array, axis: Axes, eps: float) ->
 
 _standardise = Op("standardise", _standardised, _standardise_rule)
 
+# A product that is not declared "elementwise". Before a relu, the engine would else work out which
+# of its elements go unused, and that takes as long as all the rest of a batch norm.
+_weigh = Op("hadamard", np.multiply, lambda g, out, x, w: g * w, lambda g, out, x, w: g * x)
+
 
 def _scale_and_shift(x: Any, weight: Any, bias: Any) -> Any:
     if weight is not None:
-        x = x * weight
+        x = _weigh(x, weight)
     return x if bias is None else x + cast(bias, x.dtype)
 
 

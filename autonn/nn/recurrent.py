@@ -31,6 +31,7 @@ class Recurrent(Layer):
 
     _gates: int
     _states = 1
+    _sums_biases = True  # whether they only ever meet in a sum, which every step can then share
     input_size: int
     hidden_size: int
     num_layers: int
@@ -98,13 +99,15 @@ class Recurrent(Layer):
     def _run(self, x: Any, state: State, suffix: str) -> tuple[Any, State]:
         """One layer, in one direction."""
         weight_ih, weight_hh, bias_ih, bias_hh = (getattr(self, n + suffix, None) for n in _WEIGHTS)
-        drives = linear(x, weight_ih, bias_ih)  # for all steps in one product
+        if bias_hh is not None and self._sums_biases:
+            bias_ih, bias_hh = bias_ih + bias_hh, None
+        drives = linear(x.swapaxes(0, -2), weight_ih, bias_ih)  # all steps at once, time first
         outputs, order = [], -1 if suffix.endswith("reverse") else 1
-        for time in range(x.shape[-2])[::order]:
+        for time in range(len(drives))[::order]:
             feedback = matmul_transposed(state[0], weight_hh)
             if bias_hh is not None:
                 feedback = feedback + bias_hh
-            state = self._advance(drives[..., time, :], feedback, *state)
+            state = self._advance(drives[time], feedback, *state)
             outputs.append(state[0])
         return np.stack(outputs[::order], -2), state
 
@@ -158,7 +161,7 @@ class GRU(Recurrent):
     ((4, 20, 16), (2, 4, 8))
     """
 
-    _gates = 3
+    _gates, _sums_biases = 3, False
 
     def _advance(self, drive: Any, feedback: Any, *state: Any) -> State:
         (h,), last = state, 2 * self.hidden_size

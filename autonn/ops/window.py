@@ -15,6 +15,8 @@ from autonn.ops.elementwise import zero_where
 
 Sizes = tuple[int, ...]
 
+FEW_SAMPLES = 12
+
 
 def positions(length: int, size: int, stride: int, dilation: int) -> int:
     """How many windows fit along one axis."""
@@ -62,14 +64,27 @@ _fold: Op = Op(
 )
 
 
-def batch_last(x: Array) -> Array:
-    """`x`, but with its first axis last in memory. NumPy then loops over whole rows of samples.
+def _batch_place(x: Array, rank: int) -> int:
+    """Where the first axis of `x` is best kept in memory: after the `rank` spatial ones, or before.
 
-    Elementwise ops keep that order, so only a network's first layer has to copy.
+    NumPy is quick only along the last, so that should be a long one.
     """
-    if type(x) is not np.ndarray or x.strides[0] == x.itemsize:
+    is_few = type(x) is np.ndarray and len(x) < min(FEW_SAMPLES, x.shape[-1])
+    return -1 - rank * is_few
+
+
+def _arranged(x: Array, place: int) -> Array:
+    """`x`, in that order in memory. Elementwise ops keep it, so few layers have to copy."""
+    if type(x) is not np.ndarray or x.strides[0 if place == -1 else -1] == x.itemsize:
         return x
-    return _roll(_roll(x, 1, start=0).copy(), x.ndim - 1, start=0)
+    return _move(_move(x, 0, place).copy(), place, 0)
+
+
+def _move(x: Array, axis: int, place: int) -> Array:
+    """`np.moveaxis`, which is slow to start."""
+    order = list(range(x.ndim))
+    order.insert(place % x.ndim, order.pop(axis))
+    return x.transpose(order)
 
 
 def _roll(x: Array, count: int, start: int = 1) -> Array:
@@ -106,30 +121,31 @@ def _grouped(x: Array, groups: int, axis: int) -> Array:
     return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
 
 
-def _patches(x: Array, size: Sizes, groups: int, **steps: Sizes) -> Array:
-    """What the filters see of `x`, as (groups, channels, *size, *positions, batch)."""
-    rank = len(size)
-    windows = _windows(_grouped(batch_last(x), groups, 1), size=size, **steps)
-    return _roll(_roll(windows, rank, start=3), 1, start=0)
+def _patches(x: Array, size: Sizes, groups: int, place: int, **steps: Sizes) -> Array:
+    """What the filters see of `x`: (groups, channels, *size, *positions), the batch at `place`."""
+    windows = _windows(_grouped(_arranged(x, place), groups, 1), size=size, **steps)
+    return _move(_roll(windows, len(size), start=3), 0, place)
 
 
 def _convolve(x: Array, weight: Array, groups: int, **steps: Sizes) -> Array:
-    patches = _patches(x, weight.shape[2:], groups, **steps)
+    place = _batch_place(x, x.ndim - 2)
+    patches = _patches(x, weight.shape[2:], groups, place, **steps)
     out = _tensordot(_grouped(weight, groups, 0), patches, depth=weight.ndim - 1)
-    return _roll(out.reshape(len(weight), *out.shape[2:]), x.ndim - 1, start=0)
+    return _move(out.reshape(len(weight), *out.shape[2:]), place, 0)
 
 
 def _input_rule(g: Array, out: Array, x: Array, weight: Array, groups: int, **steps: Sizes) -> Any:
-    g = _grouped(_roll(g, 1, start=0), groups, 0)
+    place = _batch_place(x, x.ndim - 2)
+    g = _grouped(_move(g, 0, place), groups, 0)
     patches = _tensordot(_roll(_grouped(weight, groups, 0), 1), g, depth=1)
     patches = patches.reshape(x.shape[1], *patches.shape[2:])
-    windows = _roll(_roll(patches, patches.ndim - 1, start=0), x.ndim - 2, start=2)
-    return _fold(windows, shape=x.shape, **steps)
+    return _fold(_roll(_move(patches, place, 0), x.ndim - 2, start=2), shape=x.shape, **steps)
 
 
 def _weight_rule(g: Array, out: Array, x: Array, weight: Array, groups: int, **steps: Sizes) -> Any:
-    g = _roll(_grouped(_roll(g, 1, start=0), groups, 0), 1)
-    total = _tensordot(_patches(x, weight.shape[2:], groups, **steps), g, depth=x.ndim - 1)
+    place = _batch_place(x, x.ndim - 2)
+    g = _roll(_grouped(_move(g, 0, place), groups, 0), 1)
+    total = _tensordot(_patches(x, weight.shape[2:], groups, place, **steps), g, depth=x.ndim - 1)
     return _roll(total, weight.ndim - 1).reshape(weight.shape)
 
 
@@ -140,35 +156,35 @@ convolve = Op("conv", _convolve, _input_rule, _weight_rule)
 # Pooling
 
 
-def _last_axes(size: Sizes) -> Sizes:
-    return tuple(range(-len(size), 0))
+def _for_pooling(x: Array, size: Sizes) -> Array:
+    return _arranged(x, _batch_place(x, len(size)))
 
 
-def _largest(windows: Array, size: Sizes) -> Array:
-    if type(windows) is np.ndarray and 1 < math.prod(size) < 10:  # where np.max is 3 times slower
-        return functools.reduce(np.maximum, (windows[(..., *at)] for at in np.ndindex(size)))
-    return np.max(windows, _last_axes(size))
+def _pooled(ufunc: np.ufunc, windows: Array, size: Sizes) -> Array:
+    if type(windows) is np.ndarray and 1 < math.prod(size) < 10:  # where reduce is 3 times slower
+        return functools.reduce(ufunc, (windows[(..., *at)] for at in np.ndindex(size)))
+    return ufunc.reduce(windows, tuple(range(-len(size), 0)))
 
 
 def _max_pool(x: Array, size: Sizes, **steps: Sizes) -> Array:
-    return _largest(_windows(batch_last(x), size=size, **steps), size)
+    return _pooled(np.maximum, _windows(_for_pooling(x, size), size=size, **steps), size)
 
 
 def _max_pool_rule(g: Array, out: Array, x: Array, size: Sizes, **steps: Sizes) -> Array:
     # Of the elements that equal the maximum, the first has the highest rank, and takes all.
     spread = (..., *[None] * len(size))
     ranks = np.arange(math.prod(size), 0, -1, dtype=np.float32).reshape(size)
-    scores = ~(_windows(batch_last(x), size=size, **steps) < out[spread]) * ranks
-    has_lost = scores < _largest(scores, size)[spread]
-    return _fold(zero_where(batch_last(g)[spread], has_lost), shape=x.shape, **steps)
+    scores = ~(_windows(_for_pooling(x, size), size=size, **steps) < out[spread]) * ranks
+    has_lost = scores < _pooled(np.maximum, scores, size)[spread]
+    return _fold(zero_where(_for_pooling(g, size)[spread], has_lost), shape=x.shape, **steps)
 
 
 def _sum_pool(x: Array, size: Sizes, **steps: Sizes) -> Array:
-    return np.sum(_windows(batch_last(x), size=size, **steps), _last_axes(size))
+    return _pooled(np.add, _windows(_for_pooling(x, size), size=size, **steps), size)
 
 
 def _sum_pool_rule(g: Array, out: Array, x: Array, size: Sizes, **steps: Sizes) -> Array:
-    windows = np.broadcast_to(batch_last(g)[(..., *[None] * len(size))], g.shape + size)
+    windows = np.broadcast_to(_for_pooling(g, size)[(..., *[None] * len(size))], g.shape + size)
     return _fold(windows, shape=x.shape, **steps)
 
 
