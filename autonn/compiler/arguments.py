@@ -4,10 +4,9 @@ An array is always an input of the program. So is anything else that has been se
 far as that can be done. The rest is a constant, and is checked.
 """
 
-import argparse
 import operator
 from collections.abc import Callable
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -273,7 +272,7 @@ class Binder:
 
 def _is_record(kind: type) -> bool:
     """Whether this is a plain holder of attributes. Modules and optimisers keep their identity."""
-    if issubclass(kind, dict) or kind in (SimpleNamespace, argparse.Namespace):
+    if issubclass(kind, dict) or origins.is_namespace(kind):
         return True
     bases = [base for base in kind.__mro__ if base.__module__ not in ("abc", "typing")][:-1]
     return bool(bases) and all(map(origins.is_users_class, bases))

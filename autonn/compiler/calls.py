@@ -34,11 +34,11 @@ def describe(results: list[Any]) -> list[Any]:
     return [Spec(leaf.shape, leaf.dtype) if is_array(leaf) else leaf for leaf in results]
 
 
-@dataclass(frozen=True)
 class Slot:
     """Where an operand goes among the arguments of a call."""
 
-    kind: Any  # an array, a NumPy scalar or a Python number
+    def __init__(self, kind: Any) -> None:
+        self.kind = kind  # of array, NumPy scalar or Python number
 
     def fill(self, operand: Any) -> Any:
         return operand if issubclass(self.kind, np.ndarray) else self.kind(operand)

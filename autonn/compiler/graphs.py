@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from autonn.compiler.allocation import allocator
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.origins import is_users_code
 from autonn.compiler.program import Value
@@ -59,7 +60,6 @@ class Deferred(Node):
     """A node whose history is made on first use. `kept` starts with the plans, oldest first."""
 
     __slots__ = ("kept",)
-    __init__ = object.__init__
     kept: tuple[Any, ...]
 
     def __getattr__(self, name: str) -> Any:
@@ -140,7 +140,7 @@ class Graphs:
         if root is None:
             return "None"
         if root not in self._built and root.op and self._defers:
-            self._built[root] = self.results.assign(f"{self.refer(Deferred)}()")
+            self._built[root] = self.results.assign(f"{self.refer(allocator(Deferred))}()")
             self._unplanned.append(root)
         elif root not in self._built:
             for node in self._history(root):

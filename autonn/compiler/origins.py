@@ -8,7 +8,14 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Mapping
-from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -16,6 +23,7 @@ import numpy as np
 from autonn.core.tensor import Tensor
 
 LIBRARIES = {"autonn", "numpy", *sys.stdlib_module_names}
+_IS_HEAP_TYPE = 1 << 9
 _CACHE = type(functools.cache(int))
 
 
@@ -73,6 +81,13 @@ def is_librarys_own(thing: Any) -> bool:
     return not (is_patch or isinstance(thing, ModuleType | type | list))
 
 
+def is_namespace(kind: type) -> bool:
+    """Whether this is one of Python's plain holders of attributes."""
+    return issubclass(
+        kind, (SimpleNamespace, getattr(sys.modules.get("argparse"), "Namespace", ()))
+    )
+
+
 def is_routine(thing: Any) -> bool:
     kind = type(thing)
     return (
@@ -105,6 +120,9 @@ def is_autonns(thing: Any) -> bool:
 
 
 def is_users_class(kind: type) -> bool:
+    if kind.__module__ == "builtins":  # as a class says that was made by `exec`
+        has_attributes = kind.__dictoffset__ or "__slots__" in vars(kind)
+        return bool(kind.__flags__ & _IS_HEAP_TYPE and has_attributes)
     module = sys.modules.get(kind.__module__)
     return is_users(vars(module) if module else {})
 

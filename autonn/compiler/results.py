@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler import origins
+from autonn.compiler.allocation import allocator
 from autonn.compiler.arguments import Binder
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.graphs import Graphs
@@ -174,7 +175,7 @@ class Results:
         value, node = self.array(tensor._value), self._graphs.node(root)
         if type(tensor._value) is Traced and isinstance(tensor._value, np.generic):
             value += "[()]"  # for `+=`, a scalar is not the same as an array with no axes
-        name = self._name(tensor, f"{refer(object.__new__)}({refer(type(tensor))})")
+        name = self._name(tensor, f"{refer(allocator(type(tensor)))}()")
         self.lines += [  # as `wrap` does, without the time for a call
             f"{name}._value = {value}; {name}._node = {node}; {name}._tracks = {tensor._tracks}",
             f"{name}._is_view = {tensor._is_view}; {name}._grad = {name}._name = None",

@@ -1,7 +1,6 @@
 """Python objects as places: all that can be reached from a root by the names known so far."""
 
 import _thread
-import argparse
 import functools
 import inspect
 import operator
@@ -15,7 +14,6 @@ from types import (
     GetSetDescriptorType,
     MemberDescriptorType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
@@ -33,7 +31,6 @@ from autonn.core.tensor import Parameter, Tensor
 from autonn.core.values import StandIn
 
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
-_TRANSPARENT = (SimpleNamespace, argparse.Namespace, *_COLLECTIONS)
 _STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, StandIn, Proxy, Programs, Field)
 _STATELESS_BASES = ("abc", "builtins", "collections.abc", "contextlib", "enum", "typing")
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "fset", "func", "args", "keywords")
@@ -133,7 +130,7 @@ class State:
             self._visit_class(thing, path)
         elif isinstance(thing, FunctionType):
             self._visit_function(thing, path)
-        elif origins.is_followed(kind) or isinstance(thing, _TRANSPARENT):
+        elif _is_transparent(kind):
             self._visit_instance(thing, path)
         elif _is_wrapper(thing):
             self.libraries.add(origins.package_of(getattr(thing, "__module__", None)))
@@ -268,10 +265,14 @@ def is_foreign(thing: Any) -> bool:
     return not (
         is_immutable(thing)
         or is_stateless(thing)
-        or isinstance(thing, (ModuleType, type, *_TRANSPARENT))
-        or origins.is_followed(type(thing))
+        or isinstance(thing, ModuleType | type)
+        or _is_transparent(type(thing))
         or _is_wrapper(thing)
     )
+
+
+def _is_transparent(kind: type) -> bool:
+    return issubclass(kind, _COLLECTIONS) or origins.is_namespace(kind) or origins.is_followed(kind)
 
 
 def _is_wrapper(thing: Any) -> bool:

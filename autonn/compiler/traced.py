@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,20 +32,16 @@ _AS_NUMBER = (
 _NEW_ARRAY = "Make a new array: for `a += b`, write `a = a + b`."
 
 
-@dataclass(frozen=True)
-class _OnCopy:
+def _on_copy(function: Callable[..., Any]) -> Callable[..., Array]:
     """A function that writes into its first argument, as one that returns a changed copy."""
 
-    function: Callable[..., Any]
-
-    @property
-    def __name__(self) -> str:
-        return self.function.__name__
-
-    def __call__(self, array: Array, *args: Any, **kwargs: Any) -> Array:
+    @functools.wraps(function)
+    def changed_copy(array: Array, *args: Any, **kwargs: Any) -> Array:
         array = array.copy()
-        self.function(array, *args, **kwargs)
+        function(array, *args, **kwargs)
         return array
+
+    return changed_copy
 
 
 def _needs_data(convert: Callable[..., Any], message: str) -> Callable[..., Any]:
@@ -159,7 +155,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
                 f"Writing traced data into an existing array cannot be compiled. {_NEW_ARRAY}"
             )
         if out is None:
-            target._become(self.tracer.apply(_OnCopy(function), args, kwargs))
+            target._become(self.tracer.apply(_on_copy(function), args, kwargs))
             return None
         where = kwargs.pop("where", True) if isinstance(function, np.ufunc) else True
         with nullcontext() if where is True else np.errstate(all="ignore"):

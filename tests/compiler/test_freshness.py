@@ -61,6 +61,14 @@ def test_globals_and_rebound_functions(monkeypatch):
     assert "1× FACTOR changed\n  1× helper changed" in compiled.report()
 
 
+def test_a_class_that_was_made_by_exec():
+    namespace = {}
+    exec("class Scale:\n    k = 2\n    def __call__(self, x): return x * self.k", namespace)
+    compiled = an.jit(namespace["Scale"]())
+    for namespace["Scale"].k in (2, 3):
+        assert compiled(X)[0] == namespace["Scale"].k
+
+
 def test_closure_cells():
     factor = 2
     compiled = an.jit(lambda x: x * factor)
