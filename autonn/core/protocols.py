@@ -26,7 +26,8 @@ class Protocols:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
-            return IMPLEMENTATIONS[ufunc](*args)
+            op: Any = IMPLEMENTATIONS[ufunc]
+            return op(*args) if ufunc.signature else op.record(args, {})
         if method == "__call__" and not kwargs and ufunc in GRADIENT_FREE:
             return ufunc(*[x._value if isinstance(x, Protocols) else x for x in args])
         if method in ("__call__", "outer") and ufunc in IMPLEMENTATIONS and not _refused(kwargs):

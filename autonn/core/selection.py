@@ -23,9 +23,9 @@ def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
     It is a backward pass of its own, which sends 1 for a used element and 0 for an unused one.
     """
     uses: dict[Node | None, list[tuple[Node, int, Array | None]]] = {}
-    for node in nodes:  # only those matter whose elements lead straight to an elementwise rule
+    for node in nodes:  # only those matter whose elements lead straight to such a node
         kind = node.op and node.op.kind
-        if kind in _MASKED or (kind and not uses.keys().isdisjoint(node.sources)):
+        if kind in _MASKED or (kind and uses and not uses.keys().isdisjoint(node.sources)):
             uses[node] = []
     masks: dict[Node, Array] = {}
     for node in reversed(nodes) if uses else ():

@@ -98,9 +98,11 @@ class Tensor(Protocols, Operators, ArrayMethods):
     @property
     def grad(self) -> Any:
         """What `backward` has accumulated: a tensor of this shape and dtype, or None."""
-        if self._grad is not None and not isinstance(self._grad, Tensor):
-            self._grad = wrap(self._grad if self.shape else wrap(self._grad).numpy())
-        return self._grad
+        gradient = self._grad
+        if gradient is not None and not isinstance(gradient, Tensor):
+            # As an array and not a scalar, so that `*=` changes it under any name.
+            gradient = self._grad = wrap(gradient if gradient.ndim else wrap(gradient).numpy())
+        return gradient
 
     @grad.setter
     def grad(self, gradient: Any) -> None:
@@ -222,9 +224,9 @@ class Tensor(Protocols, Operators, ArrayMethods):
 
     def _like_self(self, data: Any, role: str) -> Array:
         array = data._value if isinstance(data, Tensor) else data
-        if array is data or array.dtype != self.dtype:
+        if array is data or array.dtype is not self._value.dtype:
             array = snapshot(array, self.dtype)
-        if array.shape != self.shape:
+        if array.shape != self._value.shape:
             raise ValueError(f"The {role} has shape {array.shape}, but must have {self.shape}.")
         return array
 

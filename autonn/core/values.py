@@ -18,7 +18,7 @@ PYTHON_NUMBERS = (float, int, bool)
 SCALAR_TYPES = frozenset([np.float64, np.float32])
 USUAL_TYPES = SCALAR_TYPES | {ndarray}
 _CONTAINERS = (tuple, list, dict)
-_USUAL_DTYPES = frozenset(map(np.dtype, SCALAR_TYPES))
+_USUAL_DTYPES = frozenset(map(np.dtype, [*SCALAR_TYPES, np.int64, bool]))
 
 # glibc gives large arrays back to the system as they are freed, so every training step would fault
 # their pages in again. Having freed one block of nearly 32 MiB, it keeps up to twice that at hand.

@@ -33,9 +33,9 @@ def _gated(name: str, gate: Any, gate_slope: Any, limit: float) -> Op:
     """x * gate(x). Past ±limit the gate is exactly 0 or 1, which keeps inf * 0 out of it."""
 
     def rule(g: Array, out: Array, x: Array) -> Array:
-        x = bounded(x, -limit, limit)
-        opening = gate(x)
-        return g * (opening + x * gate_slope(x, opening))
+        near = bounded(x, -limit, limit)
+        opening = out / x if is_ordinary(x) else gate(near)
+        return g * (opening + near * gate_slope(near, opening))
 
     def forward(x: Array) -> Array:
         x = bounded(floating(x), -limit)

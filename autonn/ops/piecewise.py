@@ -63,7 +63,7 @@ def where(condition: Any, /, *choices: Any) -> Any:
     """
     if not choices:
         return np.nonzero(constant(condition))
-    return _where(cast(constant(condition), np.dtype(bool)), *map(_number_or_operand, choices))
+    return _where(cast(constant(condition), bool), *map(_number_or_operand, choices))
 
 
 @implements(np.select)
