@@ -49,7 +49,7 @@ def iris():
 
 
 def test(*arguments):
-    call(environment("test"), "-m", "pytest", *arguments)
+    call(environment("test"), "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments)
 
 
 def lint():

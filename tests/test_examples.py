@@ -68,13 +68,14 @@ def test_the_code_in_the_docs_prints_what_they_show(page, tmp_path, monkeypatch,
         exec(code, namespace)
         expected = [x if type(x) is str else pytest.approx(x, rel=0.01) for x in words(shown)]
         assert words(capsys.readouterr().out) == expected
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+    for link in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```", "", text)):
         assert (page.parent / link).exists()
 
 
 def test_the_reference_lists_every_public_name():
-    reference = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    names = [name for module in (an, an.nn, an.optim, an.testing) for name in module.__all__]
+    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    modules = (an, an.nn, an.optim, an.testing, an.testing.strategies)
+    names = [name for module in modules for name in module.__all__]
     assert [name for name in names if not re.search(rf"`[\w. ]*\b{name}\b", reference)] == []
 
 

@@ -215,8 +215,14 @@ def cross_entropy(
     """
     logits, given = floats(prediction), plain(target)
     if logits.dtype == np.float16:  # in which neither the number of rows nor its inverse may fit
-        options: Any = {"weight": weight, "ignore_index": ignore_index, "label_smoothing": label_smoothing}
-        return cross_entropy(cast(logits, np.float32), target, reduction, **options).astype(np.float16)
+        options: Any = {
+            "weight": weight,
+            "ignore_index": ignore_index,
+            "label_smoothing": label_smoothing,
+        }
+        return cross_entropy(cast(logits, np.float32), target, reduction, **options).astype(
+            np.float16
+        )
     axis, dtype = min(1, logits.ndim - 1), logits.dtype
     rows = _row_shape(logits.shape, axis, given)
     classes = logits.shape[axis]
