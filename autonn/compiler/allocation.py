@@ -1,7 +1,6 @@
 """Making a bare tensor or node in half the time of `object.__new__`, which a tiny step notices."""
 
 import ctypes
-import functools
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,5 @@ _ALLOCATE = ctypes.cast(ctypes.pythonapi.PyType_GenericNew, ctypes.c_void_p).val
 _DEFINITION = struct.pack("PPiP", ctypes.addressof(native._NAME), _ALLOCATE, native._FASTCALL, 0)
 
 
-@functools.cache
 def allocator(kind: type) -> Callable[[], Any]:
     return native._new_builtin(_DEFINITION, kind, id(_DEFINITION))  # which it thereby keeps alive
