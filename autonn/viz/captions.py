@@ -4,7 +4,7 @@ import itertools
 
 from autonn.viz import markup as m
 from autonn.viz.equations import Equation, Equations
-from autonn.viz.flaws import HARMLESS, headline, is_harmless
+from autonn.viz.flaws import headline
 from autonn.viz.labels import Key, Labels
 from autonn.viz.markup import cell, table, text
 from autonn.viz.notation import as_text
@@ -25,14 +25,12 @@ def heading(labels: Labels, has_tags: bool) -> str:
     if len(view.steps) < len(graph.ops):
         facts += f", folded to {counted(len(view.steps), 'step')}"
     if gauge.gradients:
-        low, high = (f"1e{power}".replace("-", "−") for power in (gauge.bottom, gauge.top))
+        low, high = (number(float(f"1e{power}")) for power in (gauge.bottom, gauge.top))
         facts += f". Bars show ‖∇‖ on a log scale from {low} to {high}."
     remarks = [text(facts, m.MUTED, 16, most=160)]
     for flaw in labels.flaws:
-        warning = f"⚠ {headline(flaw, labels.names)}"
-        remarks.append(text(warning, m.ALARM, 17, bold=True, most=160))
-    if labels.flaws and gauge.gradients and is_harmless(graph):
-        remarks.append(text(HARMLESS, m.MUTED, 16))
+        warning = text(f"⚠ {headline(flaw, labels.names)}", m.ALARM, 17, bold=True, most=160)
+        remarks.append(warning + text(f" {flaw.acquittal}", m.MUTED, 16))
     legend = [
         m.key("data", m.DATA),
         m.key("parameter", m.PARAMETER),

@@ -10,24 +10,18 @@ import numpy as np
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
-from autonn.viz.flaws import HARMLESS, Flaw, first_flaws, headline, is_harmless
+from autonn.viz import remedies
+from autonn.viz.flaws import Flaw, culprit, first_flaws, headline
 from autonn.viz.names import Names
 from autonn.viz.notation import as_text
 from autonn.viz.outline import Opening, Outline, loops_around
-from autonn.viz.recorded import Graph, op_name
-from autonn.viz.remedies import DEAD, EXPLODES, NO_GRADIENT, SATURATED, VANISHES, remedy
-from autonn.viz.summaries import (
-    counted,
-    flaws_text,
-    norm,
-    number,
-    range_text,
-    shape_text,
-)
+from autonn.viz.recorded import Graph, collector_paused, op_name
+from autonn.viz.summaries import counted, flaws_text, norm, number, range_text, shape_text
 
 MOST_ROWS = 30
 STEEP = 1000  # a gradient that changes by this factor from end to end vanishes or explodes
 FEWEST_SAMPLES = 8  # with fewer, many a healthy unit happens to be off for all of them
+MOST_IDLE = 0.5  # of a layer. A fresh relu network often has a third of its units off.
 _MOST_STEPS = 2000  # of the folded graph, in which loops are sought
 _BAR_LENGTH = 24
 
@@ -43,8 +37,8 @@ _IS_FLAT = {
 class Diagnosis:
     """What `diagnose` returns.
 
-    `culprit` names the op that first made or met a NaN or inf, and `gradient_sizes` has the norm of
-    each layer's gradient.
+    `culprit` names the op that first made or met a NaN or inf, but a harmful one goes before a
+    harmless one. `gradient_sizes` has the norm of each layer's gradient.
     """
 
     text: str
@@ -55,6 +49,7 @@ class Diagnosis:
         return self.text
 
 
+@collector_paused()
 def diagnose(tensor: Tensor) -> Diagnosis:
     """Find the first NaN or inf behind `tensor`, each layer's gradient size, and idle units.
 
@@ -79,7 +74,8 @@ def diagnose(tensor: Tensor) -> Diagnosis:
     sections += [_gradient_lines(graph, layers, sizes) + verdicts]
     sections += [_unit_lines(graph, names)]
     text = "\n\n".join("\n  ".join(map(as_text.literal, lines)) for lines in sections)
-    return Diagnosis(text, op_name(flaws[0].op) if flaws else None, sizes)
+    blamed = culprit(flaws)
+    return Diagnosis(text, op_name(blamed) if blamed and blamed.op else None, sizes)
 
 
 def _table(rows: list[list[str]]) -> list[str]:
@@ -96,13 +92,17 @@ def _flaw_lines(graph: Graph, names: Names, flaw: Flaw) -> list[str]:
         facts = [range_text(value), flaws_text(value), counted(zeros, "zero") * bool(zeros)]
         return [role, str(name), shape_text(value), ", ".join(filter(None, facts))]
 
-    rows = [row("operand", names[x], x.value) for x in graph.operands[flaw.op]]
+    rows = [row("operand", names[x], x.value) for x in graph.operands.get(flaw.op, ())]
     rows.append(row("result", names[flaw.op], flaw.op.value))
     if flaw.kind in ("rule", "sum") and flaw.operand:
         rows.append(row("gradient in", names.gradient(flaw.op), graph.gradients[flaw.op]))
         rows.append(row("gradient out", names.gradient(flaw.operand), flaw.value))
-    lines = [headline(flaw, names), *_table(rows), f"Likely remedy: {remedy(graph, flaw)}"]
-    return lines + [HARMLESS] * is_harmless(graph)
+    lines = [
+        headline(flaw, names),
+        *_table(rows),
+        f"Likely remedy: {remedies.for_flaw(graph, flaw)}",
+    ]
+    return lines + [flaw.acquittal] * bool(flaw.acquittal)
 
 
 def _layers(graph: Graph, names: Names) -> dict[str, list[Node]]:
@@ -112,9 +112,8 @@ def _layers(graph: Graph, names: Names) -> dict[str, list[Node]]:
         path, scope = graph.parameter_path(leaf), graph.first_user(leaf).scope
         owner = path.rpartition(".")[0]
         is_of_a_layer = owner and scope and graph.module_path(scope) == owner
-        layers[graph.module_title(scope) if is_of_a_layer else path or str(names[leaf])].append(
-            leaf
-        )
+        title = graph.module_title(scope) if is_of_a_layer else path or str(names[leaf])
+        layers[title].append(leaf)
     return layers
 
 
@@ -134,15 +133,16 @@ def _gradient_lines(
         rows.append([title, number(weight), number(size), bar(size) if 0 < size < math.inf else ""])
     of_what = "" if graph.is_scalar else ", for the sum of the result's elements"
     lines = [f"Gradient size by layer{of_what}", *_table(rows)]
-    if silent := [title for title, size in sizes.items() if size == 0]:
+    if silent := [t for t, size in sizes.items() if size == 0 and layers[t][0].value.size]:
         lines.append(f"No gradient reaches {', '.join(silent[:5])}{', …' * (len(silent) > 5)}.")
-        lines.append(NO_GRADIENT)
+        lines.append(remedies.NO_GRADIENT)
     return lines
 
 
 def _depth_verdict(layers: dict[str, list[Node]], sizes: dict[str, float]) -> list[str]:
     deep = [sizes[t] for t, leaves in layers.items() if any(x.value.ndim > 1 for x in leaves)]
-    return _verdict(deep[0], deep[-1], "From the last layer to the first") if len(deep) > 2 else []
+    span = "From the last layer to the first"
+    return _verdict(deep[0], deep[-1], span, remedies.VANISHES) if len(deep) > 2 else []
 
 
 def _loop_verdicts(graph: Graph, names: Names) -> list[str]:
@@ -152,16 +152,17 @@ def _loop_verdicts(graph: Graph, names: Names) -> list[str]:
     for loop, _ in loops_around(itertools.islice(steps, _MOST_STEPS)):
         ends = [graph.ops[loop.end_of_pass(k)] for k in (0, loop.passes - 1)]
         first, last = (norm(graph.gradients.get(node, 0.0)) for node in ends)
-        lines += _verdict(first, last, f"Back through the loop {loop.title} to {names[ends[0]]}")
+        span = f"Back through the loop {loop.title} to {names[ends[0]]}"
+        lines += _verdict(first, last, span, remedies.FORGETS)
     return lines[:MOST_ROWS]
 
 
-def _verdict(first: float, last: float, span: str) -> list[str]:
+def _verdict(first: float, last: float, span: str, if_it_vanishes: str) -> list[str]:
     change = f"it goes from {number(last, 2)} to {number(first, 2)}"
     if first * STEEP < last < math.inf:
-        return [f"The gradient vanishes. {span}, {change}.", VANISHES]
+        return [f"The gradient vanishes. {span}, {change}.", if_it_vanishes]
     if first > last * STEEP > 0:
-        return [f"The gradient explodes. {span}, {change}.", EXPLODES]
+        return [f"The gradient explodes. {span}, {change}.", remedies.EXPLODES]
     return []
 
 
@@ -189,8 +190,8 @@ def _unit_lines(graph: Graph, names: Names) -> list[str]:
             f"{is_flat.mean():.0%} of outputs {'are 0' if is_relu else word}",
         ])  # fmt: skip
         is_sure = by_unit.shape[1] >= FEWEST_SAMPLES or idle.all()
-        if is_sure and (idle.mean() >= 0.25 if is_relu else is_flat.mean() >= 0.5):
-            advice[DEAD if is_relu else SATURATED] = True
+        if is_sure and (idle if is_relu else is_flat).mean() >= MOST_IDLE:
+            advice[remedies.DEAD if is_relu else remedies.SATURATED] = True
     if not rows:
         return ["No unit of a relu, sigmoid or tanh is dead or saturated."]
-    return ["Dead and saturated units", *_table(rows), *advice]
+    return ["Dead and saturated units", *_table(rows), *(advice or [remedies.FEW_IDLE])]

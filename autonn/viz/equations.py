@@ -30,10 +30,15 @@ class Equation(NamedTuple):
 
 
 class Equations:
-    """Of the `steps`, the reader gets the equations of those that are single ops."""
+    """Of the `steps`, the reader gets the equations of those that are single ops.
 
-    def __init__(self, graph: Graph, names: Names, steps: list[Step]) -> None:
-        self.graph, self.names = graph, names
+    With `all_leaves`, an op such as `stack` lists its leaves however many they are.
+    """
+
+    def __init__(
+        self, graph: Graph, names: Names, steps: list[Step], all_leaves: bool = False
+    ) -> None:
+        self.graph, self.names, self._all_leaves = graph, names, all_leaves
         self.shown = dict.fromkeys(graph.ops[s.part.start] for s in steps if s.part.kind == "op")
         self.constants: dict[Name, Array] = {}
         self._constant_names: dict[object, Name] = {}
@@ -46,7 +51,8 @@ class Equations:
         term = self._result(node)
         if len(self.listed(node)) < len(node.sources):
             term = Call(term.function, (term.args[0], ..., term.args[-1]), term.options)
-        return self._finish(Equation(self.names[node], term, shape_text(node.value)))
+        note = shape_text(node.value) + f" as {node.value.dtype}" * (op_name(node) == "astype")
+        return self._finish(Equation(self.names[node], term, note.strip()))
 
     def backward(self, node: Node) -> list[Equation]:
         """The gradients that the rules of `node` complete, or add to."""
@@ -70,8 +76,8 @@ class Equations:
     def listed(self, node: Node) -> list[Node]:
         """The operands, or just the first and the last of many that are folded away."""
         operands = self.graph.operands[node]
-        is_folded = sum(1 for x in operands if x.op and x not in self.shown) > MOST_FOLDED
-        return [operands[0], operands[-1]] if is_folded else operands
+        folded = [x for x in operands if x not in self.shown and (x.op or not self._all_leaves)]
+        return [operands[0], operands[-1]] if len(folded) > MOST_FOLDED else operands
 
     def _uses(self, node: Node) -> list[tuple[Node, int]]:
         """Those that send `node` a gradient."""

@@ -11,7 +11,7 @@ from autonn.viz.equations import LONGEST, Equation, Equations
 from autonn.viz.names import Name, Names
 from autonn.viz.notation import as_latex, as_text
 from autonn.viz.outline import Frame, Outline, Step
-from autonn.viz.recorded import Graph, is_frozen
+from autonn.viz.recorded import Graph, collector_paused, is_frozen
 from autonn.viz.summaries import counted, shape_text
 
 MOST_STEPS = 100  # of ops and closed parts, unless `depth` asks for more
@@ -51,6 +51,7 @@ class Explanation:
         return self.latex()
 
 
+@collector_paused()
 def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
     """The equations that computed `tensor`, and those that give its gradients.
 
@@ -69,7 +70,7 @@ def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
     names = Names(graph)
     most_steps = MOST_STEPS if depth is None else MOST_STEPS_ASKED
     _, steps = Outline(graph, names).openings(most_steps, depth)[0]
-    equations = Equations(graph, names, steps)
+    equations = Equations(graph, names, steps, all_leaves=depth is not None)
     forward = list(_lines(equations, steps, is_forward=True))
     backward = list(_lines(equations, steps[::-1], is_forward=False))
     if any(isinstance(line, Equation) and line.relation == "+=" for line in backward):

@@ -6,19 +6,21 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from autonn.core.node import Node
+from autonn.core.selection import unused_elements
 from autonn.core.shares import share
 from autonn.core.values import Array
 from autonn.viz.names import Names
 from autonn.viz.recorded import Graph, op_name
-from autonn.viz.summaries import is_finite, is_mask
+from autonn.viz.summaries import is_finite
 
-HARMLESS = "It reaches neither the result nor the gradient of any parameter."
+_MASKING = ("where", "maximum", "minimum", "clip")  # ops that are given an inf on purpose
 
 
 class Flaw(NamedTuple):
     """`op` made `value`, was given it as `operand`, or sent it back to `operand`.
 
-    With "sum", every rule gave a finite share, but their sum overflowed.
+    With "sum", every rule gave a finite share, but their sum overflowed. `acquittal` says why
+    this flaw is not the one to mend.
     """
 
     kind: Literal["made", "given", "rule", "sum"]
@@ -26,6 +28,7 @@ class Flaw(NamedTuple):
     value: Array
     operand: Node | None = None
     is_first: bool = True
+    acquittal: str = ""
 
     @property
     def word(self) -> str:
@@ -35,30 +38,61 @@ class Flaw(NamedTuple):
 def first_flaws(graph: Graph, backward: bool) -> list[Flaw]:
     """The first flaw of all, and then the one that does the harm, if that is another."""
     spoilt = [node for node in graph.ops if not is_finite(node.value)]
-    first = _forward_flaw(graph, spoilt)
+    first, used = _forward_flaw(graph, spoilt), _with_used_flaws(graph, spoilt)
     if is_finite(graph.root.value):
-        later = _backward_flaw(graph) if backward else None
-        return [flaw for flaw in (first, later) if flaw]
+        cause = _backward_flaw(graph) if backward else None
+    else:
+        cause = _cause_of_result(graph, used)
+        if not first or first.op is cause.op:
+            return [cause]
+        cause = cause._replace(is_first=False)
+    if first and backward and not cause:
+        words = "It reaches neither the result nor the gradient of any parameter."
+        first = first._replace(acquittal=words)
+    elif first and first.op not in used:
+        first = first._replace(acquittal="It does not reach the result.")
+    return [flaw for flaw in (first, cause) if flaw]
+
+
+def culprit(flaws: list[Flaw]) -> Node | None:
+    """The op to look at: the first whose flaw does harm, or else the first with one."""
+    return min(flaws, key=lambda flaw: bool(flaw.acquittal)).op if flaws else None
+
+
+def _with_used_flaws(graph: Graph, spoilt: list[Node]) -> list[Node]:
+    """Those that have a NaN or inf in an element that no `where` or index leaves out."""
+    with np.errstate(all="ignore"):
+        unused = unused_elements(graph.nodes) if spoilt else {}
+
+    def is_left_out(node: Node) -> bool:
+        is_known = node in unused and node.op and node.op.kind == "elementwise"
+        return bool(is_known and np.all(np.isfinite(node.value) | unused[node]))
+
+    return [node for node in spoilt if not is_left_out(node)]
+
+
+def _cause_of_result(graph: Graph, spoilt: list[Node]) -> Flaw:
+    """The start of an unbroken trail of flaws that ends in the result."""
+    if not graph.ops:
+        return Flaw("given", graph.root, graph.root.value, graph.root)
     harmful = {graph.root}
     for node in reversed(spoilt):
         harmful.update(graph.operands[node] if node in harmful else ())
     trail = [node for node in spoilt if node in harmful]
-    cause = _forward_flaw(graph, trail) or (_flaw_at(graph, trail[0]) if trail else None)
-    if first and cause and first.op is not cause.op:
-        return [first, cause._replace(is_first=False)]
-    return [cause] if cause else []
-
-
-def is_harmless(graph: Graph) -> bool:
-    ends = [graph.root.value, *(graph.gradients.get(leaf, 0.0) for leaf in graph.leaves)]
-    return all(map(is_finite, ends))
+    return _forward_flaw(graph, trail) or _flaw_at(graph, trail[0])
 
 
 def _forward_flaw(graph: Graph, spoilt: list[Node]) -> Flaw | None:
-    """At the first of these ops that does more than pass on a mask of −inf."""
+    """At the first of these ops that does more than apply a mask of inf, or pass one on."""
+
+    def is_mask(operand: Node, user: Node) -> bool:
+        is_added = op_name(user) == "add" and np.all(operand.value < np.inf)
+        return bool(operand.op or (not operand.tracks and (is_added or op_name(user) in _MASKING)))
+
     for node in spoilt:
         flawed = [x for x in graph.operands[node] if not is_finite(x.value)]
-        if not (flawed and all(is_mask(x.value) for x in (node, *flawed))):
+        is_masked = flawed and all(is_mask(x, node) for x in flawed)
+        if not is_masked or np.isnan(node.value).any():
             return _flaw_at(graph, node)
     return None
 
@@ -103,7 +137,7 @@ def headline(flaw: Flaw, names: Names) -> str:
     )
     return {
         "made": f"{start} is made by {op}, in the forward pass.",
-        "given": f"{start} is in {operand_name}, before it enters {op}.",
+        "given": f"{start} is in {operand_name}{f', before it enters {op}' * bool(op)}.",
         "rule": f"{start} in the backward pass is made by the rule of {op}.",
         "sum": f"{start} in the backward pass is a sum of gradients for {operand_name}.",
     }[flaw.kind]

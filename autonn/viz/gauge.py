@@ -85,7 +85,7 @@ class Gauge:
             bars += cell(table([track, m.patch(width, height, colour)]))
 
         def end(which: int, size: float) -> str:
-            above = cell(text(f" pass {which:,} ", m.MUTED, 14))
+            above = cell(text(f" pass {which:,} ", m.MUTED))
             return cell(table([above, cell(text(f" ‖∇‖ {number(size, 2)} ", m.ORANGE_INK))]))
 
         return table([end(1, sizes[0]) + bars + end(loop.passes, sizes[-1])], cellspacing=2)

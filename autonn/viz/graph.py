@@ -4,18 +4,19 @@ import os
 
 from autonn.core.tensor import Tensor
 from autonn.viz import captions
-from autonn.viz.flaws import first_flaws
+from autonn.viz.flaws import culprit, first_flaws
 from autonn.viz.gauge import Gauge
 from autonn.viz.labels import Labels
-from autonn.viz.layout import best_layout
+from autonn.viz.layout import LEGIBLE, best_layout
 from autonn.viz.names import Names
 from autonn.viz.outline import Outline
 from autonn.viz.painting import Painter
 from autonn.viz.picture import Picture, measure
-from autonn.viz.recorded import Graph
-from autonn.viz.view import fold
+from autonn.viz.recorded import Graph, collector_paused
+from autonn.viz.view import views
 
 
+@collector_paused()
 def draw(
     tensor: Tensor,
     path: str | os.PathLike[str] | None = None,
@@ -40,10 +41,12 @@ def draw(
     names = Names(graph)
     gradients = graph.gradients if grads and graph.is_scalar else {}
     flaws = first_flaws(graph, bool(gradients)) if values or gradients else []
-    view = fold(Outline(graph, names, flaws[-1].op if flaws else None), depth)
-    labels = Labels(view, names, Gauge(view, gradients), values, flaws)
-    texts = labels.of_boxes() | captions.of_frames(labels)
-    layout = best_layout(view, measure(texts))
+    for view in views(Outline(graph, names, culprit(flaws)), depth):
+        labels = Labels(view, names, Gauge(view, gradients), values, flaws)
+        texts = labels.of_boxes() | captions.of_frames(labels)
+        layout = best_layout(view, measure(texts))
+        if layout.scale >= LEGIBLE:
+            break
     picture = Picture.with_positions(captions.heading(labels, has_tags=bool(layout.tags)))
     Painter(layout, labels, texts).paint(picture)
     if path is not None:

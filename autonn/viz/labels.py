@@ -17,7 +17,6 @@ from autonn.viz.summaries import (
     counted,
     flaws_text,
     is_finite,
-    is_mask,
     is_small,
     joined,
     number,
@@ -52,15 +51,19 @@ class Labels:
         return texts
 
     def culprits(self, box: Box) -> list[Node]:
-        """The ops in `box` that first made a NaN or inf."""
-        return [flaw.op for flaw in self.flaws if flaw.kind != "given" and flaw.op in box.nodes]
+        """The ops in `box` that first made a NaN or inf, but for harmless ones beside a harmful."""
+        blamed = [flaw for flaw in self.flaws if not flaw.acquittal] or self.flaws
+        return [flaw.op for flaw in blamed if flaw.kind != "given" and flaw.op in box.nodes]
 
     def _look(self, box: Box, look: dict[str, Any]) -> dict[str, Any]:
         return look | m.FLAWED if self.values and self._is_alarming(box.nodes) else look
 
     def _is_alarming(self, nodes: list[Node]) -> bool:
-        is_sound = is_finite if self.flaws else is_mask
-        return not all(is_sound(node.value) for node in nodes)
+        """Where nothing is amiss, an inf is a mask."""
+        return any(
+            not is_finite(node.value) if self.flaws else np.isnan(node.value).any()
+            for node in nodes
+        )
 
     def _leaf(self, box: Box) -> str:
         first = box.nodes[0]
@@ -81,36 +84,43 @@ class Labels:
         else:
             title = part.title or "…"
             details = [part.detail] * bool(part.detail) + [counted(len(part), "op")]
-        for culprit in self.culprits(box):
-            details.append("⚠ starts here" if part.kind == "op" else f"⚠ {op_name(culprit)}")
-        rows = [cell(text(title, "white", 15, bold=part.kind != "op"))]
-        rows += [cell(text(detail, "white", 14, most=24)) for detail in details]
+        rows = [cell(text(title, "white", bold=part.kind != "op"))]
+        rows += [cell(text(detail, "white", most=24)) for detail in details]
+        for name in dict.fromkeys(map(op_name, self.culprits(box))):
+            # On yellow, as the box's red is just another dark in grey and to the red-blind.
+            words = text(f" ⚠ {'starts here' if part.kind == 'op' else name} ", bold=True)
+            rows.append(cell(words, bgcolor=m.ALARM_FILL))
         return table([cell(table(rows))], cellpadding=8)
 
     def _tag(self, arrow: Arrow) -> str:
-        name = text(f" {str(self.names[arrow.node]) or '…'} ", size=16, bold=True, most=24)
-        return table([cell(name)], cellpadding=2, **m.TAG)
+        title = self._title(arrow.source.nodes if arrow.source.kind == "leaf" else [arrow.node])
+        return table(
+            [cell(text(f" {title} ", size=16, bold=True, most=26))], cellpadding=2, **m.TAG
+        )
+
+    def _title(self, nodes: list[Node]) -> str:
+        """Such as "W₁", "W₁, b₁" or "W₁ … b₃"."""
+        ends = [str(self.names[node]) or "…" for node in dict.fromkeys([nodes[0], nodes[-1]])]
+        return (", " if len(nodes) == 2 else " … ").join(ends)
 
     def _value_rows(self, node: Node, colour: str, note: str = "") -> list[str]:
         name, value = str(self.names[node]), node.value
         if not name:
             return [cell(text(f" {number(value.item())} "))]
         title = cell(text(name, colour, 19, bold=True), align="left")
-        note = note and cell(text(note, m.MUTED, 14), colspan=2, align="left")
+        note = note and cell(text(note, m.MUTED), colspan=2, align="left")
         if self.values and value.ndim == 0:
             return [title + cell(m.matrix(value, m.INK), align="right"), note]
-        rows = [title + cell(text(f"  {shape_text(value)}", m.MUTED, 14), align="right"), note]
+        rows = [title + cell(text(f"  {shape_text(value)}", m.MUTED), align="right"), note]
         if self.values and is_small(value):
             return [*rows, cell(m.matrix(value, m.INK), colspan=2)]
         return rows + self._range_rows([node])
 
     def _group_rows(self, nodes: list[Node], colour: str) -> list[str]:
-        names = [str(self.names[node]) or "…" for node in nodes[:2]]
-        title = ", ".join(names) if len(nodes) == 2 else counted(len(nodes), "tensor")
         count = counted(sum(node.value.size for node in nodes), "number")
         return [
-            cell(text(title, colour, 17, bold=True, most=24), colspan=2, align="left"),
-            cell(text(count, m.MUTED, 14), colspan=2, align="left"),
+            cell(text(self._title(nodes), colour, 17, bold=True, most=24), colspan=2, align="left"),
+            cell(text(count, m.MUTED), colspan=2, align="left"),
             *self._range_rows(nodes),
         ]
 

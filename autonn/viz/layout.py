@@ -17,7 +17,7 @@ from autonn.viz.view import Arrow, View
 
 SLIDE_WIDTH, SLIDE_HEIGHT = 1920, 1080
 HEADING_HEIGHT = 140
-LARGE_ENOUGH = 0.9  # pixels on a slide for each point; the smallest text has 14 points
+LEGIBLE, LARGE_ENOUGH = 0.81, 0.9  # pixels on a slide for each point; the smallest text has 15
 GAP, MARGIN = 30, 11  # between columns; around a frame's contents
 _ARROW, _TRACK, _ROW_GAP, _ROLE_WIDTH = 22, 9, 34, 36
 

@@ -11,11 +11,11 @@ from autonn.viz.summaries import number
 
 LONGEST_TEXT = 80
 
-# Blue and vermilion are Okabe and Ito's, which stay apart under colour blindness. In grey print,
-# the kinds of box still differ in their corners, borders and darkness.
+# Okabe and Ito's blue, and their vermilion a shade darker, stay apart under colour blindness.
+# In grey print, the kinds of box still differ in their corners, borders and darkness.
 INK, MUTED, LINE, DARK = "#1F2937", "#525C6B", "#475569", "#334155"
 BLUE, BLUE_INK, BLUE_FILL = "#0072B2", "#005A8E", "#E1F0FA"
-ORANGE, ORANGE_INK, ORANGE_FILL, ORANGE_TRACK = "#D55E00", "#A34400", "#FFF4EA", "#F3D5BD"
+ORANGE, ORANGE_INK, ORANGE_FILL, ORANGE_TRACK = "#C25400", "#A34400", "#FFF4EA", "#F6DDC8"
 ALARM, ALARM_FILL = "#B00020", "#FFE94D"
 FONT = {"fontname": "Arial,Helvetica,sans-serif", "fontcolor": INK}
 
@@ -89,7 +89,7 @@ def matrix(array: Array, colour: str) -> str:
 
 def key(words: str, look: dict[str, Any], colour: str = INK) -> str:
     """A cell of a legend."""
-    return cell(text(f" {words} ", colour, 14), **look)
+    return cell(text(f" {words} ", colour), **look)
 
 
 def heading(title: str, remarks: list[str], legend: list[str]) -> str:

@@ -146,7 +146,8 @@ _ESCAPES = {
     **{c: f"{{{c}}}" for c in "<>|:;,=+*/[]!?"},
     **{c: f"\\text{{{c}}}" for c in "-'`"},
     **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),  # TeX uses the Latin shapes
-    **{chr(ord("₀") + digit): f"{{}}_{digit}" for digit in range(10)},
+    **{c: f"{{}}_{unicodedata.normalize('NFKC', c)}" for c in "₀₁₂₃₄₅₆₇₈₉₊ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ"},
+    **{c: f"{{}}^{unicodedata.normalize('NFKC', c)}" for c in "⁰¹²³⁴⁵⁶⁷⁸⁹⁺ⁱˡⁿᵀ"},
     **{
         unicodedata.lookup(
             f"GREEK {'SMALL' if letter.islower() else 'CAPITAL'} LETTER "
@@ -157,6 +158,8 @@ _ESCAPES = {
     '"': r'\texttt{"}', "\\": r"{\backslash}", "^": r"{\hat{\ }}", "~": r"{\sim}",
     "\n": r"{\hookleftarrow}", "×": r"{\times}", "∇": r"{\nabla}", "∂": r"{\partial}",
     "′": r"{}^\prime", "−": "{-}", "ς": r"{\varsigma}", "…": r"{\ldots}",
+    "ℓ": r"{\ell}", "ϵ": r"{\epsilon}", "ϕ": r"{\phi}", "ϑ": r"{\vartheta}", "ħ": r"{\hbar}",
+    "₋": "{}_-", "⁻": "{}^-",
 }  # fmt: skip
 
 

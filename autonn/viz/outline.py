@@ -9,22 +9,27 @@ from typing import Any, Literal, NamedTuple
 from autonn.core.node import Node
 from autonn.viz.names import ACTIVATIONS, Names
 from autonn.viz.recorded import Graph, op_name
-from autonn.viz.repeats import best_runs
+from autonn.viz.repeats import Run, best_runs
 
 LONGEST = 24  # parts in a row; of more, the middle is cut into stretches
 _KEPT_AT_EACH_END, _STRETCHES = 5, 4
 _SMALL = 5  # ops, in a plain layer or a loss
+_LONG_BODY = 8  # parts
 _MOST_PERIODS = 16  # different lengths of loop that are sought in one sequence
 
 
 @dataclass(eq=False)
 class Part:
-    """The ops `graph.ops[start:stop]`. Parts that compute alike have the same `signature`."""
+    """The ops `graph.ops[start:stop]`. Parts that compute alike have the same `signature`.
+
+    `carried` counts the results from before it that are still needed, by it or later.
+    """
 
     kind: Literal["op", "module", "loop", "stretch"]
     start: int
     stop: int
     signature: int
+    carried: int = 0
     items: list["Part"] = field(default_factory=list)
     title: str = ""
     detail: str = ""
@@ -43,7 +48,7 @@ class Part:
 
     def one_pass(self, number: int) -> "Part":
         period = len(self.items) // self.passes
-        return _group("stretch", self.items[number * period : (number + 1) * period])
+        return _group("stretch", self.items[number * period : (number + 1) * period], "one pass")
 
 
 class Frame(NamedTuple):
@@ -61,7 +66,10 @@ class Step(NamedTuple):
 
 
 class Opening(NamedTuple):
-    """How many levels of modules are open, and of loops unrolled. At -1, even loops are closed."""
+    """How many levels of modules are open, and of loops unrolled.
+
+    With `modules` at -1, even loops are closed. With `loops` at -1, their long bodies are.
+    """
 
     modules: int
     loops: int
@@ -72,7 +80,7 @@ class Outline:
 
     def __init__(self, graph: Graph, names: Names, focus: Node | None = None) -> None:
         self.graph, self.names = graph, names
-        self.focus = graph.ops.index(focus) if focus else -1
+        self.focus = graph.ops.index(focus) if focus and focus.op else -1
         items = self._parts_by_module()
         self.top = _group("stretch", self._with_loss(items)) if items else Part("stretch", 0, 0, 0)
 
@@ -114,14 +122,17 @@ class Outline:
         for part in parts:
             if part.kind == "loop" and loops > 0:
                 for number in range(part.passes):
-                    body = part.one_pass(number).children
-                    yield from self._steps(body, Opening(modules, loops - 1), frames)
+                    body = part.one_pass(number)
+                    yield from self._steps(body.children, Opening(modules, loops - 1), frames)
             elif part.kind == "loop" and modules >= 0:
                 offset = self.focus - part.start
                 is_inside = 0 <= offset < len(part)
                 shown = offset * part.passes // len(part) if is_inside else part.passes - 1
-                inner = (*frames, Frame(part, shown))
-                yield from self._steps(part.one_pass(shown).children, opening, inner)
+                body, inner = part.one_pass(shown), (*frames, Frame(part, shown))
+                if loops < 0 and len(body.children) > _LONG_BODY:
+                    yield Step(body, inner)
+                else:
+                    yield from self._steps(body.children, opening, inner)
             elif part.kind != "op" and modules > 0:
                 inner = (*frames, Frame(part)) if part.kind == "module" else frames
                 yield from self._steps(part.children, Opening(modules - 1, loops), inner)
@@ -139,6 +150,7 @@ class Outline:
                 is_open.remove(id(closed))
                 self._append(stack[-1][1], self._module(closed, items))
 
+        carried = 0
         for index, node in enumerate(self.graph.ops):
             scope, entered = node.scope, []
             while id(scope) not in is_open:
@@ -147,9 +159,16 @@ class Outline:
             close_down_to(scope)
             is_open.update(map(id, entered))
             stack += [(call, []) for call in reversed(entered)]
-            self._append(stack[-1][1], Part("op", index, index + 1, self._signature(node)))
+            self._append(stack[-1][1], Part("op", index, index + 1, self._signature(node), carried))
+            carried += 1 - self._last_uses(node)
         close_down_to(None)
         return stack[0][1]
+
+    def _last_uses(self, node: Node) -> int:
+        """How many results `node` is the last to need."""
+        return len(
+            {x for x in self.graph.operands[node] if x.op and self.graph.uses[x][-1][0] is node}
+        )
 
     def _signature(self, node: Node) -> int:
         # Layers of different widths are not passes of one loop.
@@ -199,7 +218,9 @@ def loops_around(steps: Iterable[Step]) -> list[Frame]:
 
 def _group(kind: Any, items: list[Part], title: str = "", detail: str = "") -> Part:
     signature = hash((kind, *(item.signature for item in items)))
-    return Part(kind, items[0].start, items[-1].stop, signature, items, title, detail)
+    return Part(
+        kind, items[0].start, items[-1].stop, signature, items[0].carried, items, title, detail
+    )
 
 
 def _with_loops(parts: list[Part]) -> list[Part]:
@@ -212,13 +233,19 @@ def _with_loops(parts: list[Part]) -> list[Part]:
         if not runs:
             break
         folded, done = [], 0
-        for run in runs:
+        for run in (_aligned(run, parts) for run in runs):
             loop = _group("loop", parts[run.start : run.stop], f"×{run.passes:,}")
             loop.passes = run.passes
             folded += [*parts[done : run.start], loop]
             done = run.stop
         parts = folded + parts[done:]
     return parts
+
+
+def _aligned(run: Run, parts: list[Part]) -> Run:
+    """Where a loop could start at several ops, a pass ends where it hands on the fewest values."""
+    shift = min(range(run.slack + 1), key=lambda k: parts[run.start + run.period + k].carried)
+    return run._replace(start=run.start + shift)
 
 
 def _shortened(parts: list[Part]) -> list[Part]:

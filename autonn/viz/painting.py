@@ -78,7 +78,12 @@ class Painter:
         x, y, look = rect.x, rect.y, {}
         if box.kind == "op":
             colour = m.ALARM if self.labels.culprits(box) else m.DARK
-            look = {"shape": "box", "style": "rounded,filled", "color": colour, "fixedsize": "true"}
+            look = {
+                "shape": "box",
+                "style": "rounded,filled",
+                "color": colour,
+                "fixedsize": "shape",
+            }
             look |= {"width": f"{rect.width / 72:.3f}", "height": f"{rect.height / 72:.3f}"}
         elif below := self.layout.gradients.get(box):
             space = cell(height=round(below.top - rect.bottom))
@@ -96,7 +101,7 @@ class Painter:
         if arrow.role:
             x, y = path[-1]
             sides = {Way.STRAIGHT: (-16, -12), Way.WRAP: (-16, -12), Way.ELBOW: (19, 12)}
-            dx, dy = sides.get(way, (7 + 3.7 * len(arrow.role), -10))
+            dx, dy = sides.get(way, (7 + 4 * len(arrow.role), -10))
             look |= {"label": arrow.role, "lp": self._at(x + dx, y + dy)}
         picture.edge(self.ids[arrow.source], self.ids[arrow.target], pos=self._curve(path), **look)
 
@@ -118,7 +123,7 @@ class Painter:
             return
         start, end = gradients[after], gradients[before]
         y = start.top + 14
-        factor = text(self.labels.gauge.factor(before.nodes[0], after.nodes[0]), m.ORANGE_INK, 14)
+        factor = text(self.labels.gauge.factor(before.nodes[0], after.nodes[0]), m.ORANGE_INK)
         picture.edge(
             self.ids[after], self.ids[before], f"<{factor}>",
             pos=self._curve([(start.left, y), (end.right, y)]),

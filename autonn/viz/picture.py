@@ -55,7 +55,7 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
             },
             node_attr={"shape": "plain", "pos": "0,0", **FONT},
             edge_attr={
-                "color": LINE, "penwidth": "1.5", "arrowsize": "0.7", "fontsize": "14",
+                "color": LINE, "penwidth": "1.5", "arrowsize": "0.7", "fontsize": "15",
                 **FONT, "fontcolor": MUTED,
             },
         )  # fmt: skip
@@ -63,10 +63,13 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
     def pipe(
         self,
         format: str | None = None,
+        renderer: str | None = None,
+        formatter: str | None = None,
+        neato_no_op: int | None = None,
+        quiet: bool = False,
         *,
         engine: str | None = None,
         encoding: str | None = None,
-        quiet: bool = False,
     ) -> Any:
         """The rendered picture, as bytes, or as text if there is an `encoding`."""
         graph = pygraphviz.AGraph(string=self.source)
@@ -75,6 +78,7 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
             raise ValueError(f"Unknown format {format!r}. Use 'svg', 'png' or 'pdf'.")
         if format == "png" and not graph.graph_attr.get("size"):
             graph.graph_attr["size"] = "60,60"  # inches at most; more pixels would take minutes
+        format = ":".join(filter(None, [format, renderer, formatter]))
         with _silenced():
             data = graph.draw(format=format, prog=engine or self.engine)
         return data.decode(encoding) if encoding else data
@@ -94,10 +98,8 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
         """Write the picture, and its source unless `cleanup`, as `Digraph.render` does."""
         if outfile:
             path = Path(directory or self.directory, outfile)
-            filename, format = (
-                filename or Path(outfile).with_suffix(".gv"),
-                format or path.suffix[1:],
-            )
+            filename = filename or Path(outfile).with_suffix(".gv")
+            format = format or path.suffix[1:]
         else:
             format = format or self.format
             path = Path(directory or self.directory, f"{filename or self.filename}.{format}")

@@ -1,6 +1,9 @@
 """The graph behind a tensor, with the look-ups that pictures, equations and reports share."""
 
+import gc
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +16,18 @@ from autonn.core.tensor import Parameter, Tensor
 from autonn.core.values import Array
 
 MOST_OPS = 250_000  # past this, folding a graph takes more seconds than a glance is worth
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk a large graph again and again, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Graph:

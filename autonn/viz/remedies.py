@@ -6,11 +6,13 @@ from autonn.viz.flaws import Flaw
 from autonn.viz.recorded import Graph, op_name
 from autonn.viz.summaries import is_finite
 
-VANISHES = "Try relu, larger initial weights, normalisation, skip connections, or an LSTM."
+VANISHES = "Try relu, larger initial weights, normalisation, or skip connections."
+FORGETS = "If the early passes matter, use fewer, or an LSTM or GRU with a larger forget bias."
 EXPLODES = "Try smaller initial weights, normalisation, or optim.clip_grad_norm."
 NO_GRADIENT = "Look for dead units, weights that are all 0, or an op such as round or sign."
 DEAD = "Dead units do not learn. Try a lower learning rate, scaled inputs, or leaky_relu."
 SATURATED = "Saturated units learn slowly. Scale the inputs, or start from smaller weights."
+FEW_IDLE = "That is no cause for alarm: healthy networks have some too."
 
 _LOG = "keep its operand above 0. For logits, use cross_entropy or log_softmax."
 _ROOT = "keep its operand above 0, as in np.sqrt(np.maximum(x, 1e-12))."
@@ -25,17 +27,17 @@ _BY_OP = {
     **dict.fromkeys(("arcsin", "arccos", "arctanh"), _ARC),
     **dict.fromkeys(("softmax", "log_softmax"), "leave at least one entry of each row unmasked."),
     **dict.fromkeys(("inv", "solve", "cholesky"), "add a small multiple of np.eye to the matrix."),
+    "no_slope_where": "a factorisation has no derivative at repeated or zero eigenvalues, singular "
+    "values or pivots. Move the matrix a little.",
     "log1p": "keep its operand above −1.",
     "arccosh": "keep its operand above 1.",
     "power": "a fractional or negative power needs a base above 0, and a high one overflows.",
 }
 
 
-def remedy(graph: Graph, flaw: Flaw) -> str:
+def for_flaw(graph: Graph, flaw: Flaw) -> str:
     if flaw.kind == "given" and flaw.operand and flaw.operand.tracks:
-        return (
-            "an earlier step spoilt it. Start again with a lower learning rate, or clip gradients."
-        )
+        return "an earlier step spoilt it. Restart with a lower learning rate, or clip gradients."
     if flaw.kind == "given":
         return "find those entries with np.isfinite, and drop or fill them before training."
     values = [x.value for x in graph.operands[flaw.op]]
@@ -48,7 +50,7 @@ def remedy(graph: Graph, flaw: Flaw) -> str:
     if flaw.kind != "made":
         values.append(graph.gradients[flaw.op])
     # Overflow needs a factor near the square root of the largest number, or above it.
-    large = np.finfo(flaw.op.value.dtype).max ** 0.25
+    large = float(np.finfo(flaw.value.dtype).max) ** 0.25
     if any(np.abs(value).max() > large for value in values):
         return "the numbers are too large. Lower the learning rate, scale the data, or use float64."
     if flaw.kind == "made":

@@ -15,6 +15,9 @@ class Run(NamedTuple):
     start: int
     period: int
     passes: int
+    slack: (
+        int  # items after the last pass that begin another, so that it could start that much later
+    )
 
     @property
     def stop(self) -> int:
@@ -62,8 +65,8 @@ def _runs(sequence: Array, period: int) -> list[Run]:
     spans = np.flatnonzero(np.diff(repeats)).reshape(-1, 2)
     runs: list[Run] = []
     for start, stop in spans[spans[:, 1] - spans[:, 0] >= period].tolist():
-        start = max(start, runs[-1].stop if runs else 0)
-        passes = (stop + period - start) // period
+        start = max(start, runs[-1].stop + runs[-1].slack if runs else 0)
+        passes, slack = divmod(stop + period - start, period)
         if passes > 1:
-            runs.append(Run(start, period, passes))
+            runs.append(Run(start, period, passes, slack))
     return runs

@@ -10,7 +10,11 @@ MOST_SHOWN = 4  # along each axis
 
 
 def number(x: float, digits: int = 3) -> str:
-    text = f"{x + 0.0:.{digits}g}"  # the sum turns −0 into 0
+    """To `digits` digits, but whole where that is no longer than the exponent: 143, not 1.4e2."""
+    x = float(x) + 0.0  # the sum turns −0 into 0
+    text = f"{x:.{digits}g}"
+    if "e+" in text and abs(x) < 10**6:
+        text = f"{x:.0f}"
     text = text.replace("e+0", "e").replace("e-0", "e-").replace("e+", "e")
     return text.replace("-", "−").replace("nan", "NaN")
 
@@ -35,11 +39,6 @@ def joined(arrays: list[Array]) -> Array:
 
 def is_finite(value: Array) -> bool:
     return math.isfinite(value) if np.ndim(value) == 0 else bool(np.isfinite(value).all())
-
-
-def is_mask(value: Array) -> bool:
-    """Whether it has no flaw but −inf, which attention uses on purpose."""
-    return bool((value < np.inf).all())
 
 
 def flaws_text(value: Array) -> str:

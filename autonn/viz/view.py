@@ -1,12 +1,13 @@
 """The boxes and arrows that stand for a graph, once it is folded."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from autonn.core.node import Node
 from autonn.ops.linalg import matmul_transposed
-from autonn.viz.outline import Outline, Step, loops_around
+from autonn.viz.outline import Opening, Outline, Step, loops_around
 from autonn.viz.recorded import Graph, op_name
 
 MOST_BOXES = 150
@@ -123,8 +124,11 @@ def _role(node: Node, position: int) -> str:
     return ("1st", "2ndᵀ" if node.op is matmul_transposed else "2nd", "3rd")[position]
 
 
-def fold(outline: Outline, depth: int | None) -> View:
-    """The most detailed view that suits a slide, or else the smallest that still says enough."""
+def views(outline: Outline, depth: int | None) -> Iterator[View]:
+    """The most detailed view that suits a slide, or else the smallest that still says enough.
+
+    In case its text proves too small, the same view with long loop bodies closed comes next.
+    """
     most = MOST_BOXES if depth is None else MOST_BOXES_ASKED
     chosen = None
     for opening, steps in outline.openings(most // 2, depth):
@@ -132,10 +136,14 @@ def fold(outline: Outline, depth: int | None) -> View:
             break
         view = View(outline.graph, steps)
         if len(view.boxes) <= most and (not chosen or _is_clearer(view, chosen)):
-            chosen = view
+            chosen, modules = view, opening.modules
             if depth is not None or len(view.boxes) <= _FITS_A_SLIDE:
                 break
-    return chosen or view
+    yield chosen or view
+    if chosen and depth is None:
+        steps = list(outline.steps(Opening(modules, loops=-1)))
+        if chosen.loops and len(steps) < len(chosen.steps):
+            yield View(outline.graph, steps)
 
 
 def _is_clearer(view: View, fuller: View) -> bool:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -42,7 +44,15 @@ def test_it_names_the_op_its_module_its_operands_and_a_remedy():
         (lambda x: np.exp(x + np.array([0, -np.inf])), None, "No op made"),
         (lambda x: np.sqrt(x)[1], None, "No op made"),
         (lambda x: np.sqrt(an.relu(x)), None, "No op made"),
-        (lambda x: np.sqrt(-np.log(x - 1)[1] - 1), "log", "reaches the result is made by sqrt"),
+        (lambda x: np.sqrt(-np.log(x - 1)[1] - 1), "sqrt", "reaches the result is made by sqrt"),
+        (lambda x: (np.log(x) + np.exp(x * 1000))[1], "exp", "It does not reach the result"),
+        (lambda x: np.log(x)[1] + np.sqrt(x), "sqrt", "It does not reach the result"),
+        (lambda x: 1 / (1 + np.exp(x * 1000)), "exp", "backward pass is made by the rule of exp"),
+        (lambda x: np.where(x > 0, x, np.inf).min(), None, "No op made"),
+        (lambda x: an.tanh((x + 1) @ np.array([-np.inf, 1])), "matmul", "before it enters"),
+        (lambda x: x.astype(np.float16) * np.array([1e5, 1]), "hadamard", "too large"),
+        (lambda x: np.linalg.eigh(np.eye(2) * x[1])[1], "no_slope_where", "repeated"),
+        (lambda x: Parameter(np.nan), "sum", "earlier step"),
         (lambda x: np.sqrt(an.relu(np.cbrt(x))) + np.cbrt(x), "cbrt", "the rule of cbrt"),
     ],
 )
@@ -56,6 +66,21 @@ def test_a_spoilt_parameter_is_named_by_its_path():
     model = nn.MLP([2, 2, 1])
     model[2].bias.assign(np.nan)
     assert "is in 2.bias" in str(an.diagnose(model(np.ones((3, 2))).sum()))
+
+
+def test_a_lone_spoilt_parameter_is_reported():
+    spoilt = Parameter([np.nan], name="w")
+    assert str(an.diagnose(spoilt)).startswith("The first NaN is in w.")
+    assert "The first NaN is in w." in an.draw(spoilt).source
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize("sizes", [[4, 8, 3], [2, 32, 32, 32, 1], [1, 64, 64, 1]])
+def test_a_fresh_network_gets_no_advice(sizes, activation):
+    for seed in range(5):
+        an.seed(seed)
+        _model, loss = network(sizes, activation, rows=32)
+        assert not re.search("Try|Scale|Look for|remedy", str(an.diagnose(loss)))
 
 
 def test_gradient_sizes_are_those_of_backward():
@@ -83,10 +108,10 @@ def test_vanishing_and_exploding_gradients():
 
 def test_dead_and_saturated_units():
     model = nn.MLP([3, 8, 4], "relu", "tanh")
-    model[0].bias.assign([-50] * 3 + [5] * 5)
+    model[0].bias.assign([-50] * 5 + [5] * 3)
     model[2].bias.assign([50, -50, 50, 50])
     text = " ".join(str(an.diagnose(model(normal(20, 3)).sum())).split())
-    assert "after 0 (Linear) 3 of 8 units dead for 20 inputs" in text
+    assert "after 0 (Linear) 5 of 8 units dead for 20 inputs" in text
     assert "after 2 (Linear) 4 of 4 units saturated" in text
     assert "Dead units do not learn" in text
     assert "No gradient reaches 0 (Linear), 2 (Linear)" in text

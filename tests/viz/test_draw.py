@@ -1,3 +1,4 @@
+import gc
 import itertools
 import re
 
@@ -69,7 +70,7 @@ def test_a_frozen_parameter_is_marked_and_has_no_gradient():
 
 def test_a_vanishing_gradient_is_a_staircase():
     _model, loss = network([8] * 11)
-    bars = re.findall(r'bgcolor="#D55E00" width="24" height="(\d+)"', an.draw(loss).source)
+    bars = re.findall(r'bgcolor="#C25400" width="24" height="(\d+)"', an.draw(loss).source)
     assert len(bars) == 10
     assert all(int(a) < int(b) for a, b in itertools.pairwise(bars))
 
@@ -92,6 +93,7 @@ def test_it_is_a_digraph_that_notebooks_show(tmp_path):
     picture.edge("extra", "n0")
     assert isinstance(picture, graphviz.Digraph)
     assert "restyled" in picture._repr_mimebundle_()["image/svg+xml"]
+    assert picture.pipe("png", "cairo").startswith(b"\x89PNG")
     picture.render("a", tmp_path, format="svg")
     picture.render(outfile=tmp_path / "b.png", cleanup=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "a.svg", "b.png"]
@@ -196,6 +198,8 @@ def long_body():
         (recurrence, {"×30"}),
         (lambda: chain(10_000), {"×5,000"}),
         (lambda: nn.LSTM(5, 8)(normal(6, 30, 5))[0].sum(), {"×30"}),
+        (lambda: nn.GRU(5, 8)(normal(6, 30, 5))[0][:, -1].sum(), {"×30"}),
+        (lambda: nn.LSTM(5, 8, 2, bidirectional=True)(normal(6, 9, 5))[0].sum(), {"×2", "×9"}),
         (transformer, {"×6"}),
         (nested, {"×12", "×20"}),
         (long_body, {"×7"}),
@@ -205,7 +209,46 @@ def test_loops_fold(build, loops):
     picture = an.draw(build())
     assert loops <= set(texts(picture))
     assert len(painted(picture)[0]) <= 60
-    assert pixels_on_a_slide(picture) >= 11
+    assert pixels_on_a_slide(picture) >= 12
+
+
+def test_a_pass_of_a_loop_starts_where_the_program_starts_it():
+    w = Parameter(normal(6), name="w")
+    h = (w + 1).named("start")  # an add, as at the end of each pass
+    for _ in range(9):
+        h = an.tanh(h) * w + h
+    lines = str(an.explain(h * chain(200))).split("last pass:\n")[1].split("End of")[0].splitlines()
+    assert ["tanh" in lines[0], "⊙" in lines[1], "+" in lines[2]] == [True] * 3
+
+
+def test_a_tag_names_all_the_parameters_of_a_module_that_is_used_again():
+    critic, maker = nn.MLP([4, 8, 1]), nn.MLP([2, 8, 4])
+    real, fake = critic(normal(8, 4)), critic(maker(normal(8, 2)))
+    loss = sum(nn.binary_cross_entropy_with_logits(x, np.ones((8, 1))) for x in (real, fake))
+    assert "b₂" not in texts(an.draw(loss, depth=0))
+    assert "W₁ … b₂" in texts(an.draw(loss, depth=0))
+
+
+def test_large_numbers_are_written_out():
+    data = an.Tensor([123456, 7], name="n")
+    shown = texts(an.draw((Parameter(np.full((5, 2), 143.2)) * data).sum()))
+    assert {"123456", "143"} <= set(shown)
+
+
+@pytest.mark.parametrize("look", [an.draw, an.explain, an.diagnose])
+def test_looking_leaves_statistics_the_generator_and_the_collector_alone(look):
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout())
+    loss = (model(normal(6, 3)) ** 2).sum()
+    state = {path: x.numpy() for path, x in model.state_dict().items()}
+    an.seed(1)
+    look(loss)
+    after = normal(3)
+    an.seed(1)
+    np.testing.assert_equal(after, normal(3))
+    np.testing.assert_equal({path: x.numpy() for path, x in model.state_dict().items()}, state)
+    with pytest.raises(TypeError):
+        look(None)
+    assert gc.isenabled()
 
 
 def test_depth_opens_modules_and_then_loops():

@@ -256,3 +256,14 @@ def test_names_stay_text():
     )
     assert explanation.latex().count(escaped + r"\text{层}") == 5
     assert "xeCJK" in explanation.latex(document=True)
+
+
+def test_many_leaves_of_one_op_fold_until_depth_opens_them():
+    leaves = {f"p{k}": Parameter([k, 1.0], name=f"p{k}") for k in range(40)}
+    result = (np.concatenate(list(leaves.values())) ** 2).sum()
+    assert "concatenate(p0, ..., p39" in str(an.explain(result))
+    assert_gives_the_gradients(result, leaves, depth=1)
+
+
+def test_small_raised_and_lowered_letters_become_plain_tex():
+    assert an.explain(Parameter(1.0, name="hₜ₋₁") * Parameter(2.0, name="ℓ²")).latex().isascii()

@@ -13,7 +13,7 @@ def test_lines_show_the_sign_and_size_of_their_weights(tmp_path, monkeypatch):
     layer.bias.assign(0.25)
     picture = an.draw_network(layer, tmp_path / "network.svg")
     edges = sorted(painted(picture)[2], key=lambda edge: edge["tail"])
-    assert [edge["color"][:7] for edge in edges] == ["#0072B2", "#D55E00", "#0072B2"]
+    assert [edge["color"][:7] for edge in edges] == ["#0072B2", "#C25400", "#0072B2"]
     widths = [float(edge["penwidth"]) for edge in edges]
     assert widths[0] > widths[1] > widths[2]
     assert {"+2", "−1", "+0.1", "0.25"} <= set(texts(picture))
