@@ -112,6 +112,9 @@ class Programs:
         self.history = History()
         self.has_host_inputs = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Programs, (self.function,)  # another process compiles for itself
+
     def find(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         """Make a call that the latest program does not fit."""
         if Programs._tracing_thread == threading.get_ident():

@@ -6,10 +6,12 @@ import dataclasses
 import functools
 import logging
 import os
+import pickle
 import random
 import sys
 import types
 
+import joblib
 import numpy as np
 import pytest
 
@@ -421,6 +423,13 @@ def test_a_forked_child_runs_and_compiles():
         finally:
             os._exit(0)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+
+
+def test_a_compiled_function_goes_to_another_process_by_value():
+    compiled = an.jit(lambda x: x * 2)
+    compiled(X)
+    copy = pickle.loads(pickle.dumps(joblib.wrap_non_picklable_objects(compiled)))
+    assert copy(X).tolist() == [2, 4, 6]
 
 
 def test_an_interrupted_trace_leaves_nothing_behind():
