@@ -121,10 +121,11 @@ def _gradient_lines(
     graph: Graph, layers: dict[str, list[Node]], sizes: dict[str, float]
 ) -> list[str]:
     decades = [math.log10(size) for size in sizes.values() if 0 < size < math.inf] or [0]
-    bottom = min(min(decades), max(decades) - 3)
+    top = max(decades)
+    bottom = min(*decades, top - 3)
 
     def bar(size: float) -> str:
-        share = (math.log10(size) - bottom) / (max(decades) - bottom)
+        share = (math.log10(size) - bottom) / (top - bottom)
         return "█" * (1 + round((_BAR_LENGTH - 1) * share))
 
     rows = [["layer", "‖θ‖", "‖∇θ‖", "log scale"]]
