@@ -87,6 +87,7 @@ class Scope(dict):
                     return attempt(*args, **unsaid | options)
             return op(*args, keepdims=False, **axes | options)
 
+        call.reduce = getattr(function, "reduce", None)  # as in maximum.reduce(x, axes)
         return call
 
 
