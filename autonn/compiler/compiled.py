@@ -125,9 +125,9 @@ class Programs:
         with _tracing:
             # Every program misses during a trace. Another thread may also have compiled this one.
             result = self._try(self.replays, args, kwargs)
-            return (
-                self._compile_and_run(args, kwargs, miss.reason) if type(result) is Miss else result
-            )
+            if type(result) is not Miss:
+                return result
+            return self._compile_and_run(args, kwargs, miss.reason)
 
     def _try(self, replays: list["Replay"], args: Any, kwargs: Any) -> Any:
         for replay in replays:

@@ -165,10 +165,9 @@ class Opaque(Proxy):
 def is_table(thing: Any) -> bool:
     """Whether this is something like a DataFrame, or the `iloc` of one."""
     kind = type(thing)
-    is_indexer = kind.__module__.startswith("pandas") and kind.__name__.endswith("Indexer")
-    return is_indexer or (
-        hasattr(kind, "__array__") and not issubclass(kind, np.ndarray | np.generic)
-    )
+    if kind.__module__.startswith("pandas") and kind.__name__.endswith("Indexer"):
+        return True
+    return hasattr(kind, "__array__") and not issubclass(kind, np.ndarray | np.generic)
 
 
 def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -76,12 +76,16 @@ class Recording:
             results = Results(self.returned, binder)
             binder.require_same_sharing()
             replay = Replay(results, [binder.facts.check(source), *source.lines])
+            source.forget_stand_ins()
             result = replay.run_first(args, kwargs)
             if type(result) is Miss:  # its checks describe the state before the trace
                 raise side_effect(self.function, result.reason)
         except BaseException:
             self.trace.undo_host_inputs()
             raise
+        # These form cycles, which would hold the traced data until the collector came by.
+        for part in (results, binder.state, binder.shadows, self.trace.places, binder):
+            vars(part).clear()
         return replay, result
 
 

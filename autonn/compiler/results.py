@@ -46,17 +46,14 @@ class Results:
         self._graphs = Graphs(self)
 
         result = self.rebuild(returned)
-        assigned = [place for place in trace.places.variables if place.was_written]
-        in_python = [place.assignment(self.source, self.rebuild(place.shown)) for place in assigned]
-        for function, args, kwargs in trace.messages:
-            arguments = f"*{self.rebuild(args)}, **{self.rebuild(kwargs)}"
-            in_python.append(f"{self.source.refer(function)}({arguments})")
-        on_tensors = [
-            line for shadow in self.shadows.known.values() for line in self._effects(shadow)
-        ]
+        printing = [self._call(*message) for message in trace.messages]
+        written = [place for place in trace.places.variables if place.was_written]
+        assigning = [place.assignment(self.source, self.rebuild(place.shown)) for place in written]
+        storing = [line for shadow in self.shadows.known.values() for line in self._effects(shadow)]
         self._graphs.finish()
-        self.has_python_effects = bool(in_python)
-        self.lines += [*on_tensors, *in_python, f"return {result}"]
+        self.has_python_effects = bool(printing or assigning or trace.passes_numbers)
+        # Printing may fail, so it comes before anything changes.
+        self.lines += [*printing, *storing, *assigning, f"return {result}"]
 
     def assign(self, expression: str) -> str:
         name = self.source.variable()
@@ -126,13 +123,15 @@ class Results:
             return cell
         return self._object(thing)
 
+    def _call(self, function: Any, args: Any, kwargs: Any) -> str:
+        arguments = f"*{self.rebuild(list(args))}, **{self.rebuild(dict(kwargs))}"
+        return f"{self.source.refer(function)}({arguments})"
+
     def _traced(self, array: Traced) -> str:
         if array.expression:
             return array.expression
         if array.origin and not array.is_locked:  # a view, made again from what it is a view of
-            function, args, kwargs = array.origin
-            arguments = f"*{self.rebuild(list(args))}, **{self.rebuild(dict(kwargs))}"
-            return f"{self.source.refer(function)}({arguments})"
+            return self._call(*array.origin)
         if isinstance(array.concrete, np.ndarray):
             return f"{self.array(array)}.copy()"  # the caller may write to it
         return self.array(array) + (".item()" if is_python_number(array.concrete) else "[()]")

@@ -101,6 +101,12 @@ class Source:
             rest = f"{{{', '.join(expressions)}}} - {self.refer(others)}"
             self.require(f"len({rest}) == {len(expressions)}", reason)
 
+    def forget_stand_ins(self) -> None:
+        """Once all lines are written. They hold the data of the traced call."""
+        for key in self._aliased:
+            del self._names[key]
+        self._aliased.clear()
+
     def compile(self, lines: list[str]) -> Callable[[Any, Any], Any]:
         text = "\n    ".join(["def generated(args, kwargs):", *lines])
         exec(compile(text, "<autonn.compiler>", "exec"), self.namespace)

@@ -39,6 +39,7 @@ class Tracer(Trace):
         self.messages: list[tuple[Callable[..., Any], Any, Any]] = []  # calls of print and logging
         self.ran_backward = False
         self.hosts = 0
+        self.passes_numbers = False  # to host inputs, which change from run to run
         self.new_ops: set[Op] = set()
         self.whole_ops: set[Op] = set()
         self.drawing_ops: set[Op] = set()  # whose forward takes an input from Python
@@ -131,8 +132,8 @@ class Tracer(Trace):
         if owner is not None and id(owner) not in self.captured:
             return function(*map(self._setting, args))  # it is made anew in each call
         self.callbacks += filter(is_callback, data[1:])
-        with self.untraced():
-            self._save_state(function, owner)
+        self._save_state(function, owner)
+        with paused() if owner is None else self.untraced():  # a method may call a schedule
             first = function(*data)
         # A number that may set a shape, or that the function may read back, is a constant.
         watched = [place.shown for place in self.places.variables if place.holder is owner]
@@ -154,6 +155,7 @@ class Tracer(Trace):
 
     def _record_host(self, name: str, function: Callable[..., Any], args: Any, first: Any) -> Any:
         self.hosts += 1
+        self.passes_numbers |= any(map(is_number, args))
         call = self.program.add("call", (), bool, (), HostInput(name, function, args, first))
         if first is None:
             return None

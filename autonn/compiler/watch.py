@@ -42,6 +42,10 @@ _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _BYSTANDERS = {"importlib", "linecache", "logging", "warnings", "_py_warnings"}
 _ASSIGNMENTS = {f"{a}_{b}" for a in ("STORE", "DELETE") for b in ("ATTR", "GLOBAL", "DEREF")}
 _CONCURRENCY = {"threading", "concurrent", "multiprocessing"}
+_NO_THREADS = (
+    "The function hands work to another thread or process, which a compiled call would not "
+    "repeat. Compile that work itself."
+)
 _OUTSIDE = "Do that outside, and pass the result as an array"
 
 
@@ -123,7 +127,7 @@ class Watcher:
         """A library is taken to be pure, but for these. Say whether there is more to follow."""
         if package in _CONCURRENCY and code.co_name in ("start", "submit", "map"):
             self._scanned.remove((id(namespace), id(code)))  # an op may take this refusal back
-            self.trace.refuse_later("hands work to another thread or process", "Compile that work")
+            self.trace.refuse(_NO_THREADS)  # at once, since that work might wait for this trace
         elif package == "os" and code.co_qualname.startswith("_Environ."):
             self.state.add(os.environ._data, "os.environ")  # type: ignore[attr-defined]
         elif package not in LIBRARIES:

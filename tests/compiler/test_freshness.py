@@ -239,7 +239,7 @@ def catching(x):
 
 def threaded(x):
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        return x * pool.submit(int).result()
+        return x * pool.submit(an.jit(np.sum), X).result()
 
 
 def in_place(x):

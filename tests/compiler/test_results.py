@@ -3,6 +3,7 @@
 import collections
 import gc
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -186,3 +187,18 @@ def test_an_endless_loop_is_refused(monkeypatch):
     monkeypatch.setattr("autonn.compiler.trace.LONGEST_TRACE", 500)
     with pytest.raises(TraceError, match="passed 500 ops"):
         an.jit(endless)(np.ones(2))
+
+
+def test_a_program_holds_neither_the_first_batch_nor_itself():
+    w, x = Parameter([1.0, 2.0]), np.ones(2)
+    opt = an.optim.SGD([w])
+    compiled = an.jit(
+        lambda x: [opt.zero_grad(), loss := (w * x).sum(), loss.backward(), opt.step()][1]
+    )
+    compiled(x)
+    batch, program = weakref.ref(x), weakref.ref(compiled.programs.latest)
+    del x
+    assert batch() is None
+    compiled = None
+    gc.collect()
+    assert program() is None
