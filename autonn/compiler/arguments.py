@@ -6,7 +6,7 @@ far as that can be done. The rest is a constant, and is checked.
 
 import operator
 from collections.abc import Callable
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +75,8 @@ class Binder:
         else:
             self.facts.place(place)
             shown = self._fixed(content, place.path, origins.is_library_namespace(place.holder))
+        if isinstance(place.holder, type) and type(content) is BuiltinFunctionType:
+            shown = staticmethod(shown) if shown is not content else shown  # or it would get `self`
         if type(place.holder) is FunctionType and place.key == "__code__":
             names = bytecode.UNDERSTUDIES.keys() if self.is_retrace else {"type"}
             shown = bytecode.with_understudies(shown, names - place.holder.__globals__.keys())

@@ -56,9 +56,8 @@ def is_users_code(function: Any) -> bool:
     if type(function) is functools.partial:
         return any(map(is_users_code, filter(callable, (function.func, *function.args))))
     module = getattr(function, "__module__", "numpy" if type(function) is np.ufunc else None)
-    return package_of(module) not in ("autonn", "numpy", "_operator") or hasattr(
-        function, "__func__"
-    )
+    is_method = type(function) is MethodType
+    return is_method or package_of(module) not in ("autonn", "numpy", "_operator")
 
 
 def is_callback(thing: Any) -> bool:
@@ -83,17 +82,13 @@ def is_librarys_own(thing: Any) -> bool:
 
 def is_namespace(kind: type) -> bool:
     """Whether this is one of Python's plain holders of attributes."""
-    return issubclass(
-        kind, (SimpleNamespace, getattr(sys.modules.get("argparse"), "Namespace", ()))
-    )
+    options = getattr(sys.modules.get("argparse"), "Namespace", ())  # it is slow to import
+    return issubclass(kind, (SimpleNamespace, options))
 
 
 def is_routine(thing: Any) -> bool:
-    kind = type(thing)
-    return (
-        kind in (FunctionType, BuiltinFunctionType, MethodType)
-        or "cython_function" in kind.__name__
-    )
+    is_cython = "cython_function" in type(thing).__name__
+    return is_cython or type(thing) in (FunctionType, BuiltinFunctionType, MethodType)
 
 
 def is_users_cache(thing: Any) -> bool:

@@ -52,7 +52,8 @@ def understudy_for(thing: Any, binder: Binder) -> Any:
         return role(binder, thing, *args, **kwargs)
 
     if role is _cached:
-        vars(understudy).update(cache_info=thing.cache_info)
+        clear = understudy_for(thing.cache_clear, binder)
+        vars(understudy).update(cache_info=thing.cache_info, cache_clear=clear)
     return understudy
 
 
@@ -64,6 +65,8 @@ def _role_of(thing: Any, binder: Binder) -> Callable[..., Any] | None:
     if not origins.is_routine(thing):
         return None
     name, module = thing.__name__, origins.package_of(getattr(thing, "__module__", None))
+    if name == "cache_clear":
+        return _clear
     if module == "math" and binder.is_retrace:
         return _math
     if module == "logging" and name in LOGGING:
@@ -163,6 +166,10 @@ def _cached(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
             return original(*args, **kwargs)
 
     return binder.prelude.derive(original, args, kwargs, look_up)
+
+
+def _clear(binder: Binder, original: Any, /) -> None:
+    binder.trace.refuse_later("clears a cache", "Do that outside")
 
 
 def _import(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -21,6 +21,7 @@ from tests.compiler.twins import same_with_jit, tell
 
 X = np.array([1.0, 2.0, 3.0])
 CALLS = 0
+CACHED = functools.cache(lambda: 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,8 +156,11 @@ def test_views_stay_views(jit):
 def test_print_and_logging_run_in_every_call(capsys, caplog):
     w, logger = Parameter(X, name="w"), logging.getLogger("training")
 
+    class Console:
+        show = print
+
     def function(x, step):
-        print("step", step, x.shape, x * 2, w, sep=" | ")
+        Console().show("step", step, x.shape, x * 2, w, sep=" | ")
         logger.info("sum %.1f", x.sum())
         logging.debug("first %s", x[0])
         with an.no_grad():
@@ -184,6 +188,7 @@ def test_print_and_logging_run_in_every_call(capsys, caplog):
         (lambda x: sys.__stderr__.write(""), "writes to a file"),
         (lambda x: np.random.seed(0), "seeds"),  # noqa: NPY002
         (lambda x: random.seed(0), "seeds"),
+        (lambda x: CACHED.cache_clear(), "clears a cache"),
     ],
 )
 def test_what_would_happen_only_once_is_refused(function, cause):

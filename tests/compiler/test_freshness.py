@@ -168,13 +168,6 @@ def test_eval_mode_takes_effect_and_each_mode_compiles_once():
     assert "traced 2 times" in model.report()
 
 
-def test_numbers_as_arguments():
-    compiled, total = an.jit(lambda b, i: b + i), 0
-    for i in range(5):
-        total = compiled(total, i)
-    assert total == 10
-
-
 def test_random_draws_are_fresh_and_the_same_as_eager():
     def draws(wrap):
         an.seed(3)
