@@ -94,6 +94,10 @@ def _forward_flaw(graph: Graph, spoilt: list[Node]) -> Flaw | None:
         is_masked = flawed and all(is_mask(x, node) for x in flawed)
         if not is_masked or np.isnan(node.value).any():
             return _flaw_at(graph, node)
+        if node.op and node.op.kind == "elementwise":
+            passed_on = sum(np.isinf(x.value) for x in flawed)
+            if np.any(np.isinf(node.value) & (passed_on == 0)):
+                return Flaw("made", node, node.value)
     return None
 
 

@@ -48,6 +48,7 @@ def test_it_names_the_op_its_module_its_operands_and_a_remedy():
         (lambda x: (np.log(x) + np.exp(x * 1000))[1], "exp", "It does not reach the result"),
         (lambda x: np.log(x)[1] + np.sqrt(x), "sqrt", "It does not reach the result"),
         (lambda x: 1 / (1 + np.exp(x * 1000)), "exp", "backward pass is made by the rule of exp"),
+        (lambda x: np.exp(1000 * (x + np.array([-np.inf, 0]))), "exp", "subtract the maximum"),
         (lambda x: np.where(x > 0, x, np.inf).min(), None, "No op made"),
         (lambda x: an.tanh((x + 1) @ np.array([-np.inf, 1])), "matmul", "before it enters"),
         (lambda x: x.astype(np.float16) * np.array([1e5, 1]), "hadamard", "too large"),
