@@ -104,7 +104,7 @@ def test_random_programs_on_other_machines(program):
 @settings(max_examples=max(1, settings().max_examples // 50), phases=[Phase.generate, Phase.shrink])
 @given(st.data())
 def test_every_function(name, data):
-    """On tensors, on plain arrays, and with a changing Python number for the last operand."""
+    """On tensors, and on plain arrays."""
     call = data.draw(CASES[name])
     plain = with_gradients(lambda *tensors: call.function(*tensors))
     compiled = an.jit(plain)
@@ -113,6 +113,7 @@ def test_every_function(name, data):
         for pair in zip(outcome(compiled, inputs), outcome(plain, inputs), strict=True):
             assert_close(*pair, noise=1e-11)
     assert "traced once" in compiled.report()
+    tell(lambda jit: map(jit(lambda arrays: call.function(*arrays)), map(call.arrays, range(2))), 1)
 
 
 SCALARS = {
