@@ -16,8 +16,7 @@ from autonn.optim.optimizer import Optimizer
 def _average(old: Array, decay: float, term: Array) -> Array:
     """`decay * old + term`, rounded to a multiple of 1e-31 in float32, or 1e-287 in float64."""
     nudge = 2.0**-80 if old.itemsize < 8 else 2.0**-900
-    new = decay * old
-    new += term
+    new = decay * old + term
     new += nudge
     new -= nudge
     return new
@@ -25,9 +24,7 @@ def _average(old: Array, decay: float, term: Array) -> Array:
 
 def _mean_square(old: Array, decay: float, gradient: Array) -> Array:
     """`decay * old + (1 - decay) * gradient²`, plus four times the least normal number."""
-    new = (1 - decay) * gradient
-    new *= gradient
-    new += decay * old
+    new = decay * old + (1 - decay) * gradient * gradient
     new += 2.0**-124 if old.itemsize < 8 else 2.0**-1020
     return new
 
@@ -115,12 +112,8 @@ class _AdamRule(NamedTuple):
         mean = _average(mean, beta1, (1 - beta1) * gradient)
         square = _mean_square(square, beta2, gradient)
         peaks = [np.maximum(peak, square) for peak in peaks]
-        spread = np.sqrt(peaks[0] if peaks else square)
-        spread += eps
-        new_value = mean / spread
-        new_value *= -size
-        new_value += value
-        return new_value, count, mean, square, *peaks
+        spread = np.sqrt(peaks[0] if peaks else square) + eps
+        return value - size * (mean / spread), count, mean, square, *peaks
 
 
 class Adam(Optimizer):

@@ -187,6 +187,22 @@ def test_a_subclass_may_keep_state_its_own_way_but_is_told_that_it_is_not_saved(
         optim.Optimizer([w], 1).step()
 
 
+@pytest.mark.parametrize("name", STATEFUL)
+@pytest.mark.parametrize("weight_decay", [0, 0.1])
+def test_a_gradient_that_is_a_constant_compiles(name, weight_decay):
+    def step(opt):
+        opt.zero_grad()
+        opt.params[0].mean().backward()  # as for the last bias of a critic
+        opt.step()
+
+    eager, compiled = (make(name, [an.Parameter([1.0, 2.0])]) for _ in range(2))
+    for opt, run in ((eager, step), (compiled, an.jit(step))):
+        opt.param_groups[0]["weight_decay"] = weight_decay
+        run(opt)
+        run(opt)
+    np.testing.assert_allclose(compiled.params[0].numpy(), eager.params[0].numpy(), 1e-12)
+
+
 def test_options_set_later_take_effect_in_a_compiled_step():
     w = an.Parameter(0.0)
     opt, w.grad, seen = optim.SGD([w], 1), 1.0, []
