@@ -15,7 +15,7 @@ from autonn.ops.elementwise import zero_where
 
 Sizes = tuple[int, ...]
 
-FEW_SAMPLES = 12
+FEW_SAMPLES = 12  # too few for a row of them to fill a vector loop
 
 
 def positions(length: int, size: int, stride: int, dilation: int) -> int:
@@ -38,8 +38,9 @@ def fold_windows(windows: Array, shape: Sizes, stride: Sizes, dilation: Sizes) -
     counts, size = windows.shape[-2 * rank : -rank], windows.shape[-rank:]
     total = np.zeros_like(windows[(..., *[0] * rank)], shape=shape)  # in the same order in memory
     places = sliding_windows(total, size, stride, dilation)
-    if all(s > d * (k - 1) for k, s, d in zip(size, stride, dilation, strict=True)):
-        places[...] = windows  # no two overlap
+    are_apart = all(s > d * (k - 1) for k, s, d in zip(size, stride, dilation, strict=True))
+    if are_apart and not _is_small(windows, size):
+        places[...] = windows
     elif math.prod(size) <= math.prod(counts):
         for offset in np.ndindex(size):
             places[(..., *offset)] += windows[(..., *offset)]
@@ -160,8 +161,13 @@ def _for_pooling(x: Array, size: Sizes) -> Array:
     return _arranged(x, _batch_place(x, len(size)))
 
 
+def _is_small(windows: Array, size: Sizes) -> bool:
+    """Whether NumPy is slow to loop within each window, and had better loop across them."""
+    return type(windows) is np.ndarray and 1 < math.prod(size) < 10
+
+
 def _pooled(ufunc: np.ufunc, windows: Array, size: Sizes) -> Array:
-    if type(windows) is np.ndarray and 1 < math.prod(size) < 10:  # where reduce is 3 times slower
+    if _is_small(windows, size):
         return functools.reduce(ufunc, (windows[(..., *at)] for at in np.ndindex(size)))
     return ufunc.reduce(windows, tuple(range(-len(size), 0)))
 
@@ -174,7 +180,10 @@ def _max_pool_rule(g: Array, out: Array, x: Array, size: Sizes, **steps: Sizes) 
     # Of the elements that equal the maximum, the first has the highest rank, and takes all.
     spread = (..., *[None] * len(size))
     ranks = np.arange(math.prod(size), 0, -1, dtype=np.float32).reshape(size)
-    scores = ~(_windows(_for_pooling(x, size), size=size, **steps) < out[spread]) * ranks
+    windows = _windows(_for_pooling(x, size), size=size, **steps)
+    if _batch_place(x, len(size)) != -1 and _is_small(windows, size):
+        windows = _roll(_roll(windows, x.ndim, start=0).copy(), len(size), start=0)  # size first
+    scores = ~(windows < out[spread]) * ranks
     has_lost = scores < _pooled(np.maximum, scores, size)[spread]
     return _fold(zero_where(_for_pooling(g, size)[spread], has_lost), shape=x.shape, **steps)
 

@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ import pytest
 import autonn as an
 from autonn import nn
 from autonn.core.values import map_leaves
+from autonn.ops import window
 from tests.nn.cases import CASES, Autonn, assert_as_recorded, build, inputs_of, outputs_of, results
 
 # Here PyTorch's gradient is on purpose not the slope of the function.
 BY_CONVENTION = ("embedding, padding", "bce, certain")
+WINDOWED = re.compile("conv|pool", re.IGNORECASE)
 
 
 @pytest.mark.parametrize("wrap", [lambda run: run, an.jit], ids=["eager", "compiled"])
@@ -235,3 +238,24 @@ def test_a_tuple_of_one_size_stands_for_every_axis():
 def test_slips_are_named_with_their_remedy(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+@pytest.mark.parametrize("name", [n for n, case in CASES.items() if WINDOWED.search(case.name)])
+def test_many_samples_are_laid_out_otherwise_and_give_the_same(name, monkeypatch):
+    monkeypatch.setattr(window, "FEW_SAMPLES", 0)
+    assert_as_recorded(name, results(Autonn, CASES[name], lambda run: run), 1e-10)
+
+
+@pytest.mark.parametrize("shape", [(200_000, 2), (100, 2, 2000)])
+def test_batch_norm_in_float32_does_not_drift_over_many_rows(shape):
+    x = np.random.default_rng(0).normal(1000, 1, shape[::-1]).astype(np.float32)
+    for layout in (x.T, x.T.copy()):
+        layer = nn.BatchNorm1d(2, momentum=1)
+        out = layer(layout).numpy().astype(float)
+        assert (out.mean(), out.std()) == pytest.approx((0, 1), abs=1e-4)
+        assert layer.running_var.tolist() == pytest.approx([1, 1], abs=0.02)
+
+
+def test_cross_entropy_in_float16_counts_any_number_of_rows():
+    loss = nn.cross_entropy(an.Tensor(np.zeros((70_000, 2), np.float16)), np.zeros(70_000))
+    assert (loss.dtype, loss.item()) == (np.float16, pytest.approx(np.log(2), abs=1e-3))
