@@ -63,7 +63,7 @@ def test_the_code_in_the_docs_prints_what_they_show(page, tmp_path, monkeypatch,
     (tmp_path / "examples").mkdir()
     (tmp_path / "examples/iris.csv").write_bytes((ROOT / "examples/iris.csv").read_bytes())
     monkeypatch.chdir(tmp_path)
-    text, namespace = page.read_text(encoding="utf-8"), {}
+    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for code, shown in re.findall(r"(?s)```python\n(.*?)```(?:\s*```text\n(.*?)```)?", text):
         exec(code, namespace)
         expected = [x if type(x) is str else pytest.approx(x, rel=0.01) for x in words(shown)]

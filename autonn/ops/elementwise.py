@@ -163,8 +163,9 @@ def _zero_where(x: Array, mask: Array) -> Array:
         return type(x)(0) if mask else x
     if type(x) is type(mask) is np.ndarray and x.size > 512 and x.dtype.char in "fd":
         # np.where branches on each element, which is several times slower than masking its bits.
-        bits = x.view(f"i{x.itemsize}")
-        return (bits * ~mask).view(x.dtype)
+        bits = x.view(f"i{x.itemsize}") * ~mask
+        bits.setflags(write=False)  # so that the engine need not copy a view of it
+        return bits.view(x.dtype)
     return np.where(mask, 0, x)
 
 
