@@ -82,7 +82,7 @@ def _signature(step: Step) -> Any:
     return (
         *((x.shape, x.strides, x.dtype, x.is_literal) for x in step.loads),
         *(
-            (x.kind, x.detail, x.dtype, x in step.stores, *map(places.get, x.operands))
+            (x.kind, x.detail, x.shape, x.dtype, x in step.stores, *map(places.get, x.operands))
             for x in step.values
         ),
     )

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from autonn.compiler.allocation import allocator
 from autonn.compiler.errors import TraceError, user_line
+from autonn.compiler.native import allocator
 from autonn.compiler.origins import is_users_code
 from autonn.compiler.program import Value
 from autonn.compiler.proxies import Proxy

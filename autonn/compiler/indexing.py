@@ -133,6 +133,8 @@ def put(program: Program, target: Value, where: Selection, items: Any, adds: boo
     `target` is a blank, a writable copy or an earlier put, and `where` selects from its owner.
     """
     items, (view, offsets) = convert(program, items, target.dtype), where
+    if not view.size:  # the loops of a kernel run at least once
+        return target
     if len(items.shape) > len(view.shape):  # NumPy allows extra leading axes of size 1
         items = reshape(program, items, items.shape[len(items.shape) - len(view.shape) :])
     operands = [target, view, broadcast(program, items, view.shape)]

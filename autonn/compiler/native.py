@@ -42,7 +42,24 @@ def target() -> Target:
 
 def python_api(code: Builder, name: str) -> Word:
     """The address of a function of CPython's C API, for `code` to call."""
-    return Word(code, str(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value))
+    return Word(code, str(_address_of(name)))
+
+
+def _address_of(name: str) -> Any:
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+
+
+def _definition(address: int) -> bytes:
+    """CPython's PyMethodDef, for the C function at `address`."""
+    return struct.pack("PPiP", ctypes.addressof(_NAME), address, _FASTCALL, 0)
+
+
+_ALLOCATE = _definition(_address_of("PyType_GenericNew"))
+
+
+def allocator(kind: type) -> Callable[[], Any]:
+    """Makes a bare `kind` in half the time of `object.__new__`, which a tiny step notices."""
+    return _new_builtin(_ALLOCATE, kind, id(_ALLOCATE))  # which it thereby keeps alive
 
 
 class Code:
@@ -68,8 +85,7 @@ class Code:
 
     def builtin(self, name: str, *bound: Any) -> Callable[..., Any]:
         """The function `name(a tuple that starts with bound, arguments, their number)`."""
-        # CPython's PyMethodDef. As bytes in the tuple, it is sure to outlast the function.
-        definition = struct.pack("PPiP", ctypes.addressof(_NAME), self.address(name), _FASTCALL, 0)
+        definition = _definition(self.address(name))  # in the tuple, it outlasts the function
         return _new_builtin(definition, (*bound, definition, self), None)
 
 

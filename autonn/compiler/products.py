@@ -16,7 +16,7 @@ from autonn.compiler.kernel import Axis, Kernel, Tile
 from autonn.compiler.loops import fold_lanes, write_copy
 from autonn.compiler.program import Shape, Value
 
-TALLEST, WIDEST = 8, 4  # registers in a tile
+TALLEST, WIDEST = 8, 6  # registers in a tile
 LONGEST_UNROLLED = 4  # a shorter sum costs less written out than as a loop
 FIRST_CACHE = 28 * 1024  # bytes, leaving some for the other operand
 ADDITIONS_IN_FLIGHT = 8  # two units, each four cycles deep
@@ -36,7 +36,7 @@ def best_tile(
     lanes, tilings = target.vector_bytes // itemsize, []
     steps = depth // along * -(-along // lanes) if along else depth
     for height in range(1, min(rows, TALLEST) + 1):
-        for count in range(1, WIDEST + 2 * bool(along) + 1):
+        for count in range(1, WIDEST + 1):
             width, totals = min(columns, count if along else count * lanes), height * count
             if totals + (min(height, count) if along else count) >= target.registers:
                 continue
@@ -74,7 +74,7 @@ class Product(Kernel):
         _, row.tile, column.tile = best_tile(row.size, column.size, depth, along, size, self.target)
         row.overlaps = column.overlaps = True  # so that one piece of code serves for all tiles
         # Threads that share out the rows each go through all of b, and pack it if it is packed.
-        is_tall = math.prod(x.size for x in self.rows) >= min(column.size, 64 * self.most_parts)
+        is_tall = math.prod(x.size for x in self.rows) >= min(column.size, 32 * self.most_parts)
         self.share(self.panels[:-1] + ([*self.rows, column] if is_tall else [column, *self.rows]))
         if self.scratch or not is_tall:  # all rows pass by one panel of b, and then by the next
             for panel in self.visit(self.panels, self.whole):

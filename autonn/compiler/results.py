@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler import origins
-from autonn.compiler.allocation import allocator
 from autonn.compiler.arguments import Binder
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.graphs import Graphs
+from autonn.compiler.native import allocator
 from autonn.compiler.places import ABSENT, read, write
 from autonn.compiler.program import Value
 from autonn.compiler.proxies import is_python_number

@@ -5,12 +5,14 @@ that no helper has started. So it never waits for a thread that is asleep, busy 
 A part writes only its own elements, in a fixed order, so who runs it makes no difference.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
 import platform
 import sys
 import threading
+from pathlib import Path
 from typing import Any
 
 from autonn.compiler import native
@@ -19,6 +21,7 @@ from autonn.compiler.builder import Builder, Word
 MOST = 16
 LEAST_CYCLES = 6_000  # for one part; a shorter one would gain less than handing it over costs
 SPINS = 4096  # about 0.1 ms, which bridges the gap between two kernels, or two steps
+CGROUP = Path("/sys/fs/cgroup")  # where Linux states a container's limits
 
 # The words of a mailbox, which has two cache lines to itself. In the caller's, number 0, the state
 # says whether some caller is using the helpers.
@@ -36,10 +39,20 @@ _PAUSE = (
 
 
 def limit() -> int:
-    """The cores that this process may use, or OMP_NUM_THREADS if that is fewer."""
+    """The cores that this process may use, or its quota or OMP_NUM_THREADS if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return max(1, min(MOST, cores or 1, int(wanted) if wanted.isdecimal() else MOST))
+    return max(1, min(MOST, cores or 1, _quota(), int(wanted) if wanted.isdecimal() else MOST))
+
+
+def _quota() -> int:
+    """A container sees all cores, but is paused once its threads have used up its share of time."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # no such files, or a quota of "max"
+            share, period = map(int, " ".join((CGROUP / x).read_text() for x in names).split())
+            if share > 0:
+                return share // period
+    return MOST
 
 
 def parts_for(kernels: list[float]) -> list[int]:
@@ -48,7 +61,7 @@ def parts_for(kernels: list[float]) -> list[int]:
     Moving data between cores is dear, so helpers pay only if some kernel is long. But then they
     take part in short ones too, since half of the data is in their caches.
     """
-    most = limit() if max(kernels, default=0) >= 5 * LEAST_CYCLES else 1
+    most = limit() if max(kernels, default=0) >= 9 * LEAST_CYCLES else 1
     return [max(1, min(most, int(cycles / LEAST_CYCLES))) for cycles in kernels]
 
 

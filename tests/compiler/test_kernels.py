@@ -215,6 +215,16 @@ def test_the_steps_of_a_loop_share_a_kernel_though_their_numbers_differ():
     assert count_kernels(whole_numbers((40, 9), "f4")) == count_kernels(whole_numbers((5, 9), "f4"))
 
 
+def test_writing_to_no_elements_changes_nothing():
+    def function(x, item, rows):
+        changed = x * 2
+        changed[1::3, -17, 1] = item
+        changed[1:, rows] = 5
+        return [changed]
+
+    assert_as_numpy(function, whole_numbers((1, 33, 2), "f8"), np.ones(1), np.array([0, 4]))
+
+
 def test_nan_wins_a_reduction_wherever_it_stands():
     x = np.where(np.eye(70, 69), np.nan, -np.inf).astype("f4")
     assert_as_numpy(lambda x: [f(x, axis) for f in (np.max, np.min) for axis in (0, 1, None)], x)

@@ -30,6 +30,16 @@ def compiled(monkeypatch):
     return function
 
 
+@pytest.fixture
+def cgroup(monkeypatch, tmp_path):
+    """64 cores, with no limits so far."""
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(threads, "CGROUP", tmp_path)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    (tmp_path / "cpu").mkdir()
+    return tmp_path
+
+
 def test_any_number_of_threads_gives_the_same_bits(compiled, monkeypatch):
     monkeypatch.setattr(threads, "limit", lambda: 1)
     expected = an.jit(heavy)(A)
@@ -62,9 +72,24 @@ def test_a_forked_child_runs_old_programs_and_new_ones(compiled):
 
 
 @pytest.mark.parametrize(("setting", "most"), [("1", 1), ("2,4", 2), ("0", 1), ("many", 16)])
-def test_the_limit_follows_the_environment(setting, most, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+def test_the_limit_follows_the_environment(setting, most, cgroup, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert threads.limit() == most
+
+
+@pytest.mark.parametrize(
+    ("files", "most"),
+    [
+        ({"cpu.max": "250000 100000"}, 2),
+        ({"cpu.max": "50000 100000"}, 1),
+        ({"cpu.max": "max 100000"}, 16),
+        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+    ],
+)
+def test_the_limit_follows_a_containers_quota(files, most, cgroup):
+    for name, text in files.items():
+        (cgroup / name).write_text(text + "\n")
     assert threads.limit() == most
 
 
