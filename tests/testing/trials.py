@@ -145,6 +145,7 @@ def calls_by_rule(draws):
         Call(nn.dropout, [np.ones(9)]),
         Call(null_space, [np.sin(np.arange(1.0, 4))[:, None]]),
     ]
+    calls.append(Call(np.clip, [np.linspace(-2, 2, 30), np.full(30, -1.0), np.ones(30)]))
     found = defaultdict(list)
     for order in (1, 2):  # some ops appear only inside the rules of others
         known = set(found)
