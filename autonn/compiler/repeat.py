@@ -5,6 +5,7 @@ made once before a block of steps, and the tensors change once, after it. In bet
 their new arrays, so steps update those in place where they can, and else use two in turn.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -24,16 +25,17 @@ MOST_DRAWS = 2**20  # elements that host inputs supply ahead of time
 
 
 def repeat(step: Any, calls: range, *stacks: Any) -> Iterator[Any]:
-    """Make `calls` of the compiled `step`, and yield its results, which are numbers, in arrays.
+    """Make `calls` of the compiled `step`, and yield the numbers that it returns, some at a time.
 
     Call i gets row i of each of `stacks`, starting over when they run out. Between two yields the
     tensors are as plain calls would have left them, and the caller must not change them.
     """
-    stacks = tuple(np.require(x, x.dtype.newbyteorder("="), ["C", "A"]) for x in stacks)
-    done, may_repeat = calls.start, True
+    done, may_repeat = calls.start, len(calls) > FEWEST_STEPS
+    if may_repeat:
+        stacks = tuple(np.require(x, x.dtype.newbyteorder("="), "CA") for x in stacks)
     while done < calls.stop:
         # A plain call finds the program. If that fits the next call too, it fits all the rest.
-        yield np.array([step(*[stack[done % len(stack), ...] for stack in stacks]).item()])
+        yield [step(*[stack[done % len(stack), ...] for stack in stacks]).item()]
         done, replay = done + 1, step.programs.replays[0]
         while may_repeat and replay.writer and calls.stop - done >= FEWEST_STEPS:
             replay.repeater = replay.repeater or Repeater(replay.writer)
@@ -75,10 +77,9 @@ class Repeater:
         # The table of addresses has a column for each of these variables.
         names = [*dict.fromkeys([*columns, *map(writer.name, [*writer.carried, *self.drawn])])]
         self.columns = {name: column for column, name in enumerate(names)}
-        self.read = [self.column(value) for value in writer.carried]
-        self.written = [self.column(value) for value in writer.carried.values()]
         in_place = memory.replaceable(steps, writer.carried)
         self.alternating = [new for old, new in writer.carried.items() if old not in in_place]
+        self.sources = functools.lru_cache(maxsize=2)(self._sources)
         stand_ins = {writer.name(value): "workspace" for value in self.drawn}
         arrays = ", ".join(stand_ins.get(name, name) for name in names)
         call = f"if not {refer(self._run)}(block, [{arrays}]): return {refer(_FAILED)}"
@@ -88,6 +89,17 @@ class Repeater:
 
     def column(self, value: Value) -> int:
         return self.columns[self.writer.name(value.owner)]
+
+    def _sources(self, count: int) -> Any:
+        """For each step and column, which array it gets: a variable, or past those a spare."""
+        width, carried = len(self.columns), self.writer.carried
+        read, written = ([*map(self.column, side)] for side in (carried, carried.values()))
+        alternating = [*map(self.column, self.alternating)]
+        sources = np.tile(np.arange(width), (count, 1))
+        # Counted from the end, since the last step must write to the outputs.
+        sources[-2::-2, alternating] = width + np.arange(len(alternating))
+        sources[1:, read] = sources[:-1, written]
+        return sources
 
     def _run(self, block: Block, arrays: list[Any]) -> bool:
         """If the block does not finish, what the host inputs changed is put back as it was."""
@@ -120,10 +132,7 @@ class Repeater:
         except IndexError:
             spares = [memory.empty(Spec(x.shape, x.dtype)) for x in self.alternating]
         steps, returned = np.arange(len(block.picks)), self.writer.returned
-        table = np.tile(runtime.addresses(arrays), (len(steps), 1))
-        # Counted from the end, since the last step must write to the outputs.
-        table[-2::-2, [*map(self.column, self.alternating)]] = runtime.addresses(spares)
-        table[1:, self.read] = table[:-1, self.written]
+        table = np.array(runtime.addresses(arrays + spares)).take(self.sources(len(steps)))
         for column, stack in zip(map(self.column, self.drawn), drawn, strict=True):
             table[:, column] = _rows_of(stack, steps)
         for row, stack in zip(block.rows, block.stacks, strict=True):
@@ -140,4 +149,4 @@ class Repeater:
 
 def _rows_of(stack: Any, numbers: Any) -> Any:
     """The addresses of some rows."""
-    return stack.ctypes.data + numbers * stack.strides[0]
+    return numbers * stack.strides[0] + runtime.addresses([stack])[0]

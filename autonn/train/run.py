@@ -66,21 +66,22 @@ class Run:
 
     def train(self, data: Data, batch_size: int, order: Array | None, epochs: int) -> None:
         """Several `epochs` need data that is one block."""
-        totals, rows, first = np.zeros(epochs), 0, len(self.history.loss)
+        pieces, sizes, rows, first = [], [], 0, len(self.history.loss)
         try:
             for xs, ys in data.blocks(batch_size, order):
-                pieces = []
+                size = xs.shape[1]
+                sizes += [size] * len(xs)
                 for losses in self._losses(self.step, epochs * len(xs), xs, ys):
                     pieces.append(losses)
                     self.steps += len(losses)
-                    rows += len(losses) * xs.shape[1]
+                    rows += len(losses) * size
                     self._show(first + rows / len(data.x), losses[-1])
-                totals += np.concatenate(pieces).reshape(epochs, -1).sum(axis=1) * xs.shape[1]
         except _NotFinite as error:
             epoch = first + rows // len(data.x) + 1
             raise diverged(
                 f"The loss is {error} at step {self.steps + 1}, in epoch {epoch}"
             ) from None
+        totals = (np.concatenate(pieces).reshape(epochs, -1) * sizes).sum(axis=1)
         self.history.loss += (totals / len(data.x)).tolist()
         self._show(first + epochs, self.history.loss[-1])
 
@@ -96,7 +97,7 @@ class Run:
         self.history.val_loss.append(total / len(data.x))
         self._show(epoch, self.history.loss[-1])
 
-    def _losses(self, function: Loss, count: int, xs: Array, ys: Array) -> Iterator[Array]:
+    def _losses(self, function: Loss, count: int, xs: Array, ys: Array) -> Iterator[Any]:
         """The results of `count` calls, some at a time. The batches start over at their end."""
         done = 0
         if self.compiled:
@@ -112,7 +113,7 @@ class Run:
                 message = f"fit cannot compile this, and runs it eagerly, which is slower. {error}"
                 warnings.warn(message, stacklevel=5)
         for call in range(done, count):
-            yield np.array([function(xs[call % len(xs)], ys[call % len(ys)]).item()])
+            yield [function(xs[call % len(xs)], ys[call % len(ys)]).item()]
             self.allow_interrupt()
 
     def _show(self, epochs_done: float, loss: float) -> None:
