@@ -203,7 +203,8 @@ def _power(d):
 
 @record(np.clip)
 def _clip(d):
-    x, *bounds = d.broadcastable(3)
+    x = d.x(1, side=3)  # enough elements for each bound to be reached
+    bounds = (X(x.shape[-1:], within_one), X(d.one((), x.shape), positive))
     low, high = (d.one(bound, None, number) for bound, number in zip(bounds, (-1, 1), strict=True))
     return call(x, low, high) if d.flag() else call(x, min=low, max=high)
 
