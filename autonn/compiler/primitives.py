@@ -27,6 +27,7 @@ from autonn.ops.window import grouped_tensordot
 __all__ = ["PRIMITIVES", "astype", "copy", "is_python_float", "is_storable", "lower", "with_items"]
 
 LARGEST_PRODUCT = 2**31  # multiply-adds; past so many, BLAS is faster
+MOST_FACTORS = 16  # in a power; each may add an ulp of error
 MOST_LIBRARY_CALLS = 256  # elements; for more, NumPy's vector code beats calls of the C library
 
 # Elementwise functions
@@ -73,14 +74,26 @@ def _power(program: Program, result: Any, base: Operand, exponent: Operand) -> V
     if not (is_float(result.dtype) and isinstance(exponent, int | float)):
         return _ufunc(np.power, program, result, base, exponent)
     x = convert(program, base, result.dtype)
-    if abs(exponent) in (1, 2, 3, 4):
-        factors = [x if exponent > 0 else apply(program, "reciprocal", x)] * int(abs(exponent))
-        return functools.reduce(functools.partial(apply, program, "multiply"), factors)
     if exponent == 0:
         return program.constant(result)
     if exponent == 0.5:
         return apply(program, "sqrt", x)
-    return _ufunc(np.power, program, result, base, exponent)
+    count = 2 * abs(exponent) if exponent % 1 else abs(exponent)
+    if count % 1 or count > MOST_FACTORS:
+        return _ufunc(np.power, program, result, base, exponent)
+    if exponent % 1:  # unlike a root, such a power takes -0.0 for 0.0 and -inf for inf
+        is_lowest = elementwise(program, "equal", bool, x, program.constant(-np.inf, x.dtype))
+        choices = apply(program, "negative", x), apply(program, "add", x, 0.0)
+        x = apply(program, "sqrt", elementwise(program, "where", x.dtype, is_lowest, *choices))
+    return _product(program, x if exponent > 0 else apply(program, "reciprocal", x), int(count))
+
+
+def _product(program: Program, x: Value, count: int) -> Value:
+    """`count` factors of `x`, by repeated squaring."""
+    if count == 1:
+        return x
+    square = apply(program, "square", _product(program, x, count // 2))
+    return apply(program, "multiply", square, x) if count % 2 else square
 
 
 @lowers(np.where)
@@ -196,6 +209,12 @@ def _tensordot(program: Program, result: Any, a: Operand, b: Operand, axes: Any 
         right[j] = left[i]
     kept = [label for label in left + right if (label in left) != (label in right)]
     return _labelled(program, result, (a, b), (left, right), kept)
+
+
+@lowers(np.dot)
+def _dot(program: Program, result: Any, a: Operand, b: Operand) -> Any:
+    is_vector_or_matrix = _rank(a) in (1, 2) and _rank(b) in (1, 2)
+    return _matmul(program, result, a, b) if is_vector_or_matrix else None
 
 
 @lowers(grouped_tensordot)

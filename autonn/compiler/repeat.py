@@ -32,7 +32,7 @@ def repeat(step: Any, calls: range, *stacks: Any) -> Iterator[Any]:
     """
     done, may_repeat = calls.start, len(calls) > FEWEST_STEPS
     if may_repeat:
-        stacks = tuple(np.require(x, x.dtype.newbyteorder("="), "CA") for x in stacks)
+        stacks = tuple(np.require(x, x.dtype.newbyteorder("="), ["C", "A"]) for x in stacks)
     while done < calls.stop:
         # A plain call finds the program. If that fits the next call too, it fits all the rest.
         yield [step(*[stack[done % len(stack), ...] for stack in stacks]).item()]

@@ -132,6 +132,12 @@ def log1p(x: Vector) -> Vector:
     return (log(total) + lost.where(is_ordinary, 0.0)).where(total.compare("une", 1.0), x)
 
 
+def logaddexp(a: Vector, b: Vector) -> Vector:
+    """The larger one, plus what the smaller adds. Two equal infinities are no distance apart."""
+    distance = (a - b).intrinsic("fabs").where(a.compare("une", b), 0.0)
+    return _at_least(a, b) + log1p(exp(-1.0 * distance))
+
+
 def _extreme(predicate: str) -> Callable[[Vector, Vector], Vector]:
     """maximum or minimum: the second operand in a tie, and NaN if either is."""
     return lambda a, b: a.where(a.compare(predicate, b), b).where(b.compare("ord", b), b)
@@ -209,7 +215,7 @@ FLOAT_FUNCTIONS: Functions = {
     **_ARITHMETIC,
     **_comparisons("o", "oeq", "une"),
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
-    **{function.__name__: function for function in (exp, expm1, log, log1p, tanh)},
+    **{function.__name__: function for function in (exp, expm1, log, log1p, logaddexp, tanh)},
     "sin": _wave("sin", 0),
     "cos": _wave("cos", 1),
     "power": _library("pow"),
@@ -254,7 +260,7 @@ UFUNCS = sorted({name for functions in _FUNCTIONS.values() for name in functions
 
 # About how long one vector takes. Any other function takes half a cycle.
 CYCLES = {"divide": 4, "reciprocal": 4, "sqrt": 5, "exp": 8, "tanh": 10, "log": 12, "log1p": 16}
-CYCLES |= {"expm1": 16, "sin": 16, "cos": 16, "power": 200}
+CYCLES |= {"expm1": 16, "sin": 16, "cos": 16, "logaddexp": 24, "power": 200}
 
 
 def functions_for(dtype: np.dtype[Any]) -> Functions:

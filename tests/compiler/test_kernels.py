@@ -288,6 +288,27 @@ def test_approximations_over_the_whole_range(function, ulps, dtype):
     np.testing.assert_array_equal(found[~finite], rounded[~finite])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whole_and_half_powers_are_within_an_ulp_for_each_factor(dtype):
+    special = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan]
+    x = np.append(np.random.default_rng(0).uniform(-9, 9, 999), special).astype(dtype)
+    exponents = [-16, -7.5, -3, -1.5, -1, -0.5, 1, 1.5, 2, 7, 7.5, 16]
+    with np.errstate(all="ignore"):
+        powers = natively(lambda x: [x**exponent for exponent in exponents], x)
+        for exponent, found in zip(exponents, powers, strict=True):
+            exact = (x.astype(np.longdouble) ** exponent).astype(dtype)
+            factors, limits = abs(exponent) * (2 if exponent % 1 else 1), np.finfo(dtype)
+            np.testing.assert_allclose(found, exact, factors * limits.eps, limits.tiny)
+            assert np.all((np.signbit(found) == np.signbit(exact)) | np.isnan(exact))
+
+
+def test_logaddexp_and_dot():
+    x = np.random.default_rng(0).normal(0, 30, (9, 70))
+    found = natively(lambda x: np.logaddexp(x, x[::-1]), x)
+    np.testing.assert_allclose(found, np.logaddexp(x, x[::-1]), 1e-15, 1e-15)
+    assert_as_numpy(lambda x: [np.dot(x, x.T), np.dot(x, x[0]), np.dot(x[0], x[1])], np.rint(x))
+
+
 def test_long_float32_sums_keep_their_precision():
     assert natively(np.sum, np.full(5_000_000, 0.1, np.float32)) == pytest.approx(500_000, rel=1e-7)
 
