@@ -12,8 +12,7 @@ from autonn.compiler.scalar_math import CYCLES
 LONGEST_LOOP = 48  # instructions; LLVM's time grows faster than the length of a loop's body
 LONGEST_REPEATED = 4  # instructions that are computed again for each of their users
 SMALLEST_REPEATED = 2048  # elements; fewer stay in the cache anyway
-LARGEST_CACHED = 2**14  # elements; more are best visited row by row, not tile by tile
-LONGEST_EPILOGUE = 12  # instructions, each written out for every register of a product's tile
+LONGEST_EPILOGUE = 4  # instructions, each written out for every register of a product's tile
 
 
 @dataclass(eq=False)
@@ -124,21 +123,14 @@ class _Fuser:
         return len(arrays) <= 1 and len(group) <= LONGEST_REPEATED and _is_cheap(group)
 
     def _step_for(self, group: list[Value]) -> int | None:
-        needs = _needs(group)
-        ready = max(self.made_in.get(operand.base, 0) for operand in needs)
+        ready = max(self.made_in.get(operand.base, 0) for operand in _needs(group))
         for index in (ready, len(self.steps) - 1) if self.steps else ():
             step = self.steps[index]
-            if step.kind == "product" and not self._is_epilogue(step.values[-1], group, needs):
-                continue
-            if step.can_take(group):
+            # Maps follow a product only if it then has one result less to store.
+            is_useful = step.kind != "product" or self.users[step.values[-1]].issubset(group)
+            if is_useful and step.can_take(group):
                 return index
         return None
-
-    def _is_epilogue(self, product: Value, group: list[Value], needs: set[Value]) -> bool:
-        """Whether `group` saves a trip through memory if it follows while `product` is at hand."""
-        saves_store = self.users[product].issubset(group)
-        saves_load = product.size <= LARGEST_CACHED and not self._can_wait(group)
-        return product in needs and (saves_store or saves_load)
 
     def _place(self, group: list[Value], index: int | None) -> None:
         last = group[-1]
