@@ -82,7 +82,10 @@ class Repeater:
         self.sources = functools.lru_cache(maxsize=2)(self._sources)
         stand_ins = {writer.name(value): "workspace" for value in self.drawn}
         arrays = ", ".join(stand_ins.get(name, name) for name in names)
-        call = f"if not {refer(self._run)}(block, [{arrays}]): return {refer(_FAILED)}"
+        # The rows are known by the arguments as given, since the checks may have converted those.
+        used = [value for value in writer.arguments if writer.name(value) in self.columns]
+        given = ", ".join(f"{self.column(value)}: {value.detail}" for value in used)
+        call = f"if not {refer(self._run)}(block, [{arrays}], {{{given}}}): return {refer(_FAILED)}"
         self.run = writer.source.compile(
             ["block, args = args, args.rows", *writer.before, call, *writer.after]
         )
@@ -101,13 +104,13 @@ class Repeater:
         sources[1:, read] = sources[:-1, written]
         return sources
 
-    def _run(self, block: Block, arrays: list[Any]) -> bool:
+    def _run(self, block: Block, arrays: list[Any], given: dict[int, Any]) -> bool:
         """If the block does not finish, what the host inputs changed is put back as it was."""
         owners = [owner for step in self.hosts for owner in step.values[0].detail.args[:1]]
         saved = [(x, name, getattr(x, name)) for x in owners for name in slots_of(type(x))]
         generator, is_done = random.get_state(), False
         try:
-            is_done = self._run_steps(block, arrays, self._draw(len(block.picks)))
+            is_done = self._run_steps(block, arrays, given)
         finally:
             if not is_done:
                 random.set_state(generator)
@@ -126,7 +129,8 @@ class Repeater:
             for value in step.stores
         ]
 
-    def _run_steps(self, block: Block, arrays: list[Any], drawn: list[Any]) -> bool:
+    def _run_steps(self, block: Block, arrays: list[Any], given: dict[int, Any]) -> bool:
+        drawn = self._draw(len(block.picks))
         try:
             spares = self.spares.pop()
         except IndexError:
@@ -136,7 +140,7 @@ class Repeater:
         for column, stack in zip(map(self.column, self.drawn), drawn, strict=True):
             table[:, column] = _rows_of(stack, steps)
         for row, stack in zip(block.rows, block.stacks, strict=True):
-            for column in (column for column, array in enumerate(arrays) if array is row):
+            for column in (column for column, array in given.items() if array is row):
                 table[:, column] = _rows_of(stack, block.picks % len(stack))
         results, column = np.empty(len(steps) - 1, returned.dtype), self.column(returned)
         table[:-1, column] = _rows_of(results, steps[:-1])

@@ -65,6 +65,7 @@ class Writer:
         self.hosts: list[tuple[str, HostInput]] = []
         self.native_calls = 0
         inputs = [value for value in program.values if value.kind == "input"]
+        self.arguments = [value for value in inputs if value.is_argument]
         self.carried = {x: results.carried[x.detail] for x in inputs if x.detail in results.carried}
         self.returned: Any = results.returned
         spares = self.source.refer([])

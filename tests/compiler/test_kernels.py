@@ -79,7 +79,8 @@ def test_products(rows, depth, columns, batch, flip_a, flip_b, dtype):
 
 
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(67, 300, 131), (3, 5000, 9), (40, 2049, 1), (130, 77, 515)]
+    ("rows", "depth", "columns"),
+    [(67, 300, 131), (3, 5000, 9), (40, 2049, 1), (130, 77, 515), (259, 301, 263)],
 )
 def test_products_that_are_packed_or_cut_into_blocks(rows, depth, columns):
     a, b = whole_numbers((rows, depth), "f4"), whole_numbers((depth, columns), "f4", seed=1)
@@ -213,6 +214,13 @@ def test_the_steps_of_a_loop_share_a_kernel_though_their_numbers_differ():
         return load.call_args.args[0].count("define")
 
     assert count_kernels(whole_numbers((40, 9), "f4")) == count_kernels(whole_numbers((5, 9), "f4"))
+
+
+def test_a_chain_too_long_for_one_loop():
+    def function(x):
+        return [sum(np.maximum(x, step % 7) * step for step in range(40))]
+
+    assert_as_numpy(function, whole_numbers((3, 7), "f4"))
 
 
 def test_writing_to_no_elements_changes_nothing():

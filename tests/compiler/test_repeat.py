@@ -65,6 +65,18 @@ def test_it_gives_exactly_what_plain_calls_give(count, options):
         assert step.programs.replays[0].repeater
 
 
+@pytest.mark.parametrize(
+    "fixed",
+    [X[0, :2].T, X[0, ::2, :2], X[0, :3].astype(">f8"), an.Tensor(X[0, :2]).T, X.reshape(3, -1)],
+    ids=["transposed", "strided", "byte-swapped", "a tensor's view", "the stack's own memory"],
+)
+def test_each_step_gets_its_own_rows_whatever_else_it_reads(fixed):
+    step = an.jit(lambda x: np.sum(an.Tensor(x) @ fixed))
+    expected = [step(X[i % 5]).item() for i in range(9)]
+    assert repeat(step, 9, X).tolist() == expected
+    assert step.programs.replays[0].repeater
+
+
 def test_a_bad_label_stops_it_where_plain_calls_stop():
     labels = LABELS.copy()
     labels[3, 2] = 2
