@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import numpy
+
 from autonn import nn, ops, optim
 from autonn.compiler import TraceError, jit
 from autonn.core.context import no_grad
@@ -23,6 +25,12 @@ __all__ = [
     "no_grad", "optim", "save", "testing", "value_and_grad", "vjp",
 ]  # fmt: skip
 __all__ += ops.__all__
+
+__version__ = "0.2.0"
+
+# glibc gives large arrays back to the system as they are freed, so every training step would fault
+# their pages in again. Having freed one block of nearly 32 MiB, it keeps up to twice that at hand.
+numpy.empty(31 * 2**20, numpy.uint8)
 
 # These load on first use, which keeps `import autonn` quick.
 _LAZY = {

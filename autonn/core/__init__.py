@@ -1,1 +1,1 @@
-"""The engine. Read it in this order: node, backward, shares, op, tensor."""
+"""The engine. Read it in this order: node, op, backward, tensor. The other files can wait."""

@@ -10,8 +10,10 @@ from numpy import ndarray
 from autonn.core.context import context
 from autonn.core.node import Node, history
 from autonn.core.selection import masked, unused_elements
-from autonn.core.shares import Lift, Sparse, add_up, fit
+from autonn.core.shares import Lift, Sparse, add_up, fit_to
 from autonn.core.values import SCALAR_TYPES, Array
+
+MOST_OVERLAP = 4  # sparse shares wait until they take this many times the room of their sum
 
 
 def backpropagate(
@@ -56,13 +58,15 @@ def backpropagate(
                 rule = masked(rule, masks[node])
             if lift:
                 arguments = lift(node, gradient)
+            # The chain rule: this line, and the sum at the end.
             share = rule(*arguments, **node.params) if node.params else rule(*arguments)
+            # A scalar of its operand's own type fits already.
             if type(share) not in SCALAR_TYPES or type(share) is not type(source.value):
-                share = fit(share, source.value, op.name)
+                share = fit_to(share, source.value, op.name)
                 if type(share) is Sparse:
                     waiting = pieces.setdefault(source, [])
                     waiting.append(share)
-                    if len(waiting) * share.values.size <= 4 * source.value.size:
+                    if len(waiting) * share.values.size <= MOST_OVERLAP * source.value.size:
                         continue
-                    share = add_up(pieces.pop(source), source.value)  # they overlap, and take room
+                    share = add_up(pieces.pop(source), source.value)
             pending[source] = pending[source] + share if source in pending else share

@@ -7,8 +7,8 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Keys are NumPy's functions, `operator.getitem` and `setitem`, `np.ufunc` for a ufunc with options,
-# and `Sparse` for adding up sparse shares.
+# Keys are NumPy's functions, `operator.getitem` and `setitem`, `np.ufunc` for a ufunc with options
+# (in ops/ufuncs.py), and `Sparse` for adding up sparse shares (in ops/index.py).
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 
 # Functions whose result has no gradient to lose, such as comparisons and argmax.

@@ -11,7 +11,7 @@ import numpy as np
 
 from autonn.core.context import context
 from autonn.core.node import Node
-from autonn.core.shares import Sparse, add_up, fit
+from autonn.core.shares import Sparse, add_up, fit_to
 from autonn.core.values import USUAL_TYPES, Array, spread
 
 _MASKED = ("elementwise", "reduces")  # the kinds of op whose rules multiply
@@ -21,7 +21,10 @@ def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
     """A mask for each node of those kinds that has unused elements. `nodes` are oldest first.
 
     It is a backward pass of its own, which sends 1 for a used element and 0 for an unused one.
+    In where(x > 0, sqrt(x), 0), the rule of `where` turns ones into zeros wherever x <= 0, and
+    those zeros become the mask of the sqrt node.
     """
+    # For each node that may yet have unused elements: the nodes that use it, with their masks.
     uses: dict[Node | None, list[tuple[Node, int, Array | None]]] = {}
     for node in nodes:  # only those matter whose elements lead straight to such a node
         kind = node.op and node.op.kind
@@ -67,7 +70,7 @@ def _never_used(node: Node, uses: list[tuple[Node, int, Array | None]]) -> Array
             rule = op.vjps[position]
             rule = context.tracer.through(op, rule) if context.tracer else rule
             ones = rule(ones, user.value, *user.inputs, **user.params)
-        count = fit(ones, node.value, op.name)
+        count = fit_to(ones, node.value, op.name)
         if isinstance(count, Sparse):
             pieces.append(count)
         else:

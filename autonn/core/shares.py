@@ -22,7 +22,7 @@ class Sparse(NamedTuple):
 
 def add_up(pieces: list[Sparse], operand: Array, rest: Array | None = None) -> Array:
     """The sum of an operand's sparse shares, and of the `rest` of its gradient."""
-    total = IMPLEMENTATIONS[Sparse](pieces, operand.shape)
+    total = IMPLEMENTATIONS[Sparse](pieces, operand.shape)  # in ops/index.py
     return total if rest is None else rest + total
 
 
@@ -31,11 +31,11 @@ def share(node: Node, position: int, gradient: Array, lift: Lift | None = None) 
     op: Any = node.op
     arguments = lift(node, gradient) if lift else (gradient, node.value, *node.inputs)
     operand = node.inputs[position]
-    result = fit(op.vjps[position](*arguments, **node.params), operand, op.name)
+    result = fit_to(op.vjps[position](*arguments, **node.params), operand, op.name)
     return add_up([result], operand) if type(result) is Sparse else result
 
 
-def fit(result: Array, operand: Array, op_name: str) -> Array | Sparse:
+def fit_to(result: Array, operand: Array, op_name: str) -> Array | Sparse:
     """Give what a rule returned the shape and dtype of its operand."""
     if type(result) not in USUAL_TYPES and not hasattr(result, "requires_grad"):
         if type(result) is Sparse:

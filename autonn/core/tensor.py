@@ -18,7 +18,7 @@ from autonn.core.dispatch import (
 )
 from autonn.core.node import Node
 from autonn.core.protocols import Protocols
-from autonn.core.values import Array, StandIn, as_array, quickest, snapshot
+from autonn.core.values import Array, StandIn, array_view, as_array, quickest, snapshot
 
 _allocate = object.__new__
 
@@ -43,7 +43,7 @@ class Tensor(Protocols, Operators, ArrayMethods):
     _tracks: bool
     _is_view: bool
     _name: str | None
-    base = None  # a tensor is never a view of another
+    base = None  # `_is_view` only says that NumPy would have given a view
 
     def __init__(
         self, data: Any, requires_grad: bool = False, *, dtype: Any = None, name: str | None = None
@@ -100,8 +100,7 @@ class Tensor(Protocols, Operators, ArrayMethods):
         """What `backward` has accumulated: a tensor of this shape and dtype, or None."""
         gradient = self._grad
         if gradient is not None and not isinstance(gradient, Tensor):
-            # As an array and not a scalar, so that `*=` changes it under any name.
-            gradient = self._grad = wrap(gradient if gradient.ndim else wrap(gradient).numpy())
+            gradient = self._grad = wrap(gradient if gradient.ndim else array_view(gradient))
         return gradient
 
     @grad.setter
@@ -175,7 +174,7 @@ class Tensor(Protocols, Operators, ArrayMethods):
             )
 
     def _in_place(self, function: Callable[..., Any], other: Any) -> Any:
-        """`t += v` and its kin. A number that an op gave is like NumPy's, and never changes."""
+        """`t += v` and its kin. A number that an op gave is replaced, as NumPy's scalars are."""
         is_variable = isinstance(self, Parameter) or (self._tracks and self._is_leaf())
         if isinstance(self._value, np.generic) and not is_variable:
             result = function(self, other)
@@ -207,7 +206,8 @@ class Tensor(Protocols, Operators, ArrayMethods):
             result = result.astype(self.dtype)
         if self._node and not is_leaf:
             self._node.owner = None  # .grad belongs to the handle's present value
-        self._value, self._node = result._value if result.shape else result.numpy(), result._node
+        self._value = result._value if result.shape else array_view(result._value)
+        self._node = result._node
         self._tracks = result._tracks or (is_leaf and self._tracks)
         return self if self._name is None else self.named(self._name)
 
@@ -234,9 +234,7 @@ class Tensor(Protocols, Operators, ArrayMethods):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """The value as a read-only array, which never changes."""
-        view = self._value[...]  # of a NumPy scalar too, this makes an array
-        view.setflags(False)
-        return view
+        return array_view(self._value)
 
     def item(self, *index: Any) -> Any:
         """The only element, or the one at `index`, as a Python number."""

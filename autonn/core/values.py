@@ -20,10 +20,6 @@ USUAL_TYPES = SCALAR_TYPES | {ndarray}
 _CONTAINERS = (tuple, list, dict)
 _USUAL_DTYPES = frozenset(map(np.dtype, [*SCALAR_TYPES, np.int64, bool]))
 
-# glibc gives large arrays back to the system as they are freed, so every training step would fault
-# their pages in again. Having freed one block of nearly 32 MiB, it keeps up to twice that at hand.
-np.empty(31 * 2**20, np.uint8)
-
 
 class StandIn:
     """Acts as an array and notes what is done to it. `jit` runs the engine on these."""
@@ -57,13 +53,20 @@ def snapshot(data: Any, dtype: Any = None, order: str = "C") -> Array:
     """A read-only copy, which nothing that the caller does later can change."""
     array = as_array(data)
     copy = array.copy(order) if dtype is None else as_array(array.astype(dtype, order))
-    copy.setflags(False)
+    copy.setflags(False)  # write=False; by keyword, the call takes three times as long
     return copy
 
 
 def quickest(value: Array) -> Array:
     """A single number as a NumPy scalar, whose arithmetic is ten times as quick as an array's."""
     return value[()] if type(value) is ndarray and not value.ndim else value
+
+
+def array_view(value: Array) -> Array:
+    """A read-only array, also of a scalar. As in NumPy, `+=` replaces a scalar but not an array."""
+    array = value[...]
+    array.setflags(False)
+    return array
 
 
 def unshared(view: Array) -> Array:

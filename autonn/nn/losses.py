@@ -11,7 +11,7 @@ from autonn.core.values import Array
 from autonn.nn.base import broadcasts_to, floats, fraction, plain
 from autonn.ops.activations import log_softmax, softplus
 from autonn.ops.checks import require
-from autonn.ops.elementwise import bounded, cast, nonzero, square, sub
+from autonn.ops.elementwise import bounded, cast, or_one, square, sub
 from autonn.ops.reduce import average
 
 
@@ -112,7 +112,7 @@ def huber_loss(prediction: Any, target: Any, reduction: str = "mean", delta: flo
 
 def _log(p: Array) -> Array:
     """Never below -100, so that a sure and wrong answer costs much, and not infinitely much."""
-    return np.where(p == 0, -100, np.maximum(np.log(nonzero(p)), -100))
+    return np.where(p == 0, -100, np.maximum(np.log(or_one(p)), -100))
 
 
 _LEAST_VARIANCE = float(np.float32(1e-12))  # PyTorch's, which keeps the slope finite at 0 and 1
@@ -244,7 +244,7 @@ def cross_entropy(
         shares = shares * weight
     log_p = log_softmax(logits, axis)
     if _checked(reduction) == "mean":  # where no row counts, that is 0 and not 0/0
-        return _nll(log_p, shares * (1 / nonzero(count)), axis=None)
+        return _nll(log_p, shares * (1 / or_one(count)), axis=None)
     return _reduced(_nll(log_p, shares, axis=axis), reduction)
 
 

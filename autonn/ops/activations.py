@@ -55,7 +55,7 @@ _GELUS = {
     ),
 }
 silu = _gated("silu", sigmoid, lambda x, gate: gate * (1 - gate), 750)
-silu.__doc__ = "`silu(x)` is `x * sigmoid(x)`."
+silu.__doc__ = "`silu(x)` is `x * sigmoid(x)`.\n\n>>> an.silu(an.Parameter(0.5)).backward()"
 
 
 def gelu(x: Any, approximate: str = "none") -> Any:

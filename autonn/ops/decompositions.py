@@ -12,7 +12,7 @@ from autonn.core.op import Op
 from autonn.core.protocols import outside_graph
 from autonn.core.values import Array
 from autonn.ops.compose import composes, constant
-from autonn.ops.elementwise import nonzero, zero_where
+from autonn.ops.elementwise import or_one, zero_where
 
 
 class EighResult(NamedTuple):
@@ -188,7 +188,7 @@ def svd(
         order = np.argsort(abs(values))[..., ::-1]
         values = np.take_along_axis(values, order, -1)
         u = np.take_along_axis(vectors, order[..., None, :], -1)
-        return SVDResult(u, abs(values), (u * nonzero(np.sign(values))[..., None, :]).mT)
+        return SVDResult(u, abs(values), (u * or_one(np.sign(values))[..., None, :]).mT)
     u, s, v = _triplets(_svd(a), a)
     if full_matrices and a.shape[-2] > a.shape[-1]:
         u = _completed(u, a, "svd")

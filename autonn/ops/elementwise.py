@@ -17,7 +17,8 @@ def elementwise(
 ) -> Op:
     """An op, which NumPy's function of the same name, or else `ufunc`, will dispatch to."""
     op = Op(name, forward, *vjps, kind=kind)
-    op.__doc__ = doc or f"`np.{name}` as an op."
+    example = f">>> x = an.Parameter(0.5)\n>>> an.{name}(x{', 2.0' * (len(vjps) - 1)}).backward()"
+    op.__doc__ = f"{doc or f'`np.{name}` as an op.'}\n\n{example}"
     if len(vjps) > 1:
         op.hint = (
             "these shapes do not broadcast. Counted from the last axis, sizes must be equal "
@@ -91,7 +92,7 @@ def _power_base_rule(g: Array, out: Array, base: Array, exponent: Array) -> Arra
 
 def _power_exponent_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
     # 0**b is constant for b > 0, but its textbook slope is 0 * log(0) = NaN. There, use log(1).
-    return g * out * np.log(nonzero(cast(base, out.dtype)))
+    return g * out * np.log(or_one(cast(base, out.dtype)))
 
 
 power = elementwise("power", operator.pow, _power_base_rule, _power_exponent_rule)
@@ -175,7 +176,7 @@ zero_where: Op = Op(
 )
 
 
-def nonzero(x: Array) -> Array:
+def or_one(x: Array) -> Array:
     """`x` with 1 in place of 0, as a divisor for where the dividend is 0 too."""
     return x + (x == 0)
 

@@ -9,7 +9,7 @@ from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import Array
 from autonn.ops.compose import composes, constant, real
-from autonn.ops.elementwise import cast, floating, is_ordinary, nonzero, zero_where
+from autonn.ops.elementwise import cast, floating, is_ordinary, or_one, zero_where
 from autonn.ops.reduce import Axes, average, axes_of, count, total, with_axes
 
 
@@ -32,7 +32,7 @@ def _along_direction(g: Array, length: Array, x: Array, axis: Axes) -> Array:
         return g / with_axes(length, x, axis) * x
     x = x / _scale(x, axis)
     squares = _squares(x, axis, True)
-    return zero_where(g / np.sqrt(nonzero(squares)), squares == 0) * x
+    return zero_where(g / np.sqrt(or_one(squares)), squares == 0) * x
 
 
 _euclidean = Op(
@@ -58,7 +58,7 @@ def _vector_norm(x: Any, order: Any, axis: Axes, keepdims: bool) -> Any:
     scale = _scale(x, axis, np.max if order > 0 else np.min)
     powers = total(abs(x / scale) ** order, axis, True)
     norms = (
-        zero_where(nonzero(powers) ** (1 / order), powers == (0 if order > 0 else math.inf)) * scale
+        zero_where(or_one(powers) ** (1 / order), powers == (0 if order > 0 else math.inf)) * scale
     )
     return norms if keepdims else np.squeeze(norms, axis)
 

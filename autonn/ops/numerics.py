@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from autonn.core.op import Op
 from autonn.core.values import PYTHON_NUMBERS
 from autonn.ops.compose import along, composes, follows, operand, real
-from autonn.ops.elementwise import cast, nonzero, zero_where
+from autonn.ops.elementwise import cast, or_one, zero_where
 from autonn.ops.index import pick
 from autonn.ops.padding import pad_zeros
 from autonn.ops.reduce import axes_of
@@ -86,7 +86,7 @@ def interp(
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
     end = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), len(xp) - 1)
     start = np.maximum(end - 1, 0)
-    slope = (pick(fp, end) - pick(fp, start)) / nonzero(pick(xp, end) - pick(xp, start))
+    slope = (pick(fp, end) - pick(fp, start)) / or_one(pick(xp, end) - pick(xp, start))
     knot = np.where(x >= pick(xp, end), end, start)
     past = x - pick(xp, knot)
     result = pick(fp, knot) + past * zero_where(slope, (past == 0) & ~np.isfinite(slope))

@@ -11,7 +11,7 @@ from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.values import Array, spread
 from autonn.ops.compose import along
-from autonn.ops.elementwise import cast, is_ordinary, nonzero, zero_where
+from autonn.ops.elementwise import cast, is_ordinary, or_one, zero_where
 
 Axes = tuple[int, ...]
 
@@ -90,7 +90,7 @@ def _extreme(name: str, forward: Any, skips_nan: bool = False) -> Op:
         if not skips_nan:
             wins = wins | (x != x)
         winners = np.add.reduce(wins, axis, g.dtype, keepdims=True)
-        return zero_where(with_axes(g, x, axis) / nonzero(winners), ~wins)
+        return zero_where(with_axes(g, x, axis) / or_one(winners), ~wins)
 
     return Op(name, forward, rule, kind="selects")
 

@@ -7,7 +7,7 @@ import numpy as np
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.elementwise import cast, is_ordinary, nonzero, numpys
+from autonn.ops.elementwise import cast, is_ordinary, numpys, or_one
 
 sin = numpys("sin", lambda g, out, x: g * np.cos(x))
 cos = numpys("cos", lambda g, out, x: -g * np.sin(x))
@@ -29,8 +29,8 @@ arctan2 = numpys(
 )
 hypot: Op = numpys(
     "hypot",
-    lambda g, out, a, b: g * (a / nonzero(out)),
-    lambda g, out, a, b: g * (b / nonzero(out)),
+    lambda g, out, a, b: g * (a / or_one(out)),
+    lambda g, out, a, b: g * (b / or_one(out)),
 )
 
 deg2rad, radians = (
@@ -47,7 +47,7 @@ def _over_squares(dividend: Array, a: Array, b: Array) -> Array:
         squares = a * a + b * b
     if is_ordinary(squares):
         return dividend / squares
-    length = nonzero(hypot(a, b))
+    length = or_one(hypot(a, b))
     return dividend / length / length
 
 

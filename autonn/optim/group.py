@@ -136,6 +136,10 @@ class Group:
         self._lr = rate if callable(rate) else checked_rate(rate)
 
     @host_input
+    def _peek_rate(self) -> float:
+        return checked_rate(self._lr(self._steps_taken)) if callable(self._lr) else self._lr
+
+    @host_input
     def _next_rate(self) -> float:
         rate: Any = self._lr
         if type(rate) is not float:

@@ -99,6 +99,11 @@ class Optimizer:
         for group in self.param_groups:
             group["lr"] = rate
 
+    @property
+    def next_lr(self) -> float:
+        """The number that the first group's next step will use, also under a schedule."""
+        return self.param_groups[0]._peek_rate()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"
 

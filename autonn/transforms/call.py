@@ -47,6 +47,11 @@ def _output(result: Any) -> Tensor:
     return result if tracks(result) else Tensor(floating(as_array(result)))
 
 
+def named(transform: str, f: Function, transformed: Function) -> Function:
+    transformed.__name__ = f"{transform}({getattr(f, '__name__', type(f).__name__)})"
+    return transformed
+
+
 def rebuild(tree: Any, items: Iterable[Any]) -> Any:
     """`tree` with `items` in place of its leaves."""
     remaining = iter(items)

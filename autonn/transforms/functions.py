@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autonn.core.values import builder_of, map_leaves
-from autonn.transforms.call import Argnums, Call, Function, rebuild
+from autonn.transforms.call import Argnums, Call, Function, named, rebuild
 from autonn.transforms.paths import fitted
 
 
@@ -19,7 +19,7 @@ def grad(f: Function, argnums: Argnums = 0) -> Function:
     >>> an.grad(an.grad(lambda x: x**3))(2.0)
     array(12.)
     """
-    return lambda *args, **kwargs: _gradient(Call(f, argnums, args, kwargs))
+    return named("grad", f, lambda *args, **kwargs: _gradient(Call(f, argnums, args, kwargs)))
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
@@ -33,7 +33,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
         call = Call(f, argnums, args, kwargs)
         return call.value(), _gradient(call)
 
-    return both
+    return named("value_and_grad", f, both)
 
 
 def _gradient(call: Call) -> Any:

@@ -12,7 +12,7 @@ from autonn.core.tensor import Tensor
 from autonn.core.values import Array
 from autonn.ops.compose import constant
 from autonn.ops.elementwise import cast
-from autonn.transforms.call import Argnums, Call, Function, rebuild
+from autonn.transforms.call import Argnums, Call, Function, named, rebuild
 from autonn.transforms.paths import Paths, node_of, zeros
 
 LARGEST = 4 * 2**30  # bytes
@@ -25,7 +25,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     array([[2., 0.],
            [3., 1.]])
     """
-    return _jacobian(f, argnums, order=1)
+    return named("jacobian", f, _jacobian(f, argnums, order=1))
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:
@@ -35,7 +35,7 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
     array([[0., 1.],
            [1., 0.]])
     """
-    return jacobian(_jacobian(f, argnums, order=2), argnums)
+    return named("hessian", f, jacobian(_jacobian(f, argnums, order=2), argnums))
 
 
 def _jacobian(f: Function, argnums: Argnums, order: int) -> Function:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.core.node import Node
-from autonn.core.shares import fit, share
+from autonn.core.shares import fit_to, share
 from autonn.core.values import Array
 from autonn.viz.names import ACTIVATIONS, Name, Names
 from autonn.viz.notation import as_text
@@ -141,7 +141,7 @@ class Equations:
                 if _is_built_in(rule) or _agree(traced, share(node, position, gradient.value)):
                     return term_of(traced)
             whole = apply(f"{op.name}.vjps[{position}]", rule, arguments, node.params)
-            return term_of(fit(whole, node.inputs[position], op.name))
+            return term_of(fit_to(whole, node.inputs[position], op.name))
 
     def _finish(self, equation: Equation) -> list[Equation]:
         uses: Counter[int] = Counter()

@@ -46,3 +46,17 @@ def test_the_rate_may_be_any_number_or_a_schedule():
 def test_mistakes_are_explained(params, rate, message):
     with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
         optim.SGD(params, rate)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, an.jit], ids=["eager", "compiled"])
+def test_the_next_rate_of_a_schedule_can_be_read(wrap):
+    w = an.Parameter(1.0)
+    opt = an.optim.SGD([w], lr=lambda step: 1 / (step + 1))
+
+    @wrap
+    def step():
+        scaled = w * 0 + opt.next_lr
+        opt.step()
+        return scaled
+
+    assert [step().item() for _ in range(3)] + [opt.next_lr] == [1, 1 / 2, 1 / 3, 1 / 4]
