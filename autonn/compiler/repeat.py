@@ -110,7 +110,8 @@ class Repeater:
         saved = [(x, name, getattr(x, name)) for x in owners for name in slots_of(type(x))]
         generator, is_done = random.get_state(), False
         try:
-            is_done = self._run_steps(block, arrays, given)
+            drawn = self._draw(len(block.picks))
+            is_done = drawn is not None and self._run_steps(block, arrays, given, drawn)
         finally:
             if not is_done:
                 random.set_state(generator)
@@ -118,19 +119,23 @@ class Repeater:
                     setattr(owner, name, content)
         return is_done
 
-    def _draw(self, count: int) -> list[Any]:
+    def _draw(self, count: int) -> list[Any] | None:
         """The values of `drawn` for `count` calls, made in the order of plain calls."""
         hosts = [step.values[0].detail for step in self.hosts]
         calls = [itertools.starmap(x.function, itertools.repeat(x.args, count)) for x in hosts]
-        drawn = list(itertools.chain.from_iterable(zip(*calls, strict=True)))
+        try:
+            drawn = list(itertools.chain.from_iterable(zip(*calls, strict=True)))
+        except Exception:  # a schedule's error, say, which must wait until its step is due
+            return None
         return [
             np.array(drawn[i :: len(hosts)], value.dtype, order="C").reshape(count, value.size)
             for i, step in enumerate(self.hosts)
             for value in step.stores
         ]
 
-    def _run_steps(self, block: Block, arrays: list[Any], given: dict[int, Any]) -> bool:
-        drawn = self._draw(len(block.picks))
+    def _run_steps(
+        self, block: Block, arrays: list[Any], given: dict[int, Any], drawn: Any
+    ) -> bool:
         try:
             spares = self.spares.pop()
         except IndexError:

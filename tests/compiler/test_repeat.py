@@ -89,6 +89,23 @@ def test_a_bad_label_stops_it_where_plain_calls_stop():
     assert outcomes[0] == outcomes[1]
 
 
+def test_the_steps_before_a_schedule_fails_are_kept():
+    w = an.Parameter(0.0)
+    optimizer = optim.SGD([w], lr=lambda step: [1.0, 2.0, 3.0][step])
+
+    @an.jit
+    def step(x):
+        optimizer.zero_grad()
+        loss = w * x
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    with pytest.raises(IndexError):
+        repeat(step, 9, np.ones(4))
+    assert w.item() == -6
+
+
 def test_state_that_is_read_after_its_update_or_across_elements_is_not_overwritten():
     def results(run):
         a, b = an.Tensor(np.arange(100.0)), an.Tensor(np.ones((10, 10)))
