@@ -9,6 +9,7 @@ from autonn.core.values import Array
 from autonn.nn.base import plain
 
 BLOCK_BYTES = 2**20  # shuffled rows are copied this much at a time
+_JOIN = "if these are several inputs, join them as columns, and split them in forward()."
 MOST_COLUMNS = 256  # of a table, where each column may have labels or tokens of its own
 
 
@@ -71,9 +72,10 @@ def _extreme_rows(array: Array, are_targets: bool) -> Iterator[int]:
 def checked_data(x: Any, y: Any, prefix: str = "") -> Data:
     data = Data(_rows(f"{prefix}x", x), _rows(f"{prefix}y", y))
     if len(data.x) != len(data.y):
+        is_several = isinstance(x, tuple | list) and data.x.shape[1:2] == data.y.shape[:1]
         raise ValueError(
             f"{prefix}x has {len(data.x)} rows and {prefix}y has {len(data.y)}. "
-            "They need one row each for every sample."
+            f"They need one row each for every sample{f': {_JOIN}' if is_several else '.'}"
         )
     return data
 
@@ -111,7 +113,7 @@ def _cause(data: Any) -> str | None:
     if hasattr(data, "select_dtypes"):
         return f"drop or encode the columns {list(data.select_dtypes(exclude=['number', 'bool']))}."
     if isinstance(data, dict | tuple):
-        return "if these are several inputs, join them as columns, and split them in forward()."
+        return _JOIN
     return None
 
 

@@ -37,7 +37,7 @@ class History:
         try:
             from matplotlib import figure, pyplot, ticker
         except ImportError as error:
-            raise ImportError("plot() needs matplotlib: pip install 'autonn[plot]'") from error
+            raise ImportError("plot() needs matplotlib: pip install matplotlib") from error
         new_figure: Any = pyplot.figure if path is None else figure.Figure
         axes = new_figure(figsize=(6.4, 3.8), layout="constrained").subplots()
         self._draw_curves(axes)

@@ -273,3 +273,10 @@ def test_a_bad_label_or_token_between_valid_extremes_is_found_first(bad, place, 
 def test_data_that_is_no_array_says_why(x, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(network(), x)
+
+
+def test_several_inputs_of_one_length_get_a_remedy():
+    model, column = nn.Linear(2, 1), np.arange(9.0)
+    options = {"loss": nn.mse_loss, "optimizer": optim.SGD(model.parameters()), "epochs": 1}
+    with pytest.raises(ValueError, match=r"x has 2 rows and y has 9.*join them as columns"):
+        an.fit(model, (column, column), column[:, None], **options)
