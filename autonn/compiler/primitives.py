@@ -6,25 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autonn.compiler import scalar_math
+from autonn.compiler import moves, scalar_math  # noqa: F401
 from autonn.compiler.contract import contract
 from autonn.compiler.instructions import (
     apply,
     check,
     convert,
-    copy,
     elementwise,
     is_float,
-    is_storable,
     reduce,
 )
 from autonn.compiler.lowering import PRIMITIVES, Operand, Primitive, lower, lowers
-from autonn.compiler.moves import with_items
 from autonn.compiler.program import Program, Value
 from autonn.ops.checks import require
 from autonn.ops.window import grouped_tensordot
 
-__all__ = ["PRIMITIVES", "astype", "copy", "is_python_float", "is_storable", "lower", "with_items"]
+__all__ = ["PRIMITIVES", "lower"]  # from here, they come with every primitive registered
 
 LARGEST_PRODUCT = 2**31  # multiply-adds; past so many, BLAS is faster
 MOST_FACTORS = 16  # in a power; each may add an ulp of error
@@ -175,9 +172,9 @@ def _labelled(program: Program, result: Any, operands: Any, labels: Any, kept: A
     arrays = [convert(program, operand, result.dtype) for operand in operands]
     sizes = dict.fromkeys([*kept, *labels[0], *labels[1]], 1)
     strides = [dict.fromkeys(sizes, 0) for _ in arrays]
-    for array, names, moves in zip(arrays, labels, strides, strict=True):
+    for array, names, steps in zip(arrays, labels, strides, strict=True):
         for name, size, stride in zip(names, array.shape, array.strides, strict=True):
-            sizes[name], moves[name] = max(sizes[name], size), moves[name] + stride
+            sizes[name], steps[name] = max(sizes[name], size), steps[name] + stride
     shape = list(sizes.values())
     a, b = (program.view(x, shape, at.values()) for x, at in zip(arrays, strides, strict=True))
     if operands[1] is _NO_OPERAND and len(sizes) == len(kept):  # a transpose, or a diagonal

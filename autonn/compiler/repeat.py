@@ -24,22 +24,22 @@ MOST_WORK = 2**30  # elements, so that Ctrl-C waits for a fraction of a second a
 MOST_DRAWS = 2**20  # elements that host inputs supply ahead of time
 
 
-def repeat(step: Any, calls: range, *stacks: Any) -> Iterator[Any]:
-    """Make `calls` of the compiled `step`, and yield the numbers that it returns, some at a time.
+def repeat(step: Any, count: int, *stacks: Any) -> Iterator[Any]:
+    """Call the compiled `step` `count` times, and yield the numbers it returns, some at a time.
 
     Call i gets row i of each of `stacks`, starting over when they run out. Between two yields the
     tensors are as plain calls would have left them, and the caller must not change them.
     """
-    done, may_repeat = calls.start, len(calls) > FEWEST_STEPS
+    done, may_repeat = 0, count > FEWEST_STEPS
     if may_repeat:
         stacks = tuple(np.require(x, x.dtype.newbyteorder("="), ["C", "A"]) for x in stacks)
-    while done < calls.stop:
+    while done < count:
         # A plain call finds the program. If that fits the next call too, it fits all the rest.
         yield [step(*[stack[done % len(stack), ...] for stack in stacks]).item()]
         done, replay = done + 1, step.programs.replays[0]
-        while may_repeat and replay.writer and calls.stop - done >= FEWEST_STEPS:
+        while may_repeat and replay.writer and count - done >= FEWEST_STEPS:
             replay.repeater = replay.repeater or Repeater(replay.writer)
-            picks = np.arange(done, min(calls.stop, done + replay.repeater.length))
+            picks = np.arange(done, min(count, done + replay.repeater.length))
             if len(picks) < FEWEST_STEPS:
                 break
             block = Block(tuple(x[0, ...] for x in stacks), stacks, picks, np.empty(len(picks)))

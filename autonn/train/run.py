@@ -104,7 +104,7 @@ class Run:
             from autonn.compiler.repeat import repeat  # here, since LLVM is slow to import
 
             try:
-                for losses in repeat(self.compiled[function], range(count), xs, ys):
+                for losses in repeat(self.compiled[function], count, xs, ys):
                     done += len(losses)
                     yield losses
                     self.allow_interrupt()

@@ -18,7 +18,7 @@ def _short_blocks(monkeypatch):
 
 
 def repeat(step, count, *stacks):
-    return np.concatenate([*module.repeat(step, range(count), *stacks)])
+    return np.concatenate([*module.repeat(step, count, *stacks)])
 
 
 def trainer(zeroes_gradients=True, finish=lambda logits: logits):
