@@ -202,7 +202,7 @@ class Programs:
             f"The latest program has {_counted(len(kernels), 'kernel')}, "
             f"in {_counted(replay.native_calls, 'native call')}:"
         )
-        lines += [f"  {text}" for text in _tallied(kernels)]
+        lines += [f"  {text}" for text in _tallied(list(map(_shortened, kernels)))]
         lines.append(f"Steps through NumPy: {', '.join(_tallied(calls)) or 'none'}")
         if hosts:
             lines.append(f"Inputs from Python: {', '.join(_tallied(hosts))}")
@@ -211,6 +211,12 @@ class Programs:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _shortened(kernel: str) -> str:
+    """Name each function of a kernel once."""
+    result, colon, functions = kernel.partition(": ")
+    return result + colon + ", ".join(_tallied(functions.split(", ")))
 
 
 def _tallied(texts: list[str]) -> list[str]:

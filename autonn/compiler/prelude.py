@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from autonn.compiler.calls import is_numeric_array
+from autonn.compiler.origins import is_generator
 from autonn.compiler.places import ABSENT
 from autonn.compiler.proxies import Opaque, Proxy, is_proxy, is_table
 from autonn.compiler.source import is_immutable
@@ -33,6 +34,11 @@ class Prelude:
         expression, thing, path = proxy.expression, proxy.concrete, self._paths[proxy.expression]
         if expression in self._pinned or self.trace.is_over:
             return
+        if context.tracer and is_generator(thing):
+            self.trace.refuse(
+                f"The function draws from the random generator {path}, which a compiled call would "
+                "not repeat. Use an.rand or an.randn, or pass the draws in."
+            )
         if type(proxy) is not Opaque:
             self.source.require_same(expression, thing, path)
         elif not (context.tracer or is_table(thing)):  # untraced code, which looks for itself

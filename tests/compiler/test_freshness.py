@@ -273,7 +273,7 @@ LOG, BATCHES, GENERATOR = [], (x for x in [X] * 9), np.random.default_rng(0)
         (into_array, "existing array"),
         (lambda x: LOG.append(x), "LOG changed"),
         (lambda x: x + next(BATCHES), "BATCHES"),
-        (lambda x: x + GENERATOR.normal(), "GENERATOR changed"),
+        (lambda x: x + GENERATOR.normal(), "generator GENERATOR.*an.rand"),
         (lambda x: x + np.random.rand(), "random generator"),  # noqa: NPY002
         (lambda x: x + random.random(), "random generator"),
         (lambda x: x + np.random.default_rng().normal(), "random generator"),
