@@ -22,7 +22,8 @@ _GENERATORS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (np.random.get_state, np.random.set_state),
     (random.getstate, random.setstate),
 ]
-_watching = threading.RLock()  # one watch at a time, since it changes two classes
+# Checks in several threads take turns, since they may share a model and do share the generators.
+turn = threading.RLock()
 
 
 class Isolation:
@@ -30,13 +31,20 @@ class Isolation:
 
     def __init__(self, tensors: Iterable[Tensor] = ()) -> None:
         self.met: dict[int, Any] = {id(tensor): tensor for tensor in tensors}
-        self._restores = [save(tensor) for tensor in self.met.values()]
-        self._generators = [(get, put, get()) for get, put in _GENERATORS]
 
     def __enter__(self) -> "Isolation":
+        turn.acquire()
+        self._restores = [save(tensor) for tensor in self.met.values()]
+        self._generators = [(get, put, get()) for get, put in _GENERATORS]
         return self
 
     def __exit__(self, *exception: object) -> None:
+        try:
+            self._put_back()
+        finally:
+            turn.release()
+
+    def _put_back(self) -> None:
         _run(self._restores)
         self.rewind_generators()
 
@@ -46,15 +54,15 @@ class Isolation:
 
     def meet(self, function: Callable[[], Any]) -> None:
         """Call `function`, to meet all that it touches, however it gets there. Then undo that."""
-        with _watching, self._hooks():
+        with self._hooks():
             function()
-        # Leave the other generators alone from now on: that is quicker, and threads share them.
+        # Leave the other generators alone from now on: that is quicker, and other threads use them.
         self._generators = [
             (get, put, state)
             for get, put, state in self._generators
             if put is our_random.set_state or pickle.dumps(get()) != pickle.dumps(state)
         ]
-        self.__exit__()
+        self._put_back()
 
     def checkpoint(self) -> Restore:
         """A function that brings back this moment, with the generators where they began."""

@@ -1,5 +1,6 @@
 """`check_op`: the laws, on calls that Hypothesis draws and shrinks."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from autonn.core.op import Op
 from autonn.core.tensor import Tensor
 from autonn.core.values import leaves
 from autonn.testing.laws import LAWS, check_call, in_order, values_of
-from autonn.testing.verdict import Inconclusive
+from autonn.testing.verdict import Inconclusive, NotFiniteAtKink
 
 LEAST_DECIDED = 0.1  # of the calls drawn
 
@@ -39,10 +40,13 @@ def check_op(
         raise TypeError("domain= is for the default operands. Pass it to your strategies instead.")
     calls = strategies.calls(operands) if operands else strategies.any_calls(_count(op), domain)
     laws = in_order(laws)
+    # A rule need not be defined where there is no derivative, unless the user chose to go there.
+    skips = (Inconclusive,) if operands or domain else (Inconclusive, NotFiniteAtKink)
+    run = functools.partial(_run, op, params, calls, skips, max_examples)
     if quick_laws := [law for law in laws if law != "compiled"]:
-        _run(op, params, calls, quick_laws, max_examples, share=1)
+        run(quick_laws, share=1)
     if "compiled" in laws:  # compiling is slow, and depends little on the values
-        _run(op, params, calls, ["compiled"], max_examples, share=0.1)
+        run(["compiled"], share=0.1)
 
 
 def _count(op: Callable[..., Any]) -> int:
@@ -55,7 +59,13 @@ def _count(op: Callable[..., Any]) -> int:
 
 
 def _run(
-    op: Any, params: Any, calls: Any, laws: list[str], max_examples: int | None, share: float
+    op: Any,
+    params: Any,
+    calls: Any,
+    skips: Any,
+    max_examples: int | None,
+    laws: list[str],
+    share: float,
 ) -> None:
     import hypothesis
 
@@ -75,7 +85,7 @@ def _run(
         nonlocal decided
         try:
             _check_one(op, operands, params, laws)
-        except Inconclusive as error:
+        except skips as error:
             skipped.append(str(error))
             hypothesis.reject()
         decided += 1

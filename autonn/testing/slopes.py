@@ -69,6 +69,17 @@ def best_slope(
     return _most_credible([at(step) for step in steps], steps, order, resolution)
 
 
+def fitted_slope(rise: Callable[[float], float], reach: float, rounding: float) -> Estimate:
+    """The slope of a polynomial through many points within `reach`, whose roundings average out."""
+    places = np.linspace(-1, 1, 64)
+    rises = np.array([rise(reach * place) for place in places])
+    powers = np.vander(places, 12, increasing=True)
+    solver = np.linalg.pinv(powers)  # its row 1 gives the linear term
+    misfit = np.abs(powers @ (solver @ rises) - rises).max()
+    error = np.maximum(misfit, rounding) * np.linalg.norm(solver[1])
+    return Estimate(solver[1] @ rises / reach, error / reach)
+
+
 def _is_flat(difference: Difference) -> bool:
     return not np.any(difference.slope) and not np.any(difference.bend)
 

@@ -8,6 +8,10 @@ class GradientMismatch(AssertionError):
     """Two ways of computing a gradient disagree by more than rounding can explain."""
 
 
+class NotFiniteAtKink(GradientMismatch):
+    """A gradient is NaN or inf at a kink, as the textbook rule of a norm is at 0."""
+
+
 class Inconclusive(AssertionError):
     """The numbers cannot tell whether a gradient is right, which is not a pass."""
 
@@ -32,9 +36,7 @@ class Report:
         lines += [f"  {name:{width}}  {shape}" for name, shape in self.checked]
         kinks = ", ".join(f"{count:,} in {name}" for name, count in self.kinks.items())
         notes = {
-            "Held constant, as integers or because f takes no values nearby": ", ".join(
-                self.constants
-            ),
+            "Held constant": ", ".join(self.constants),
             "At a kink, and judged by the slopes on both sides": kinks,
             "Elements too faint to check beside the others": self.faint,
             "Elements that only the check of each op could decide": self.by_ops,

@@ -4,6 +4,7 @@ import functools
 import random
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -94,6 +95,7 @@ SCALED = {
     "behind a kink": (lambda k: lambda x: sine(k)(np.abs(x)), np.array([0.0, 1, -2])),
     "before a kink": (lambda k: lambda x: an.relu(sine(k)(x)), np.array([0.0, 1, -2])),
     "near a kink": (lambda k: lambda x: an.relu(sine(k)(x)), np.array([1e-7, -1e-12, 1e-15])),
+    "saturated": (smooth("flat", np.tanh, lambda x: 1 / np.cosh(x) ** 2), 12.0),
     "compiled": (lambda k: an.jit(sine(k)), normal(3)),
 }
 
@@ -123,6 +125,18 @@ def test_a_transposed_rule_fails():
     matrix = normal(3, 3)
     with pytest.raises(GradientMismatch, match="rule of times"):
         gradcheck(an.Op("times", lambda x: matrix @ x, lambda g, out, x: matrix @ g), normal(3))
+
+
+def test_a_faint_slope_counts_beside_a_large_one_of_the_same_element():
+    with pytest.raises(GradientMismatch, match="is 0 by backward, and 1e-07"):
+        gradcheck(an.Op("leak", lambda x: x + 1e-7 * x[::-1], lambda g, out, x: g), [1.0, 2.0])
+
+
+@pytest.mark.parametrize(("op", "x"), [(an.tanh, 12.0), (an.sigmoid, 25.0), (an.exp, 709.7)])
+def test_a_lone_point_at_the_limit_of_floats_is_decided(op, x):
+    gradcheck(op, x)
+    with pytest.raises(GradientMismatch, match="rule of spoilt"):
+        gradcheck(lambda x: op(spoilt_at((), 1.001)(x)), x)
 
 
 @pytest.mark.parametrize("x", [0.3, normal(3)])
@@ -217,6 +231,8 @@ def test_kinks_pass_and_are_reported(f, x, kinks):
         (maximum_with(lambda tied: tied), [2.0, 2, 2]),
         (maximum_with(lambda tied: tied * (tied.sum() == 1)), [2.0, 2, 1]),
         (an.Op("l1", lambda x: abs(x).sum(), lambda g, out, x: g * np.sign(x) * 1.001), [0.0, 1]),
+        (an.Op("size", np.abs, lambda g, out, x: g * np.sign(x) * (x != 1)), [0.0, 1]),
+        (an.Op("l1", lambda x: abs(x).sum(), lambda g, out, x: g * np.sign(x) * (x != 1)), [0, 1]),
         (an.Op("same", lambda x: x * 1, lambda g, out, x: g * (x != 0)), 0.0),
         (an.Op("same", lambda x: x * 1, lambda g, out, x: g * (x > 0)), 0.0),
         (an.Op("same", lambda x: x * 1, lambda g, out, x: g * (x < 0)), 0.0),
@@ -392,6 +408,31 @@ def test_all_is_put_back_when_f_raises(calls):
         gradcheck(step, normal(8, 4))
     assert state_of(model) == before
     assert "__getattribute__" not in vars(an.Tensor)
+
+
+def test_threads_may_check_one_model():
+    model, reports = network(), []
+    before, together = state_of(model), threading.Barrier(3)
+
+    def check():
+        together.wait()
+        reports.append(gradcheck(model, normal(8, 4)))
+
+    threads = [threading.Thread(target=check) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (len(reports), state_of(model)) == (3, before)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, an.jit])
+def test_the_padding_row_of_an_embedding_is_held(wrap):
+    layer, words = nn.Embedding(4, 2, padding_idx=1), np.array([0, 1, 1, 3])
+    tied = wrap(lambda words: np.tanh(layer(words) @ layer.weight.T))
+    assert "padding row of parameter weight" in str(gradcheck(tied, words))
+    with pytest.raises(GradientMismatch, match="rule of sine"):
+        gradcheck(lambda: sine(1.001)(tied(words)))
 
 
 def test_a_users_module_keeps_its_plain_state():

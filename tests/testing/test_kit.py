@@ -31,6 +31,7 @@ dtypes = st.sampled_from([np.float32, np.float64])
         ("negative", lambda x: x < 0),
         ("unit", lambda x: (x > 0) & (x < 1)),
         ("nonzero", lambda x: x != 0),
+        ("wide", lambda x: (abs(x) > 9e-6) & (abs(x) <= 300)),
         ("smooth", lambda x: np.diff(np.sort(abs(x)), prepend=0) > 5e-4),
         ((1e-9, 3.3e-9), lambda x: (x >= 1e-9) & (x <= 3.3e-9)),
     ],
@@ -142,6 +143,21 @@ def averaging_rule(g, out, a, b):
 def test_each_law_can_fail(law, op):
     with pytest.raises(AssertionError, match=f"breaks the law '{law}'"):
         check_op(op, max_examples=50)
+
+
+@pytest.mark.parametrize("is_wrong", [lambda x: x == 0, lambda x: x > 50, lambda x: abs(x) < 1e-3])
+def test_the_default_operands_reach_zero_and_far_from_1(is_wrong):
+    with pytest.raises(GradientMismatch, match="rule of double"):
+        check_op(doubling(rule=lambda g, out, x: g * (2 + is_wrong(x))), laws=["gradient"])
+
+
+def test_nan_at_a_kink_fails_only_in_a_domain_that_was_asked_for():
+    size = an.Op("size", np.abs, lambda g, out, x: g * x / out)
+    check_op(size, max_examples=15)
+    with pytest.raises(GradientMismatch, match="nan"):
+        check_op(size, domain="real")
+    with pytest.raises(GradientMismatch, match="nan"):
+        check_op(an.Op("sine", np.sin, lambda g, out, x: g * out / np.tan(x)))
 
 
 def test_the_broadcasting_law_alone_can_fail():

@@ -80,7 +80,7 @@ def describe_rule(node: Any, local: Outcome) -> str:
     if isinstance(fault, KinkFault):
         moved = names.element(subject, element) if fault.is_alone else "all operands together"
         return (
-            f"The rule of {node.op.name} is wrong at a kink. It gives "
+            f"The rule of {node.op.name} is wrong at this very point. It gives "
             f"{_place(names.outputs, subject.outputs, fault.output)} a slope of "
             f"{fault.analytic:.7g} for {moved}, but the one-sided slopes are {fault.left:.7g} "
             f"and {fault.right:.7g}."

@@ -16,7 +16,7 @@ from autonn.testing.checker.blame import Names
 from autonn.testing.checker.examine import Outcome, examine
 from autonn.testing.checker.search import Line, Measurement
 from autonn.testing.checker.subject import Subject, joined, op_subject, tracked_positions
-from autonn.testing.verdict import GradientMismatch, Inconclusive
+from autonn.testing.verdict import GradientMismatch, Inconclusive, NotFiniteAtKink
 
 
 class Passed(NamedTuple):
@@ -44,7 +44,7 @@ def check_orders(subject: Subject, names: Names, order: int, is_quick: bool) -> 
             passed.append(check(subject, names, is_quick))
         except GradientMismatch as error:
             first = passed[0].whole.subject
-            raise GradientMismatch(
+            raise type(error)(
                 f"A derivative of order {current} is wrong. {error}{_culprit(first, current)}"
             ) from None
     return passed
@@ -53,7 +53,7 @@ def check_orders(subject: Subject, names: Names, order: int, is_quick: bool) -> 
 def check(subject: Subject, names: Names, is_quick: bool) -> Passed:
     """With `is_quick`, ops are examined only if the whole function leaves a question."""
     _require_finite(subject, names)
-    is_held = ~subject.can_move & np.isfinite(subject.point)
+    is_held = (subject.inputs.largest(1.0 * subject.can_move) == 0) & np.isfinite(subject.point)
     if is_quick and not is_held.any():
         whole = examine(subject)
         if not (whole.fault or whole.kinks or whole.is_undecided.any()):
@@ -139,7 +139,8 @@ def _require_finite(subject: Subject, names: Names) -> None:
             # The slopes are for a weighted sum. Of a single output, they can be given as they are.
             weight = subject.pullback.weights[0] if subject.value.size == 1 else 1
             left, right = (side.values / weight + 0.0 for side in sides)
-            raise GradientMismatch(
+            is_kink = abs(left - right) > 1e-2 * max(abs(left), abs(right), 1e-3)
+            raise (NotFiniteAtKink if is_kink else GradientMismatch)(
                 f"The gradient for {names.element(subject, element)} is "
                 f"{gradient[element] / weight}, but finite differences give {left:.6g} on the left "
                 f"and {right:.6g} on the right.\n{blame.describe_non_finite(subject)}"

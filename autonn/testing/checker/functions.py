@@ -9,7 +9,7 @@ import numpy as np
 from autonn.core.context import Recording
 from autonn.core.tensor import Tensor
 from autonn.core.values import as_array, builder_of, leaves, snapshot
-from autonn.nn.module import Module
+from autonn.nn import Embedding, Module
 from autonn.testing.checker.blame import Names, output_names
 from autonn.testing.checker.decide import check_orders
 from autonn.testing.checker.subject import Subject
@@ -50,6 +50,7 @@ def check_function(
         subject = _subject(lambda: f(*arguments.values), list(variables), isolation)
         names = Names(list(variables.values()), output_names(len(subject.outputs.shapes)))
         held = [names.inputs[which] for which in subject.hold_if_refused()]
+        padded = _hold_padding_rows(subject, variables, isolation)
         passed = check_orders(subject, names, order, is_quick)
     return Report(
         order,
@@ -57,7 +58,7 @@ def check_function(
         {name: count for each in reversed(passed) for name, count in each.kinks.items()},
         faint=sum(int(each.whole.is_faint.sum()) for each in passed),
         by_ops=sum(int(each.whole.is_undecided.sum()) for each in passed),
-        constants=arguments.constants + held,
+        constants=arguments.constants + held + padded,
     )
 
 
@@ -102,6 +103,23 @@ def _parameters(isolation: Isolation) -> dict[Tensor, str]:
     tensors = [x for x in isolation.met.values() if isinstance(x, Tensor)]
     tracking = [x for x in tensors if x._tracks and not (x._node and x._node.op)]
     return {x: f"parameter {paths.get(x) or x.name or i}" for i, x in enumerate(tracking)}
+
+
+def _hold_padding_rows(
+    subject: Subject, variables: dict[Tensor, str], isolation: Isolation
+) -> list[str]:
+    """An Embedding's padding row is frozen, although the rest of its table is not. List them."""
+    can_move = dict(zip(variables, subject.inputs.split(subject.can_move), strict=True))
+    held = []
+    for layer in isolation.met.values():
+        if (
+            isinstance(layer, Embedding)
+            and layer.padding_idx is not None
+            and layer.weight in can_move
+        ):
+            can_move[layer.weight][layer.padding_idx] = False
+            held.append(f"the padding row of {variables[layer.weight]}")
+    return held
 
 
 def _subject(call: Callable[[], Any], variables: list[Tensor], isolation: Isolation) -> Subject:

@@ -41,7 +41,7 @@ def survey(subject: Subject) -> Surroundings:
     noise = 100 * subject.pullback.noise
     is_kink = (np.abs(bend) * TINY_STEP > noise) & (np.abs(wider_bend - bend) < 0.03 * np.abs(bend))
     has_jump = np.any((move > 10 * noise) & (move > 0.7 * wider_move))
-    sizes = np.abs(finite(subject.value)) + finite(move) / TINY_STEP
+    sizes = np.nan_to_num(np.abs(finite(subject.value)) + finite(move) / TINY_STEP)
     return Surroundings(np.flatnonzero(is_kink), bool(has_jump), sizes)
 
 
@@ -60,17 +60,16 @@ def beside(subject: Subject) -> list[Subject]:
 
 def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFault | None:
     """At a kink, a rule may give any slope between those on the two sides."""
-    if len(kinks) > MOST_JUDGED:
-        others = subject.generator.choice(kinks, MOST_JUDGED - 1, replace=False)
-        kinks = [_most_suspect(subject, kinks, sides), *others]
-    for output in kinks:
+    suspect, its_output = _most_suspect(subject, sides)
+    for output in dict.fromkeys([its_output, *subject.generator.permutation(kinks)[:MOST_JUDGED]]):
         row = subject.pull(1.0 * (np.arange(subject.value.size) == output))
         movable = np.flatnonzero(subject.can_move & np.isfinite(row.gradient))
         if not movable.size:
             continue
         steepest = _steepest(subject, row, movable)
+        singles = {steepest, suspect} if output == its_output and suspect in movable else {steepest}
         # The elements of a tie must also move together: each may get a share, but not all of it.
-        for elements in (steepest, movable):
+        for elements in (*singles, movable):
             line = Line(subject, row, elements)
             left, right = line.one_sided(-1), line.one_sided(1)
             middle, half = (right.values + left.values) / 2, abs(right.values - left.values) / 2
@@ -79,7 +78,8 @@ def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFau
             gap = abs(line.analytic - middle) - half
             if gap > slack and not _is_a_slope_nearby(line, gap):
                 slopes = line.analytic, left.values, right.values
-                return KinkFault(output, steepest, elements is steepest, *slopes)
+                is_alone = elements is not movable
+                return KinkFault(output, elements if is_alone else steepest, is_alone, *slopes)
     return None
 
 
@@ -88,13 +88,17 @@ def is_hidden_kink(fault: Measurement) -> bool:
     return _is_a_slope_nearby(Line(fault.subject, fault.pullback, fault.element), fault.gap)
 
 
-def _most_suspect(subject: Subject, kinks: Array, sides: list[Subject]) -> int:
-    """The kink of the element whose gradient is furthest outside those on the two sides."""
+def _most_suspect(subject: Subject, sides: list[Subject]) -> tuple[int, int]:
+    """The element whose gradient is furthest outside those on the two sides, and its output.
+
+    It need not be on a kink: a rule that is wrong at just this point is right on both sides.
+    """
     here, nearby = subject.pullback.gradient, [side.pullback.gradient for side in sides]
     outside = finite(np.abs(here - np.clip(here, np.min(nearby, 0), np.max(nearby, 0))))
-    shift = TINY_STEP * _reach(subject) * (np.arange(here.size) == outside.argmax())
+    element = int(outside.argmax())
+    shift = TINY_STEP * _reach(subject) * (np.arange(here.size) == element)
     moves = np.abs(subject.change(shift)) + np.abs(subject.change(-shift))
-    return kinks[moves[kinks].argmax()]
+    return element, int(finite(moves).argmax())
 
 
 def _steepest(subject: Subject, row: Pullback, elements: Array) -> Array:

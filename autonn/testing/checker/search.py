@@ -14,7 +14,7 @@ import numpy as np
 
 from autonn.core.values import Array
 from autonn.testing.checker.subject import Pullback, Subject, finite, norm
-from autonn.testing.slopes import EPSILON, Difference, Estimate, at_zero, best_slope
+from autonn.testing.slopes import EPSILON, Difference, Estimate, at_zero, best_slope, fitted_slope
 
 SAFETY = 10  # times the error of a difference, which is an estimate and not a bound
 RULE_ROUNDING = 1e-6  # of an element: a rule may hold a constant in single precision
@@ -95,11 +95,20 @@ class Line:
         (slope, error), step = best_slope(self.central, self.sizes, shortcut, 2, resolution)
         if slope == 0:  # rounding may have swallowed just the slope that the rules give
             error += min(abs(self.analytic), resolution / step)
+        if self.elements.size == 1 and SETTLED / 10 * abs(slope) < error < abs(slope) / 10:
+            slope, error = self._sharpened(Estimate(slope, error), step)
         first = int(self.elements[0])
         found = Measurement(self.subject, self.pullback, first, self.analytic, slope, error, step)
         if found.disagrees and not shortcut:
             found = found._replace(error=error + self._rules_rounding())
         return found
+
+    def _sharpened(self, rough: Estimate, step: float) -> Estimate:
+        """More digits for a slope that only just shows above rounding, as that of tanh at 12."""
+        reaches = step * np.array([5, 20, 80])
+        fits = [fitted_slope(self.rise, reach, self.pullback.noise / 2) for reach in reaches]
+        credible = [fit for fit in fits if abs(fit.values - rough.values) < 2 * rough.errors]
+        return min([rough, *credible], key=lambda estimate: estimate.errors)
 
     def _rules_rounding(self) -> float:
         """How much the rules' slope varies with the last digits of the point, as in chaos."""
@@ -173,6 +182,9 @@ class Search:
             return abs(line.analytic - at_zero(fine, coarse, 4))
 
         suspect = Line(subject, pullback, group[narrow(len(group), gap)]).measure()
+        if suspect.gap > SAFETY * suspect.error and not suspect.disagrees:
+            # Too small to count in the sum, the gap may still be the whole slope of one output.
+            suspect = for_one_output(suspect)[0]
         return suspect if suspect.disagrees else None
 
 

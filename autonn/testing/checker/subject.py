@@ -68,6 +68,8 @@ class Subject:
         # Unequal weights show a misplaced element, and a negative one a rule that mistreats g.
         weights = self.random(self.value.size)
         weights[:1] = -abs(weights[:1])
+        if np.abs(finite(self.value)).max(initial=0) > 1e300:
+            weights *= 2.0**-40  # room for sums and slopes, below the largest float
         self.pullback = self.pull(weights * self.is_used)
 
     def random(self, count: int) -> Array:

@@ -33,8 +33,8 @@ def tensors(
 ) -> st.SearchStrategy[Tensor]:
     """Tensors of `shape`, by default with up to three axes of up to four elements.
 
-    `domain` is "real", "positive", "negative", "unit", "nonzero", "smooth" (away from kinks: no
-    zeros and no ties) or a pair (low, high). `shape` and `dtype` may be strategies.
+    `domain` is "real", "positive", "negative", "unit", "nonzero", "wide" (1e-5 to 300 in size),
+    "smooth" (no zeros and no ties) or a pair (low, high). `shape` and `dtype` may be strategies.
 
     >>> from hypothesis import find
     >>> find(an.testing.strategies.tensors(), lambda x: np.any(x < 0))
@@ -86,7 +86,7 @@ def calls(choices: Sequence[Any]) -> st.SearchStrategy[list[Any]]:
 
 def any_calls(count: int, domain: Domain | None) -> st.SearchStrategy[tuple[Tensor, ...]]:
     """Operands for an op of which nothing is known, so that some will suit it."""
-    domains = [domain] if domain else ["nonzero", "nonzero", "positive", "unit"]
+    domains = [domain] if domain else ["real", "wide", "positive", "unit"]
     choices = [broadcastable(count, domain=each) for each in domains]
     if count == 2:
         choices.append(matmul_operands(domain=domains[0]))
@@ -123,9 +123,11 @@ def values(draw: st.DrawFn, count: int, domain: Domain) -> Array:
         return draw(_picks(count, sizes, unique=True)) * draw(_picks(count, (1.0, -1.0)))
     if domain == "nonzero":
         return draw(values(count, "positive")) * draw(_picks(count, (1.0, -1.0)))
+    if domain == "wide":
+        return draw(values(count, "nonzero")) * draw(_picks(count, (1.0, 30.0, 1e-3)))
     bounds = DOMAINS.get(domain, ()) if isinstance(domain, str) else domain
     if len(bounds) != 2 or not -math.inf < bounds[0] < bounds[1] < math.inf:
-        names = [*DOMAINS, "nonzero", "smooth"]
+        names = [*DOMAINS, "nonzero", "wide", "smooth"]
         raise ValueError(f"domain is one of {names} or a pair (low, high), not {domain!r}.")
     return draw(_picks(count, _round_numbers(*bounds, 1000)))
 
