@@ -59,12 +59,13 @@ class _Call:
 
     def untouched(self) -> None:
         """Neither `forward` nor a rule writes to its arguments."""
-        copies = [array.copy() for array in self.arrays]
-        self._call(self.function, copies)
-        for copy, array in zip(copies, self.arrays, strict=True):
-            if not np.array_equal(copy, array, equal_nan=True):
-                raise AssertionError("The call changed its input. Write x = x + 1, not x += 1.")
-        self._gradients(self.arrays)  # a graph's values are read-only, so there a write raises
+        try:  # these views are read-only, as a graph's values are
+            self._call(self.function, [np.broadcast_to(x, x.shape) for x in self.arrays])
+            self._gradients(self.arrays)
+        except ValueError as error:
+            if "read-only" in str(error):
+                raise AssertionError(f"{error}. Write x = x + 1, not x += 1.") from error
+            raise
 
     def value(self) -> None:
         """Tensors give the values that plain arrays give."""

@@ -15,6 +15,7 @@ from autonn.core.values import Array
 EPSILON = float(np.finfo(float).eps)
 # By order: where the two errors are about equal, for a function that varies on the scale of 1.
 USUAL_STEPS = {1: 1.5e-8, 2: 6e-6}
+LONGER = 13  # times the usual step: the next try, where that measures only rounding
 RUNG = 5.3  # between steps; not a whole number, so that rounding errors do not line up
 
 
@@ -48,20 +49,20 @@ def best_slope(
     The usual step is kept if it `is_enough`. With None for that, no shortcut is taken.
     """
     # The function may vary on the scale of its input, as log does, or of 1, as sin does.
-    scale = max(float(np.max(sizes)), 1.0)
+    scale = max(float(np.asarray(sizes).max()), 1.0)
     usual, largest = USUAL_STEPS[order] * scale, 0.5 * scale
     smallest = 0.0
     if is_enough:
         fine = at(usual)
         if _is_flat(fine) and _is_flat(widest := at(largest)):
             return Estimate(widest.slope, widest.rounding), largest
-        coarse = at(1.7 * usual)
-        change = abs(fine.slope - coarse.slope) + abs(at_zero(fine.bend, coarse.bend, 1.7))
-        estimate = Estimate(fine.slope, change + fine.rounding)
-        if is_enough(estimate):
+        if is_enough(estimate := _confirmed(fine, at(1.7 * usual))):
             return estimate, usual
-        if np.all(change < 10 * fine.rounding) and np.all(fine.rounding < np.inf):
+        if np.all(estimate.errors < 11 * fine.rounding):
             smallest = usual / RUNG**2  # it is all rounding, which small steps only make worse
+            longer = _confirmed(at(LONGER * usual), at(1.7 * LONGER * usual))
+            if is_enough(longer) and np.all(abs(longer.values - fine.slope) <= 2 * estimate.errors):
+                return longer, LONGER * usual
     least = np.min(sizes, initial=1.0, where=sizes > 0)
     smallest = max(smallest, 1e-12 * least, 4 * math.ulp(np.max(sizes)), 1e-320)
     rungs = math.ceil((math.log(largest) - math.log(smallest)) / math.log(RUNG))
@@ -81,7 +82,13 @@ def fitted_slope(rise: Callable[[float], float], reach: float, rounding: float) 
 
 
 def _is_flat(difference: Difference) -> bool:
-    return not np.any(difference.slope) and not np.any(difference.bend)
+    return not (np.count_nonzero(difference.slope) or np.count_nonzero(difference.bend))
+
+
+def _confirmed(fine: Difference, coarse: Difference) -> Estimate:
+    """The slope at one step, with an error from a step 1.7 times as long."""
+    change = abs(fine.slope - coarse.slope) + abs(at_zero(fine.bend, coarse.bend, 1.7))
+    return Estimate(fine.slope, change + fine.rounding)
 
 
 def at_zero(fine: Array, coarse: Array, shrinkage: float) -> Array:

@@ -8,13 +8,13 @@ import numpy as np
 
 from autonn import nn
 from autonn.core.context import Recording
-from autonn.core.tensor import Parameter, Tensor
-from autonn.core.values import as_array
+from autonn.core.tensor import Parameter
 from autonn.nn.layers import ACTIVATIONS
 from autonn.ops import elementwise
 from autonn.testing.dense import Dense, by_differences, by_equations
 from autonn.testing.equations import ACTIVATIONS as COVERED
 from autonn.testing.equations import Floats
+from autonn.testing.laws import values_of
 from autonn.testing.slopes import Estimate
 from autonn.testing.verdict import Comparison, GradientMismatch, Row, Table
 
@@ -113,7 +113,7 @@ def _in_float64(linear: nn.Linear) -> nn.Linear:
 
 
 def _as_floats(data: Any) -> Floats:
-    return np.array(data.numpy() if isinstance(data, Tensor) else as_array(data), float, order="C")
+    return np.array(values_of(data), float, order="C")
 
 
 def _require_finite(network: Dense) -> None:

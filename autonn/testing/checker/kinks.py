@@ -69,7 +69,7 @@ def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFau
         steepest = _steepest(subject, row, movable)
         singles = {steepest, suspect} if output == its_output and suspect in movable else {steepest}
         # The elements of a tie must also move together: each may get a share, but not all of it.
-        for elements in (*singles, movable):
+        for elements in [*([single] for single in singles), movable]:
             line = Line(subject, row, elements)
             left, right = line.one_sided(-1), line.one_sided(1)
             middle, half = (right.values + left.values) / 2, abs(right.values - left.values) / 2
@@ -79,7 +79,7 @@ def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFau
             if gap > slack and not _is_a_slope_nearby(line, gap):
                 slopes = line.analytic, left.values, right.values
                 is_alone = elements is not movable
-                return KinkFault(output, elements if is_alone else steepest, is_alone, *slopes)
+                return KinkFault(output, elements[0] if is_alone else steepest, is_alone, *slopes)
     return None
 
 
