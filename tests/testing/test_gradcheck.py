@@ -386,7 +386,7 @@ def test_a_model_passes_and_is_left_as_it_was(wrap, is_training):
     with an.no_grad():
         report = gradcheck(loss, x.astype(np.float32), labels)
     assert state_of(model) == before
-    assert len(report.checked) == 6
+    assert [name.split()[0] for name, _ in report.checked] == 5 * ["parameter"] + ["input"]
     assert ("parameter 4.weight", (3, 6)) in report.checked
     assert loss(x, labels).dtype == np.float32
 
@@ -488,4 +488,4 @@ def test_only_the_strategies_need_hypothesis():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "agrees" in run.stdout
-    assert "autonn[hypothesis]" in run.stderr
+    assert "pip install hypothesis" in run.stderr

@@ -52,9 +52,10 @@ def check_function(
         held = [names.inputs[which] for which in subject.hold_if_refused()]
         padded = _hold_padding_rows(subject, variables, isolation)
         passed = check_orders(subject, names, order, is_quick)
+    parameters = [tensor for tensor in variables if tensor not in arguments.names]
     return Report(
         order,
-        list(zip(names.inputs, subject.inputs.shapes, strict=True)),
+        [(variables[tensor], tensor.shape) for tensor in [*parameters, *arguments.names]],
         {name: count for each in reversed(passed) for name, count in each.kinks.items()},
         faint=sum(int(each.whole.is_faint.sum()) for each in passed),
         by_ops=sum(int(each.whole.is_undecided.sum()) for each in passed),

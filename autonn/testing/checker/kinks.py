@@ -68,8 +68,9 @@ def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFau
             continue
         steepest = _steepest(subject, row, movable)
         singles = {steepest, suspect} if output == its_output and suspect in movable else {steepest}
+        groups: list[Array] = [[single] for single in singles]
         # The elements of a tie must also move together: each may get a share, but not all of it.
-        for elements in [*([single] for single in singles), movable]:
+        for elements in [*groups, movable]:
             line = Line(subject, row, elements)
             left, right = line.one_sided(-1), line.one_sided(1)
             middle, half = (right.values + left.values) / 2, abs(right.values - left.values) / 2

@@ -8,7 +8,7 @@ except ModuleNotFoundError as error:
     if str(error.name).partition(".")[0] != "hypothesis":
         raise
     raise ModuleNotFoundError(
-        "Strategies and check_op need Hypothesis: pip install 'autonn[hypothesis]'",
+        "Strategies and check_op need Hypothesis: pip install hypothesis",
         name="hypothesis",
     ) from None
 
