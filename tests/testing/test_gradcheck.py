@@ -212,6 +212,7 @@ middle = an.Op(
         (maximum_with(lambda tied: tied & (np.cumsum(tied) == 1)), [2.0, 2, 2], {"top": 1}),
         (middle, [1.0, 1, 1], {"middle": 1}),
         (lambda x: x * (x > 0), [0.0, 1], {"f": 1}),
+        (lambda x: np.minimum(x, x)[1:], [0.4, 1.5, 1.8], {"minimum": 2}),
         (an.relu, [1.0, -1], {}),
     ],
 )

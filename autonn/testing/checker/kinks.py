@@ -99,7 +99,7 @@ def _most_suspect(subject: Subject, sides: list[Subject]) -> tuple[int, int]:
     element = int(outside.argmax())
     shift = TINY_STEP * _reach(subject) * (np.arange(here.size) == element)
     moves = np.abs(subject.change(shift)) + np.abs(subject.change(-shift))
-    return element, int(finite(moves).argmax())
+    return element, int(np.where(subject.is_used, finite(moves), -1).argmax())
 
 
 def _steepest(subject: Subject, row: Pullback, elements: Array) -> Array:
