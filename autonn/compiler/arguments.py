@@ -17,7 +17,7 @@ from autonn.compiler.facts import Facts
 from autonn.compiler.history import History
 from autonn.compiler.places import ABSENT, Place
 from autonn.compiler.prelude import Prelude
-from autonn.compiler.proxies import Float, Int, Opaque, is_table
+from autonn.compiler.proxies import Float, Huge, Int, Opaque, is_table
 from autonn.compiler.shadows import Shadows
 from autonn.compiler.source import fingerprint, is_immutable
 from autonn.compiler.state import State, is_foreign
@@ -52,6 +52,7 @@ class Binder:
         self.has_guessed = False  # whether there is a stand-in for what could be a constant
         self.compares_identity = False  # whether the code so far uses `is`
         self._shown: dict[int, tuple[Input, Any]] = {}  # so that one object has one stand-in
+        trace.original_of = self._original_of
 
     def bind_arguments(self, args: Any, kwargs: Any) -> Any:
         """The positional arguments for the trace. The keywords are changed in place."""
@@ -78,7 +79,7 @@ class Binder:
         if isinstance(place.holder, type) and type(content) is BuiltinFunctionType:
             shown = staticmethod(shown) if shown is not content else shown  # or it would get `self`
         if type(place.holder) is FunctionType and place.key == "__code__":
-            names = bytecode.UNDERSTUDIES.keys() if self.is_retrace else {"type"}
+            names = bytecode.UNDERSTUDIES.keys() if self.is_retrace else {"type", "id"}
             shown = bytecode.with_understudies(shown, names - place.holder.__globals__.keys())
         self.trace.places.show(place, shown)
 
@@ -177,7 +178,9 @@ class Binder:
     def _number(self, given: Input) -> Any:
         for function in bytecode.autonns_converters():
             self.state.add_variable(function, "__code__", function.__name__)
-        return self.prelude.proxy(Int if type(given.thing) is int else Float, given)
+        if type(given.thing) is float:
+            return self.prelude.proxy(Float, given)
+        return self.prelude.proxy(Int if given.thing.bit_length() < 64 else Huge, given)
 
     def _slice(self, given: Input) -> slice:
         thing, expression, path, has_changed = given
@@ -215,7 +218,7 @@ class Binder:
         self.state.add(type(items), type(items).__name__)
         keys = list(items) if isinstance(items, dict) else range(len(items))
         for key, name in zip(keys, self._unpacked(given), strict=True):
-            item_path = f"{path}[{key!r}]"
+            item_path = f"{path}[{repr(key) if is_immutable(key) else '...'}]"
             shown.append(self.bind(items[key], name, item_path, has_changed))
             place = not isinstance(items, tuple) and self.state.add_item(
                 items, key, item_path, expression
@@ -258,6 +261,18 @@ class Binder:
             condition = f"{given.expression} is {first.expression}"
             self.source.require(condition, f"{given.path} is no longer {first.path}")
         return shown
+
+    def originals(self) -> list[Any]:
+        return [given.thing for given, _ in self._shown.values()]
+
+    def _original_of(self, thing: Any) -> Any:
+        """What `thing` was shown for, which must then be that very object in each run."""
+        found = next((given for given, shown in self._shown.values() if shown is thing), None)
+        if shadow := self.shadows.known.get(id(thing)):
+            found = Input(thing, shadow.expression, "a tensor")
+        if found:
+            self.source.require_same(found.expression, found.thing, found.path)
+        return found.thing if found else thing
 
     def require_same_sharing(self) -> None:
         """What was two objects in the trace must be two in each run, and one must be one."""

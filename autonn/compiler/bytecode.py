@@ -1,4 +1,4 @@
-"""Understudies for `type`, `float` and `int`, which would see through a stand-in.
+"""Understudies for `type`, `id`, `float` and `int`, which would see through a stand-in.
 
 These names are also compared with and inherited from, so they cannot be replaced as a whole. For
 the length of a trace, a function gets a copy of its code in which only their calls are replaced.
@@ -14,6 +14,7 @@ from typing import Any
 
 from autonn.compiler.proxies import Proxy, is_number
 from autonn.compiler.traced import Traced
+from autonn.core.context import context
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
@@ -21,6 +22,10 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 def _type(*args: Any, **kwargs: Any) -> Any:
     is_stand_in = len(args) == 1 and issubclass(type(args[0]), Traced | Proxy)
     return args[0].__class__ if is_stand_in else type(*args, **kwargs)
+
+
+def _id(thing: Any) -> int:
+    return id(getattr(context.tracer, "original_of", lambda thing: thing)(thing))
 
 
 def _converter(kind: type) -> Callable[..., Any]:
@@ -31,7 +36,7 @@ def _converter(kind: type) -> Callable[..., Any]:
     return convert
 
 
-UNDERSTUDIES = {"type": _type, "float": _converter(float), "int": _converter(int)}
+UNDERSTUDIES = {"type": _type, "id": _id, "float": _converter(float), "int": _converter(int)}
 
 
 @functools.cache

@@ -150,8 +150,8 @@ class Programs:
             except TraceError:
                 if self.has_host_inputs:  # the failed run has used up some random draws, say
                     raise
-            except Exception:
-                raise error from None
+            except Exception as own:  # the function may answer one error with another
+                raise (error if type(own) is type(error) else own) from own.__cause__
         if self.has_host_inputs:
             raise error
         return self.function(*args, **kwargs)

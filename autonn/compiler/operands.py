@@ -43,7 +43,8 @@ def paused() -> Iterator[None]:
     try:
         yield
     finally:
-        context.tracer = tracer
+        if not getattr(tracer, "is_over", True):  # after Ctrl-C, this may run at any later time
+            context.tracer = tracer
 
 
 def call_on_data(function: Any, args: Any, kwargs: Any) -> Any:

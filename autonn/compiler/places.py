@@ -4,13 +4,19 @@ While a function is traced, a place may show it a stand-in. Afterwards the origi
 and whatever the function left there in its stead is an effect for each run to repeat.
 """
 
+import operator
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from autonn.compiler.proxies import is_number
-from autonn.compiler.source import Source
+from autonn.compiler.origins import is_namespace, is_users_class
+from autonn.compiler.proxies import Proxy, is_number
+from autonn.compiler.source import Source, is_immutable
+from autonn.compiler.traced import Traced
+from autonn.core.tensor import Tensor
+from autonn.core.values import builder_of, snapshot
 
 ABSENT = object()
 
@@ -66,12 +72,16 @@ class Places:
         self.assigned: set[str] = set()  # the names that the code so far may assign to
         self.assigns_any = False
         self._substituted: list[Place] = []
+        self._is_restored = False
 
     def show(self, place: Place, stand_in: Any) -> None:
         if stand_in is not place.original:
             self._substituted.append(place)
             place.shown = stand_in
             write(place.holder, place.key, stand_in)
+
+    def any_written(self) -> bool:
+        return any(place.was_written or not _is_untouched(place) for place in self.variables)
 
     def newly_written(self) -> list[Place]:
         """The variables that have been assigned to since the last look."""
@@ -92,12 +102,13 @@ class Places:
                 write(place.holder, place.key, content)
             yield
         finally:
-            for place, content in real.items():
-                if read(place.holder, place.key) is content:
+            for place, content in real.items():  # after Ctrl-C, this may run at any later time
+                if read(place.holder, place.key) is content and not self._is_restored:
                     write(place.holder, place.key, place.shown)
 
     def restore(self) -> list[Place]:
         """Take all stand-ins away and undo all assignments. Return the other changed places."""
+        self._is_restored = True
         self.newly_written()
         others = [place for place in self.items if not _is_untouched(place)]
         for place in self.variables:
@@ -108,21 +119,42 @@ class Places:
         for place in self._substituted:
             if not place.was_written and _is_untouched(place):
                 write(place.holder, place.key, place.original)
-        self._sweep({id(place.holder): place.holder for place in others}.values())
         return others
 
     def is_assigned(self, place: Place) -> bool:
         name = place.path if type(place.holder) is CellType else place.key
         return self.assigns_any or name in self.assigned
 
-    def _sweep(self, holders: Any) -> None:
-        """The stand-ins in a list or dict that was rearranged may be anywhere in it."""
+    def release(self, things: list[Any]) -> None:
+        """A failed trace may have left stand-ins anywhere in `things`. Put their data there."""
+        seen = set(map(id, things))
         originals = {id(p.shown): p.original for p in self._substituted if not p.was_written}
-        for holder in holders:
-            if isinstance(holder, dict | list):
-                for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
-                    if id(content := read(holder, key)) in originals:
-                        write(holder, key, originals[id(content)])
+
+        def real(thing: Any) -> Any:
+            if id(thing) in originals:
+                return originals[id(thing)]
+            if issubclass(type(thing), Traced | Proxy):
+                return thing.concrete
+            if isinstance(thing, tuple) and builder_of(thing):
+                items = list(map(real, thing))
+                return thing if all(map(operator.is_, items, thing)) else builder_of(thing)(items)
+            if not is_immutable(thing) and id(thing) not in seen:
+                seen.add(id(thing))
+                things.append(thing)
+            return thing
+
+        for thing in things:
+            if issubclass(type(thing), dict | list | deque):
+                pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
+                for key, item in list(pairs):
+                    if (data := real(item)) is not item:
+                        thing[key] = data
+            elif issubclass(type(thing), BaseException):
+                thing.args = real(thing.args)
+            elif issubclass(type(thing), Tensor) and type(read(thing, "_value")) is Traced:
+                thing._value = snapshot(thing._value.concrete)
+            elif is_users_class(type(thing)) or is_namespace(type(thing)):
+                real(read(thing, "__dict__"))
 
 
 def _is_untouched(place: Place) -> bool:

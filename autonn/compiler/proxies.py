@@ -127,10 +127,17 @@ class Number(Proxy, metaclass=_PassesForNumber):
 
 class Int(Number):
     __slots__ = ()
-    kind = int
+    kind: Any = int
 
     def __index__(self) -> int:
         return pinned(self)
+
+
+class Huge(Int):
+    """Beyond 64 bits. If NumPy took this for an int, it would recurse until it crashed."""
+
+    __slots__ = ()
+    kind = None
 
 
 class Float(Number):

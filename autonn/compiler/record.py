@@ -1,5 +1,6 @@
 """The first call of a program: trace the function, compile what was recorded, and run it."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from autonn.compiler.arguments import Binder
 from autonn.compiler.calls import ERROR_SETTINGS
 from autonn.compiler.errors import TraceError, side_effect
 from autonn.compiler.history import History
+from autonn.compiler.places import Place
 from autonn.compiler.replay import Replay
 from autonn.compiler.results import Results
 from autonn.compiler.source import Miss, Source
@@ -25,6 +27,7 @@ class Recording:
         self.function, self.trace = function, Tracer(Source())
         self.binder = Binder(self.trace, history)
         self.returned: Any = None
+        self._profiler: Any = sys.getprofile()
 
     def run(self, name: str, args: Any, kwargs: Any) -> None:
         trace, binder = self.trace, self.binder
@@ -36,29 +39,41 @@ class Recording:
                 watcher.watch(self.function, name)
                 self._call(watcher, bound, kwargs)
             finally:
-                trace.is_over = True
-                binder.state.note_new_attributes()
-                changed = trace.places.restore()
+                changed = self._put_back()
             if refusal := trace.refusal or trace.caught:
                 raise refusal
             if changed:
                 raise side_effect(self.function, f"{changed[0].path} changed")
-        except BaseException:
-            trace.undo_host_inputs()
+        except BaseException as error:
+            self._put_back()  # again, since Ctrl-C may have cut that short
+            self._abandon(error)
             raise
 
     def _call(self, watcher: Watcher, args: Any, kwargs: Any) -> None:
         context.tracer = self.trace
         try:
-            with self.binder.shadows.installed():
-                with watcher.installed():
-                    self.returned = self.function(*args, **kwargs)
-                self.trace.pin_callbacks()
+            self.binder.shadows.install()
+            sys.setprofile(self.trace.hook)
+            self.returned = self.function(*args, **kwargs)
+            watcher.finish()
+            self.trace.pin_callbacks()
         except Exception:
             if self.trace.refusal is None:
                 raise
-        finally:
-            context.tracer = None
+
+    def _put_back(self) -> list[Place]:
+        """Remove all that tracing put in, from whatever point. Return what else has changed."""
+        context.tracer, self.trace.is_over = None, True
+        sys.setprofile(self._profiler if callable(self._profiler) else None)
+        if hasattr(self._profiler, "enable"):  # cProfile before Python 3.12
+            self._profiler.enable()
+        self.binder.shadows.remove()
+        self.binder.state.note_new_attributes()
+        return self.trace.places.restore()
+
+    def _abandon(self, error: BaseException) -> None:
+        self.trace.undo_host_inputs()
+        self.trace.places.release([error, *self.trace.captured.values(), *self.binder.originals()])
 
     def _require_same_modes(self) -> None:
         require, refer = self.trace.source.require, self.trace.source.refer
@@ -80,8 +95,8 @@ class Recording:
             result = replay.run_first(args, kwargs)
             if type(result) is Miss:  # its checks describe the state before the trace
                 raise side_effect(self.function, result.reason)
-        except BaseException:
-            self.trace.undo_host_inputs()
+        except BaseException as error:
+            self._abandon(error)
             raise
         # These form cycles, which would hold the traced data until the collector came by.
         for part in (results, binder.state, binder.shadows, self.trace.places, binder):

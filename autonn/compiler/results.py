@@ -79,11 +79,6 @@ class Results:
             return self._binder.varying[key]
         if isinstance(thing, Tensor):
             return self._tensor(thing)
-        if type(thing) is str and "<traced" in thing:
-            raise TraceError(
-                "Text that shows a traced value cannot be compiled. Pass the value itself, as in "
-                f"print('loss', loss), or return it and format it outside.{user_line()}"
-            )
         is_lasting = is_immutable(thing) or isinstance(thing, type | ModuleType | np.ufunc)
         if (
             is_lasting
@@ -92,9 +87,7 @@ class Results:
             or self.source.is_alias(thing)
         ):
             return refer(thing)
-        return (
-            self._name(thing, self._new(thing)) if key not in self._built else self._built[key][1]
-        )
+        return self._name(thing, self._new(thing))
 
     def _name(self, thing: Any, expression: str) -> str:
         """Let `thing` be one object, however often it is reached."""

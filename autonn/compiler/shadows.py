@@ -57,15 +57,13 @@ class Shadows:
         self._created: set[int] = set()
         self._thread: int | None = threading.get_ident()
 
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        try:
-            for name in _SLOTS:
-                setattr(Tensor, name, self._property(name))
-            yield
-        finally:
-            for name, slot in _SLOTS.items():
-                setattr(Tensor, name, slot)
+    def install(self) -> None:
+        for name in _SLOTS:
+            setattr(Tensor, name, self._property(name))
+
+    def remove(self) -> None:
+        for name, slot in _SLOTS.items():
+            setattr(Tensor, name, slot)
 
     @contextmanager
     def lifted(self) -> Iterator[None]:
@@ -94,6 +92,7 @@ class Shadows:
                 source.require(condition, "a tensor is no longer used twice")
         varying = [shadow.expression for shadow in shadows if not shadow.is_fixed]
         fixed = {shadow.tensor for shadow in shadows if shadow.is_fixed}
+        fixed |= {x for x in self.trace.captured.values() if issubclass(type(x), Tensor)}
         source.require_distinct(varying, fixed, "one tensor is used twice")
 
     def _property(self, name: str) -> property:

@@ -4,6 +4,7 @@ import _thread
 import functools
 import inspect
 import operator
+import re
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -35,6 +36,8 @@ _STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, StandIn, Prox
 _STATELESS_BASES = ("abc", "builtins", "collections.abc", "contextlib", "enum", "typing")
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "fset", "func", "args", "keywords")
 _NEVER_STATE = {"__dict__", "__weakref__", "__slotnames__", "__annotations__", "__annotate_func__"}
+# Python manages without these, so adding one to a class changes what works already.
+_OPTIONAL = "bool len eq hash init getattr getattribute setattr repr str iadd isub imul itruediv"
 
 
 @dataclass
@@ -58,6 +61,7 @@ class State:
         self.tracer, self.facts, self._decide = tracer, facts, decide
         self.names: set[str] = set()  # the attributes that any code so far has mentioned
         self.texts: set[str] = set()  # and its strings, which getattr may take for attributes
+        self.users_names = {f"__{name}__" for name in _OPTIONAL.split()}  # their absence matters
         self.has_computed_names = False
         self.libraries: set[str] = set()  # the installed packages that were reached
         self._known: set[Any] = set()
@@ -69,9 +73,16 @@ class State:
             self.tracer.captured[id(thing)] = thing
             self._queue.append((thing, path))
 
+    def add_text(self, text: str) -> None:
+        self.texts.update([text] if text.isidentifier() else ())
+        for replacement in re.findall(r"\{\w*\.[\w.]+", text):  # as in "{0.rate}".format(options)
+            self.names.update(replacement.split(".")[1:])
+
     def add_variable(self, holder: Any, name: str, path: str, owner: str | None = None) -> None:
         if place := self._new_place(holder, name, path, owner):
             self.tracer.places.variables.append(place)
+            if type(place.original) is str:
+                self.add_text(place.original)
             self._decide(place)
 
     def add_item(self, holder: Any, key: Any, path: str, owner: str | None = None) -> Place | None:
@@ -136,6 +147,7 @@ class State:
             self.libraries.add(origins.package_of(getattr(thing, "__module__", None)))
             self._visit_wrapped(thing, path)
         else:
+            self.has_computed_names |= kind in (operator.attrgetter, operator.methodcaller)
             self.require_content(self.tracer.source.refer(thing), thing, path)
 
     def require_content(self, expression: str, thing: Any, path: str) -> bool:
@@ -149,7 +161,7 @@ class State:
         return True
 
     def _visit_class(self, kind: type, path: str) -> None:
-        for base in kind.__bases__:
+        for base in (*kind.__bases__, type(kind)):
             self.add(base, base.__name__)
         if origins.is_users_class(kind):
             self._add_holder(kind, path)
@@ -173,6 +185,8 @@ class State:
             found = inspect.getattr_static(wrapper, name, None)
             if isinstance(found, MemberDescriptorType | GetSetDescriptorType):
                 found = getattr(wrapper, name)
+            if type(found) is str:
+                self.add_text(found)
             self.add(found, path)
 
     def _visit_function(self, function: FunctionType, path: str) -> None:
@@ -220,7 +234,8 @@ class State:
                 self.add(member, f"{path}[{index}]")
             if isinstance(collection, dict | list):
                 key = member if isinstance(collection, dict) else index
-                if place := self.add_item(collection, key, f"{path}[{key!r}]"):
+                label = repr(key) if is_immutable(key) else "..."
+                if place := self.add_item(collection, key, f"{path}[{label}]"):
                     self._decide(place)
 
     def _add_holder(self, thing: Any, path: str, owner: str | None = None) -> None:
@@ -236,10 +251,12 @@ class State:
         """The attributes that have come to matter, with those whose absence does."""
         thing, kind = holder.thing, type(holder.thing)
         if kind is ModuleType and not origins.is_users(vars(thing)):
-            return (self.names & vars(thing).keys()) - holder.watched - _NEVER_STATE
+            added = self.users_names & self.tracer.places.assigned
+            return (self.names & vars(thing).keys() | added) - holder.watched - _NEVER_STATE
         names = (holder.unwatched & self.names) | (holder.unwatched & self.texts)
         if isinstance(thing, ModuleType | FunctionType | type):  # whose length is not checked
-            names |= self.texts - holder.watched - _NEVER_STATE
+            mentioned = self.texts if kind is FunctionType else self.texts | self.users_names
+            names |= mentioned - holder.watched - _NEVER_STATE
         if (self.has_computed_names and kind is not FunctionType) or holder.is_read_unseen:
             everything = holder.unwatched & {*holder.own, *origins.slots_of(kind, False)}
             names.update(name for name in everything if not name.startswith(("__", "_abc")))

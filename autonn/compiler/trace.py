@@ -61,6 +61,13 @@ class Trace:
         message = f"The function {cause}, which a compiled call would not repeat. {remedy}."
         self.refusal = self.refusal or TraceError(message + user_line())
 
+    def refuse_text(self) -> None:
+        """Only if the function returns, since the text may be for an error of its own."""
+        self.caught = self.caught or TraceError(
+            "Text that shows a traced value cannot be compiled. Pass the value itself, as in "
+            f"print('loss', loss), or return it and format it outside.{user_line()}"
+        )
+
     # Inputs, and making constants of them
 
     def input(self, expression: str, data: Any) -> Traced:

@@ -225,8 +225,10 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         return self._shown(str)
 
     def _shown(self, show: Callable[[Any], str]) -> str:
-        is_known = self.tracer.pin(self)
-        return show(self.concrete) if is_known else f"<traced {Spec(self.shape, self.dtype)}>"
+        if self.tracer.pin(self):
+            return show(self.concrete)
+        self.tracer.refuse_text()
+        return f"<traced {Spec(self.shape, self.dtype)}>"
 
     def __format__(self, spec: str) -> str:
         return self._formatted(spec) if spec else str(self)

@@ -36,7 +36,9 @@ class Tracer(Trace):
         self.places = Places()
         self.captured: dict[int, Any] = {}  # by id, the objects that are older than the trace
         self.watch: Any = None  # has the state of an object checked
+        self.original_of: Any = None  # gives the object behind a stand-in, and has that checked
         self.messages: list[tuple[Callable[..., Any], Any, Any]] = []  # calls of print and logging
+        self.stdout, self.print_options = sys.stdout, np.get_printoptions()  # as they were outside
         self.ran_backward = False
         self.hosts = 0
         self.passes_numbers = False  # to host inputs, which change from run to run

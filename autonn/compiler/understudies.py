@@ -17,6 +17,7 @@ import numpy as np
 from autonn.compiler import origins
 from autonn.compiler.proxies import Number, Proxy, is_number, with_dynamic_parts
 from autonn.compiler.source import is_immutable
+from autonn.compiler.state import is_stateless
 from autonn.compiler.traced import Traced
 from autonn.core.context import context
 from autonn.core.node import Node
@@ -71,6 +72,8 @@ def _role_of(thing: Any, binder: Binder) -> Callable[..., Any] | None:
         return _math
     if module == "logging" and name in LOGGING:
         return _asked if name == "isEnabledFor" else _output
+    if module == "time" and name != "sleep":  # for `map` or `partial`, whose calls no hook sees
+        return _clock
     is_generators = origins.is_generator(getattr(thing, "__self__", None))
     return _seed if name in _SEEDING and (is_generators or module in ("numpy", "torch")) else None
 
@@ -107,6 +110,12 @@ def _index_tensor(binder: Binder, original: Any, /, tensor: Tensor, index: Any) 
     if dynamic is not index:  # as a slice would be
         result._is_view = all(not isinstance(x, np.ndarray | Tensor) for x in leaves(index))
     return result
+
+
+def _show_tensor(binder: Binder, original: Any, /, tensor: Tensor) -> str:
+    if type(tensor._value) is Traced:
+        binder.trace.refuse_text()
+    return original(tensor)
 
 
 # NumPy's constructors, which no protocol lets a stand-in take over
@@ -172,6 +181,12 @@ def _clear(binder: Binder, original: Any, /) -> None:
     binder.trace.refuse_later("clears a cache", "Do that outside")
 
 
+def _clock(binder: Binder, original: Any, /, *args: Any) -> Any:
+    if origins.is_users(_caller().f_globals):
+        binder.trace.refuse_later(f"calls {original.__name__}()", "Do that outside")
+    return original(*args)
+
+
 def _import(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A module runs once, with or without jit."""
     with binder.trace.untraced(), binder.shadows.lifted():
@@ -192,10 +207,38 @@ def _seed(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> None:
 
 def _output(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> None:
     """Print or log at the end of each run, with the values that things have at this point."""
-    if origins.is_users(_caller().f_globals):
-        binder.trace.messages.append((original, *map_leaves(_as_it_is_now, (args, kwargs))))
-    else:
-        original(*args, **kwargs)
+    if not origins.is_users(_caller().f_globals):
+        return original(*args, **kwargs)
+    if sys.stdout is not binder.trace.stdout:
+        binder.trace.refuse_later("redirects what it prints", "Do that outside")
+    if (options := np.get_printoptions()) != binder.trace.print_options:
+        original = np.printoptions(**options)(original)
+    # Runs print before they change anything, when an object would still show its old state.
+    shadows = binder.shadows.known.values()
+    if binder.trace.places.any_written() or any(shadow.written for shadow in shadows):
+        older = binder.trace.captured.keys() | binder.varying.keys()
+        args = map_leaves(lambda x: _Text(x) if id(x) in older and _has_own_text(x) else x, args)
+    binder.trace.messages.append((original, *map_leaves(_as_it_is_now, (args, kwargs))))
+    return None
+
+
+class _Text:
+    """Prints as `thing` does now."""
+
+    def __init__(self, thing: Any) -> None:
+        self.texts = str(thing), repr(thing)
+
+    def __str__(self) -> str:
+        return self.texts[0]
+
+    def __repr__(self) -> str:
+        return self.texts[1]
+
+
+def _has_own_text(thing: Any) -> bool:
+    is_holder = origins.is_followed(type(thing)) or origins.is_namespace(type(thing))
+    is_value = isinstance(thing, Tensor | int | float | str)
+    return is_holder and not is_value and not is_stateless(thing)
 
 
 def _as_it_is_now(thing: Any) -> Any:
@@ -214,6 +257,7 @@ _ROLES: dict[int, Callable[..., Any]] = {
     id(Op.__init__): _make_op,
     id(Tensor.backward): _backward,
     id(Tensor.__getitem__): _index_tensor,
+    id(Tensor.__repr__): _show_tensor,
     **dict.fromkeys(
         map(id, (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)), _to_array
     ),
@@ -223,5 +267,5 @@ _ROLES: dict[int, Callable[..., Any]] = {
 }
 ALWAYS_CAST: tuple[tuple[Any, str], ...] = (
     (Op, "record"), (Op, "__init__"), (Tensor, "backward"), (Tensor, "__getitem__"),
-    (vars(np), "asarray"),
+    (Tensor, "__repr__"), (vars(np), "asarray"),
 )  # fmt: skip

@@ -14,8 +14,8 @@ import pickle
 import random
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -36,10 +36,11 @@ _UNREPEATABLE = {
     "date.today",
 }  # fmt: skip
 _SUSPECTS = {name.rpartition(".")[2] for name in (*_UNREPEATABLE, *dir(time))}
-_SUSPECTS |= {"open", "urandom", "write"}
+_LOOKS_AT_FILES = {open, os.stat, os.lstat, os.listdir, os.scandir, os.mkdir, os.remove, os.unlink}
+_SUSPECTS |= {"urandom", "seed", "write", *(function.__name__ for function in _LOOKS_AT_FILES)}
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 # These use files for purposes of their own, and no result depends on it.
-_BYSTANDERS = {"importlib", "linecache", "logging", "warnings", "_py_warnings"}
+_BYSTANDERS = {"importlib", "linecache", "logging", "warnings", "_py_warnings", "inspect"}
 _ASSIGNMENTS = {f"{a}_{b}" for a in ("STORE", "DELETE") for b in ("ATTR", "GLOBAL", "DEREF")}
 _CONCURRENCY = {"threading", "concurrent", "multiprocessing"}
 _NO_THREADS = (
@@ -47,6 +48,7 @@ _NO_THREADS = (
     "repeat. Compile that work itself."
 )
 _OUTSIDE = "Do that outside, and pass the result as an array"
+_WRITES = "writes to a file", "Use print, or do it outside"
 
 
 class Watcher:
@@ -67,16 +69,8 @@ class Watcher:
         self.state.add(thing, path)
         self.trace.unobserved(self._catch_up)
 
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        before = sys.getprofile()
-        sys.setprofile(self.trace.hook)
-        try:
-            yield
-        finally:
-            sys.setprofile(before if callable(before) else None)
-            if hasattr(before, "enable"):  # cProfile before Python 3.12
-                before.enable()  # type: ignore[union-attr]
+    def finish(self) -> None:
+        sys.setprofile(None)
         if not self._scanned:
             self.trace.refuse_later("ran unobserved in a debugger's hook", "Call it once outside")
         if any(_state_of(generator) != state for generator, state in self._generators.values()):
@@ -94,21 +88,24 @@ class Watcher:
             self._check_builtin(function, frame)
 
     def _check_builtin(self, function: Any, frame: FrameType) -> None:
-        is_writing = function.__name__ == "write" and isinstance(function.__self__, _FILES)
-        if function is open or function is os.urandom or is_writing:  # however deep in a library
-            if origins.callers() & _BYSTANDERS:
-                return
-            if is_writing:
-                self.trace.refuse_later("writes to a file", "Use print, or do it outside")
-            elif function is open:
-                self.trace.refuse_later("opens a file", _OUTSIDE)
-            else:
-                self.trace.refuse_later("seeds a random generator", RANDOM_REMEDY)
+        name, owner = function.__name__, function.__self__
+        if name == "write" and (isinstance(owner, _FILES) or owner in _streams()):
+            self._refuse_at_any_depth(*_WRITES)
+        elif function in _LOOKS_AT_FILES:
+            self._refuse_at_any_depth("opens a file or a folder", _OUTSIDE)
+        elif function is os.urandom or (
+            frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None
+        ):
+            self._refuse_at_any_depth("seeds a random generator", RANDOM_REMEDY)
         elif (
             function.__qualname__ in _UNREPEATABLE
             or (function.__module__ == "time" and function.__name__ != "sleep")
         ) and is_users(frame.f_globals):
-            self.trace.refuse_later(f"calls {function.__name__}()", _OUTSIDE)
+            self.trace.refuse_later(f"calls {name}()", _OUTSIDE)
+
+    def _refuse_at_any_depth(self, cause: str, remedy: str) -> None:
+        if not origins.callers() & _BYSTANDERS:
+            self.trace.refuse_later(cause, remedy)
 
     def _scan(self, code: CodeType, namespace: dict[str, Any]) -> None:
         module = str(namespace.get("__name__"))
@@ -130,6 +127,8 @@ class Watcher:
             self.trace.refuse(_NO_THREADS)  # at once, since that work might wait for this trace
         elif package == "os" and code.co_qualname.startswith("_Environ."):
             self.state.add(os.environ._data, "os.environ")  # type: ignore[attr-defined]
+        elif code.co_qualname in (f"{type(stream).__name__}.write" for stream in _streams()):
+            self._refuse_at_any_depth(*_WRITES)  # as in a notebook
         elif package not in LIBRARIES:
             self.state.libraries.add(package)
             self._watch_generators(namespace.get(name) for name in code.co_names)
@@ -137,13 +136,19 @@ class Watcher:
 
     def _scan_users(self, code: CodeType, namespace: dict[str, Any]) -> None:
         state, places = self.state, self.trace.places
-        state.texts.update(c for c in code.co_consts if type(c) is str and c.isidentifier())
+        state.users_names.update(code.co_names)
+        texts = [constant for constant in code.co_consts if type(constant) is str]
+        for text in texts:
+            state.add_text(text)
+        if not {"modules", "import_module"}.isdisjoint(code.co_names):  # found by their names
+            for name in sys.modules.keys() & {namespace.get("__name__"), *texts}:
+                state.add(sys.modules[name], name)
         state.has_computed_names |= not _COMPUTES_NAMES.isdisjoint(code.co_names)
         places.assigns_any |= not {"setattr", "vars", "__dict__"}.isdisjoint(code.co_names)
         places.assigned.add(code.co_name)  # as a cached_property does
-        self.binder.compares_identity |= "id" in code.co_names
+        self.binder.compares_identity |= not {"id", "is_", "is_not"}.isdisjoint(code.co_names)
         for instruction in dis.get_instructions(code):
-            self._scan_instruction(instruction, namespace)
+            self._scan_instruction(instruction, namespace, code.co_name != "<module>")
         for name in bytecode.UNDERSTUDIES.keys() & set(code.co_names):  # they may get new meanings
             state.add_variable(namespace, name, name)
         is_missed = "type" not in namespace and bytecode.calls_of(code, ["type"])
@@ -154,11 +159,13 @@ class Watcher:
         ):
             self.trace.refuse_later("calls type() where a stand-in would show", "Use isinstance")
 
-    def _scan_instruction(self, instruction: dis.Instruction, namespace: dict[str, Any]) -> None:
+    def _scan_instruction(
+        self, instruction: dis.Instruction, namespace: Any, is_nested: bool
+    ) -> None:
         name, operation = instruction.argval, instruction.opname
         if operation in _ASSIGNMENTS:
             self.trace.places.assigned.add(name)
-        if operation.endswith("_GLOBAL"):
+        if operation.endswith("_GLOBAL") or (operation == "LOAD_NAME" and is_nested):  # in a class
             self.state.add_variable(namespace, name, name)
             if name not in namespace:
                 self.state.add_variable(vars(builtins), name, name)
@@ -189,6 +196,10 @@ class Watcher:
                 is_global = part is random or part is sys.modules.get("numpy.random")
                 if (is_global or origins.is_generator(part)) and id(part) not in self._generators:
                     self._generators[id(part)] = part, _state_of(part)
+
+
+def _streams() -> tuple[Any, Any]:
+    return sys.stdout, sys.stderr
 
 
 def _state_of(generator: Any) -> bytes:
