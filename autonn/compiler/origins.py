@@ -136,3 +136,7 @@ def slots_of(kind: type, with_autonns: bool = True) -> list[str]:
         for name, member in vars(base).items()
         if isinstance(member, MemberDescriptorType)
     ]
+
+
+def is_clock(function: Any) -> bool:
+    return getattr(function, "__module__", None) == "time" and function.__name__ != "sleep"

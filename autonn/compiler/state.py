@@ -180,6 +180,8 @@ class State:
             self.tracer.refuse_later(
                 f"reaches the cache of {path} indirectly", "Call it by its name"
             )
+        if type(wrapper) is functools.partial and origins.is_clock(wrapper.func):
+            self.tracer.refuse_later(f"reaches the clock through {path}", "Pass the time in")
         for name in _WRAPPED:
             # Never through a __getattr__ or a property, which could do anything.
             found = inspect.getattr_static(wrapper, name, None)

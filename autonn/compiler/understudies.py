@@ -72,7 +72,7 @@ def _role_of(thing: Any, binder: Binder) -> Callable[..., Any] | None:
         return _math
     if module == "logging" and name in LOGGING:
         return _asked if name == "isEnabledFor" else _output
-    if module == "time" and name != "sleep":  # for `map` or `partial`, whose calls no hook sees
+    if origins.is_clock(thing):  # for `map` or `partial`, whose calls no hook sees
         return _clock
     is_generators = origins.is_generator(getattr(thing, "__self__", None))
     return _seed if name in _SEEDING and (is_generators or module in ("numpy", "torch")) else None

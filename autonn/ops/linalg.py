@@ -36,7 +36,7 @@ def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
 
 def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
-        return g.reshape(g.size) @ _rows(a)
+        return _rows_times(g if g.ndim == 1 else g.reshape(g.size), _rows(a))
     if b.ndim == 2:
         return _rows_times(_rows(a).T, _rows(g))
     return a[:, None] * g[..., None, :] if a.ndim == 1 else a.mT @ g

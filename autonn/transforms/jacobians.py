@@ -1,5 +1,6 @@
 """Whole matrices of derivatives, one row or one column at a time."""
 
+import itertools
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -81,7 +82,7 @@ def _by_unit_seeds(call: Call, output: Tensor, paths: Paths) -> list[Any]:
     if 0 < 4 * sum(x.size for x in call.inputs) < output.size:
         with suppress(TypeError, ValueError, AttributeError):  # a custom rule that needs arrays
             return _by_columns(call, output, paths)
-    return _by_rows(call, output, (paths.pull(seed, call.lift()) for seed in _units(output)))
+    return _by_rows(call, output, map(paths.pull, _units(output), itertools.repeat(call.lift())))
 
 
 def _row(call: Call, output: Tensor, index: tuple[int, ...]) -> list[Any]:
@@ -103,8 +104,9 @@ def _by_columns(call: Call, output: Tensor, paths: Paths) -> list[Any]:
 
 
 def _units(like: Tensor) -> Iterable[Array]:
+    shape, dtype = like.shape, like.dtype
     for position in range(like.size):
-        unit = zeros(like)
+        unit = np.zeros(shape, dtype)
         unit.flat[position] = 1
         yield unit
 

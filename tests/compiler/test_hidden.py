@@ -158,6 +158,7 @@ def test_one_error_that_is_answered_with_another():
         (lambda x: len(str(x)), "Text that shows"),
         (lambda x: random.Random().random(), "random generator"),
         (lambda x: functools.partial(time.time)(), "calls time"),
+        (lambda x, clock=functools.partial(time.time): clock(), "reaches the clock"),  # noqa: B008
         (lambda x: os.path.exists("stop"), "opens a file"),
         (lambda x: sys.stdout.write("step"), "writes to a file"),
         (lambda x: pprint.pprint("step"), "writes to a file"),
