@@ -54,14 +54,14 @@ def fit(name, batches, epochs):
     return Race(f"{batches * workload.batch:,} rows", entrants, goals, tolerance=1e-3)
 
 
-def duel(about, task, arguments, peers, goal, **options):
+def duel(about, task, arguments, peers, goal):
     """A race of with_autonn's `task` against that of each peer."""
     modules = {"autonn": "autonn", "PyTorch": "torch"}
     entrants = {
         label: [(f"with_{modules.get(label, label)}.{task}", *arguments)]
         for label in ("autonn", *peers)
     }
-    return Race(about, entrants, {("autonn", *peers): goal}, **options)
+    return Race(about, entrants, {("autonn", *peers): goal})
 
 
 def steps():
@@ -83,7 +83,7 @@ def ops():
     for label, shape, goal in ("small", (2, 5), 2), ("large", (1000, 1000), 1):
         about = f"{math.prod(shape):,} elements"
         for name in functions.OPS:
-            race = duel(about, "op", (name, shape), ["autograd"], goal, duration=0.03)
+            race = duel(about, "op", (name, shape), ["autograd"], goal)
             yield f"op/{label}/{name}", race
 
 

@@ -158,7 +158,6 @@ def test_one_error_that_is_answered_with_another():
         (lambda x: len(str(x)), "Text that shows"),
         (lambda x: random.Random().random(), "random generator"),
         (lambda x: functools.partial(time.time)(), "calls time"),
-        (lambda x, clock=functools.partial(time.time): clock(), "reaches the clock"),  # noqa: B008
         (lambda x: os.path.exists("stop"), "opens a file"),
         (lambda x: sys.stdout.write("step"), "writes to a file"),
         (lambda x: pprint.pprint("step"), "writes to a file"),
@@ -169,6 +168,12 @@ def test_what_would_happen_only_once_is_refused(function, cause, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.StringIO())
     with pytest.raises(TraceError, match=f"(?s){cause}.*lambda x"):
         an.jit(function)(X)
+
+
+def test_a_clock_behind_an_older_partial_is_refused():
+    clock = functools.partial(time.time)
+    with pytest.raises(TraceError, match="reaches the clock through clock"):
+        an.jit(lambda x: x + clock())(X)
 
 
 @pytest.mark.parametrize("kind", [list, collections.deque])
