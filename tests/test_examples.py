@@ -28,6 +28,7 @@ def test_iris(tmp_path, capsys):
     assert "matmul" in (tmp_path / "iris.svg").read_text(encoding="utf-8")
 
 
+@pytest.mark.filterwarnings("ignore:numpy.isfortran")  # SciPy calls it, and NumPy 2.6 warns
 def test_minimize():
     error, minimum = minimize.main()
     assert error < 1e-11

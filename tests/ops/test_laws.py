@@ -10,6 +10,8 @@ from autonn.core.shares import Sparse
 from autonn.testing import check_call
 from tests.op_cases import CASES
 
+# NumPy 2.6 warns of these two forms, which the laws also call on plain arrays.
+pytestmark = pytest.mark.filterwarnings("ignore:(np.append converted|numpy.dot received)")
 every_case = pytest.mark.parametrize("name", CASES)
 seeds, dtypes = st.integers(0, 1000), st.sampled_from([np.float32, np.float64])
 
