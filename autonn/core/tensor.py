@@ -373,3 +373,18 @@ def wrap(value: Array, node: Node | None = None, is_view: bool = False) -> Tenso
     tensor._is_view = is_view
     tensor._grad = tensor._name = None
     return tensor
+
+
+def node_of(tensor: Tensor) -> Node:
+    return tensor._node or tensor._leaf()
+
+
+def handle(value: Any) -> Any:
+    """Another handle on the same tensor, so that `+=` on one does not change the other."""
+    if not isinstance(value, Tensor):
+        return value
+    return wrap(value._value, node_of(value) if value._tracks else None)
+
+
+def tracks(value: Any) -> bool:
+    return isinstance(value, Tensor) and value._tracks

@@ -9,10 +9,8 @@ import numpy as np
 from autonn.nn.base import (
     Layer,
     broadcasts_to,
-    floats,
     fraction,
     new_parameter,
-    plain,
     require_batch_first,
     require_flags,
     shape_error,
@@ -21,6 +19,7 @@ from autonn.nn.base import (
 from autonn.nn.functional import dropout, linear
 from autonn.nn.layers import Linear
 from autonn.ops.activations import softmax
+from autonn.ops.compose import plain, real
 from autonn.ops.elementwise import cast
 
 
@@ -76,7 +75,7 @@ def scaled_dot_product_attention(
     >>> nn.scaled_dot_product_attention(same, same, values, is_causal=True).tolist()
     [[1.0], [2.0]]
     """
-    query = floats(query)
+    query = real(query)
     key, value = cast(key, query.dtype), cast(value, query.dtype)
     shape, terms = _shape_of_scores(query.shape, key.shape, value.shape), []
     if attn_mask is not None:

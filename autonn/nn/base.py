@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from autonn.core.context import context
-from autonn.core.tensor import Parameter, Tensor
-from autonn.core.values import Array, as_array
+from autonn.core.tensor import Parameter
 from autonn.nn.module import Module
-from autonn.ops.compose import operand
-from autonn.ops.elementwise import floating
 from autonn.ops.random import uniform
 
 
@@ -84,16 +81,6 @@ def require_batch_first(batch_first: bool) -> None:
             "Sequences are always (batch, time, features), so batch_first cannot be False. "
             "For (time, batch, features), pass x.swapaxes(0, 1)."
         )
-
-
-def floats(data: Any) -> Any:
-    """`data` as a tensor or an array of a floating dtype."""
-    return floating(operand(data))
-
-
-def plain(data: Any) -> Array:
-    """The values of `data`, for what has no gradient, such as labels."""
-    return data.numpy() if isinstance(data, Tensor) else as_array(data)
 
 
 def new_parameter(values: Any, dtype: Any) -> Parameter:

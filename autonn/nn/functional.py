@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from autonn.core.tensor import Parameter, Tensor
-from autonn.nn.base import floats, fraction, is_integer, plain, shape_error
+from autonn.nn.base import fraction, is_integer, shape_error
 from autonn.ops.checks import require
+from autonn.ops.compose import plain, real
 from autonn.ops.elementwise import add, cast, hadamard
 from autonn.ops.linalg import matmul, matmul_transposed
 from autonn.ops.random import uniform
@@ -20,7 +21,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     [[12.5]]
     """
     if type(weight) is not Parameter:
-        weight = floats(weight)
+        weight = real(weight)
     input, shape = cast(input, weight.dtype), weight.shape
     if len(shape) not in (1, 2):
         raise shape_error("linear", "(out, in)", shape, "a weight")
@@ -72,7 +73,7 @@ def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
     p = fraction("p", p)
     if not training or p == 0:
         return input
-    input = floats(input)
+    input = real(input)
     # Always float32, so that a seed gives the same mask in any dtype.
     is_kept = uniform(input.shape, np.float32) >= p
     return hadamard(input, is_kept * input.dtype.type(1 / (1 - p) if p < 1 else 0))

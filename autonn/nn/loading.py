@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.core.tensor import Tensor
-from autonn.core.values import Array, as_array, snapshot
+from autonn.core.values import Array, snapshot
+from autonn.ops.compose import plain
 
 
 class Mismatch(NamedTuple):
@@ -61,6 +62,6 @@ def _overflows(value: Array, dtype: Any) -> bool:
 
 def _array_of(key: str, value: Any) -> Array:
     try:
-        return value.numpy() if isinstance(value, Tensor) else as_array(value)
+        return plain(value)
     except (TypeError, ValueError) as error:
         raise TypeError(f"Cannot load {key!r}, so nothing was loaded: {error}") from error

@@ -8,15 +8,16 @@ import numpy as np
 
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.nn.base import broadcasts_to, floats, fraction, plain
+from autonn.nn.base import broadcasts_to, fraction
 from autonn.ops.activations import log_softmax, softplus
 from autonn.ops.checks import require
+from autonn.ops.compose import plain, real
 from autonn.ops.elementwise import bounded, cast, or_one, square, sub
 from autonn.ops.reduce import average
 
 
 def _pair(loss: str, prediction: Any, target: Any) -> tuple[Any, Any]:
-    prediction = floats(prediction)
+    prediction = real(prediction)
     target = cast(target, prediction.dtype)
     if prediction.shape != target.shape:
         raise ValueError(
@@ -213,7 +214,7 @@ def cross_entropy(
     >>> round(nn.cross_entropy(an.Tensor([[0.0, 0.0], [1000.0, 0.0]]), [1, 0]).item(), 4)
     0.3466
     """
-    logits, given = floats(prediction), plain(target)
+    logits, given = real(prediction), plain(target)
     if logits.dtype == np.float16:  # in which neither the number of rows nor its inverse may fit
         options: Any = {
             "weight": weight,

@@ -10,15 +10,14 @@ from autonn.core.values import Array
 from autonn.nn.base import (
     Layer,
     caller,
-    floats,
     fraction,
     is_integer,
     new_parameter,
-    plain,
     require_flags,
     shape_error,
 )
-from autonn.ops.elementwise import cast
+from autonn.ops.compose import plain, real
+from autonn.ops.elementwise import cast, hadamard
 from autonn.ops.reduce import Axes, count, quick_total
 
 
@@ -52,7 +51,7 @@ _standardise = Op("standardise", _standardised, _standardise_rule)
 
 # A product that is not declared "elementwise". Before a relu, the engine would else work out which
 # of its elements go unused, and that takes as long as all the rest of a batch norm.
-_weigh = Op("hadamard", np.multiply, lambda g, out, x, w: g * w, lambda g, out, x, w: g * x)
+_weigh = Op("hadamard", np.multiply, *hadamard.vjps)
 
 
 def _scale_and_shift(x: Any, weight: Any, bias: Any) -> Any:
@@ -83,11 +82,11 @@ def layer_norm(
     [-1.0, 1.0]
     """
     shape = _as_shape(normalized_shape)
-    input = floats(input) if weight is None else cast(input, floats(weight).dtype)
+    input = real(input) if weight is None else cast(input, real(weight).dtype)
     if input.shape[-len(shape) :] != shape:
         raise shape_error("layer_norm", f"(..., {', '.join(map(str, shape))})", input.shape)
     for role, given in (("a weight", weight), ("a bias", bias)):
-        if given is not None and floats(given).shape != shape:
+        if given is not None and real(given).shape != shape:
             raise shape_error("layer_norm", str(shape), np.shape(given), role)
     axes = tuple(range(input.ndim - len(shape), input.ndim))
     return _scale_and_shift(_standardise(input, axis=axes, eps=_positive(eps)), weight, bias)
@@ -151,7 +150,7 @@ class BatchNorm(Layer):
             self.register_buffer(name, first if track_running_stats else None)
 
     def forward(self, x: Any) -> Any:
-        x = floats(x) if self.weight is None else cast(x, self.weight.dtype)
+        x = real(x) if self.weight is None else cast(x, self.weight.dtype)
         shapes = {2 + axes.count(","): axes for axes in self._layouts}
         if x.ndim not in shapes or x.shape[1] != self.num_features:
             expected = (f"(batch, {self.num_features}{axes})" for axes in self._layouts)

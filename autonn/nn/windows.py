@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from autonn.nn.base import caller, floats, is_integer, require_flags, shape_error
+from autonn.nn.base import caller, is_integer, require_flags, shape_error
+from autonn.ops.compose import real
 from autonn.ops.elementwise import cast
 from autonn.ops.window import Sizes, convolve, max_pool, positions, sum_pool
 
@@ -73,7 +74,7 @@ def conv(
     groups: int,
     padding_mode: str = "zeros",
 ) -> Any:
-    function, weight = f"conv{rank}d", floats(weight)
+    function, weight = f"conv{rank}d", real(weight)
     if not is_integer(groups, least=1):
         raise ValueError(f"groups is a positive integer, not {groups!r}.")
     if weight.ndim != rank + 2 or len(weight) % groups or not weight.size:
@@ -175,7 +176,7 @@ def max_pool2d(
     >>> nn.max_pool2d(an.Tensor([[[1.0, 2.0], [4.0, 3.0]]]), 2).tolist()
     [[[4.0]]]
     """
-    x = floats(input)
+    x = real(input)
     window, margins = pooling_window(kernel_size, stride, padding, dilation)
     margins = _covering("max_pool2d", x, window, margins, ceil_mode)
     return max_pool(_padded(x, margins, constant_values=-np.inf), **window)
@@ -194,7 +195,7 @@ def avg_pool2d(
     >>> nn.avg_pool2d(an.Tensor([[[1.0, 2.0], [4.0, 3.0]]]), 2).tolist()
     [[[2.5]]]
     """
-    x = floats(input)
+    x = real(input)
     window, margins = pooling_window(kernel_size, stride, padding)
     grown = _covering("avg_pool2d", x, window, margins, ceil_mode)
     totals = sum_pool(_padded(x, grown), **window)

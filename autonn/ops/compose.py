@@ -8,8 +8,8 @@ import numpy as np
 
 from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, Function
-from autonn.core.tensor import Tensor, wrap
-from autonn.core.values import as_array, leaves, map_leaves
+from autonn.core.tensor import Tensor, handle, tracks
+from autonn.core.values import Array, as_array, leaves, map_leaves
 from autonn.ops.elementwise import cast, floating
 
 
@@ -23,12 +23,18 @@ def operand(data: Any) -> Any:
 
 
 def real(data: Any) -> Any:
+    """`data` as a tensor or an array of a floating dtype."""
     return floating(operand(data))
 
 
 def constant(data: Any) -> Any:
     """The value of `data`, off the graph. For what only chooses, or cancels from the result."""
     return data.numpy() if isinstance(data, Tensor) else data
+
+
+def plain(data: Any) -> Array:
+    """The values of `data`, for what has no gradient, such as labels."""
+    return data.numpy() if isinstance(data, Tensor) else as_array(data)
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -42,7 +48,7 @@ def composes(*functions: Any) -> Callable[[Function], Function]:
     def register(composition: Function) -> Function:
         @functools.wraps(composition)
         def call(*args: Any, **kwargs: Any) -> Any:
-            return map_leaves(_assignable, composition(*args, **kwargs))
+            return map_leaves(handle, composition(*args, **kwargs))
 
         IMPLEMENTATIONS.update(dict.fromkeys(functions, call))
         return composition
@@ -66,8 +72,7 @@ def checked_by(function: Any, composition: Callable[..., Any]) -> Callable[..., 
     @functools.wraps(composition)
     def call(*args: Any, **kwargs: Any) -> Any:
         expected = function(*map_leaves(constant, args), **map_leaves(constant, kwargs))
-        tensors = (leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor))
-        if not (context.recording and any(tensor.requires_grad for tensor in tensors)):
+        if not (context.recording and any(map(tracks, leaves((args, kwargs))))):
             return map_leaves(lambda array: _fitted(None, array), expected)
         with np.errstate(all="ignore"):  # NumPy has warned already
             results = iter(leaves(composition(*args, **kwargs)))
@@ -85,11 +90,3 @@ def _fitted(result: Any, expected: Any) -> Any:
         result = result.ravel()[:0]
     result = cast(result, expected.dtype)
     return result if result.shape == expected.shape else result.reshape(expected.shape)
-
-
-def _assignable(result: Any) -> Any:
-    if not isinstance(result, Tensor):
-        return result
-    return (
-        wrap(result._value, result._node or result._leaf()) if result._tracks else result.detach()
-    )

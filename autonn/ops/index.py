@@ -12,7 +12,7 @@ from autonn.core.context import context
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.shares import Sparse
-from autonn.core.tensor import Tensor
+from autonn.core.tensor import Tensor, tracks
 from autonn.core.values import USUAL_TYPES, Array, StandIn, map_leaves
 from autonn.ops.compose import constant, operand
 from autonn.ops.elementwise import cast, zero_where
@@ -136,6 +136,6 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 @implements(operator.setitem)
 def setitem(x: Tensor, index: Any, values: Any) -> Tensor:
     values = operand(values)
-    if isinstance(values, Tensor) and values.requires_grad:
+    if tracks(values):
         x._require_castable(values)
     return _put(x, cast(values, x.dtype), index=_plain(index))

@@ -8,10 +8,11 @@ import numpy as np
 
 from autonn.compiler import jit
 from autonn.core.context import Recording
-from autonn.core.tensor import Tensor
-from autonn.core.values import Array, as_array, leaves
+from autonn.core.tensor import Tensor, tracks
+from autonn.core.values import Array, leaves
+from autonn.ops.compose import plain
 from autonn.testing.checker.functions import check_function
-from autonn.testing.checker.subject import finite, tracks
+from autonn.testing.checker.subject import finite
 from autonn.testing.isolation import Isolation
 from autonn.testing.verdict import GradientMismatch
 
@@ -29,7 +30,7 @@ def check_call(function: Callable[..., Any], *arrays: Any, laws: Collection[str]
     >>> an.testing.check_call(np.divide, [1.0, 2.0], 4.0, laws=["value", "gradient"])
     """
     with Isolation() as isolation, Recording(True), np.errstate(all="ignore"):
-        call = _Call(function, [values_of(array) for array in arrays], isolation)
+        call = _Call(function, [plain(array) for array in arrays], isolation)
         for law in in_order(laws):
             note = f"That breaks the law {law!r}."
             try:
@@ -45,10 +46,6 @@ def in_order(laws: Collection[str]) -> list[str]:
     if not laws or set(laws) - set(LAWS):
         raise ValueError(f"laws is a list of some of {LAWS}, not {laws!r}.")
     return [law for law in LAWS if law in laws]
-
-
-def values_of(data: Any) -> Array:
-    return data.numpy() if isinstance(data, Tensor) else as_array(data)
 
 
 class _Call:
@@ -69,9 +66,9 @@ class _Call:
 
     def value(self) -> None:
         """Tensors give the values that plain arrays give."""
-        plain = self._call(self.function, [array.copy() for array in self.arrays])
+        expected = self._call(self.function, [array.copy() for array in self.arrays])
         results = self._call(self.function, _tensors(self.arrays))
-        _require_close(results, plain, "A result on tensors and on arrays", AssertionError)
+        _require_close(results, expected, "A result on tensors and on arrays", AssertionError)
 
     def gradient(self, order: int = 1) -> None:
         """The gradient equals finite differences."""
@@ -163,7 +160,7 @@ def _require_close(
 ) -> None:
     if len(found) != len(expected):
         raise error(f"{what} differ: there are {len(found)} and {len(expected)} of them.")
-    for ours, theirs in zip(map(values_of, found), map(values_of, expected), strict=True):
+    for ours, theirs in zip(map(plain, found), map(plain, expected), strict=True):
         is_close = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if is_close and _is_float(ours):
             # Two thirds of the digits, since sums may be added in another order, and may cancel.

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor
 from autonn.core.values import leaves
-from autonn.testing.laws import LAWS, check_call, in_order, values_of
+from autonn.ops.compose import constant, plain
+from autonn.testing.laws import LAWS, check_call, in_order
 from autonn.testing.verdict import Inconclusive, NotFiniteAtKink
 
 LEAST_DECIDED = 0.1  # of the calls drawn
@@ -100,7 +100,7 @@ def _run(
 
 
 def _check_one(op: Any, operands: Sequence[Any], params: Any, laws: list[str]) -> None:
-    given = {i: x.numpy() if isinstance(x, Tensor) else x for i, x in enumerate(operands)}
+    given = {i: constant(x) for i, x in enumerate(operands)}
     floats = {i: np.asarray(x) for i, x in given.items() if np.asarray(x).dtype.kind == "f"}
     # The rest are constants: operands without a rule, and integers, such as an axis.
     rules = dict(enumerate(op.vjps)) if isinstance(op, Op) else {}
@@ -118,6 +118,6 @@ def _check_one(op: Any, operands: Sequence[Any], params: Any, laws: list[str]) -
             results = leaves(function(*(array.copy() for array in variables.values())))
     except (ValueError, IndexError) as error:
         raise Inconclusive(str(error)) from error
-    if not all(np.isfinite(values_of(result)).all() for result in results):
+    if not all(np.isfinite(plain(result)).all() for result in results):
         raise Inconclusive("The result holds NaN or inf.")
     check_call(function, *variables.values(), laws=laws)

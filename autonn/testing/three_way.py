@@ -11,10 +11,10 @@ from autonn.core.context import Recording
 from autonn.core.tensor import Parameter
 from autonn.nn.layers import ACTIVATIONS
 from autonn.ops import elementwise
+from autonn.ops.compose import plain
 from autonn.testing.dense import Dense, by_differences, by_equations
 from autonn.testing.equations import ACTIVATIONS as COVERED
 from autonn.testing.equations import Floats
-from autonn.testing.laws import values_of
 from autonn.testing.slopes import Estimate
 from autonn.testing.verdict import Comparison, GradientMismatch, Row, Table
 
@@ -113,7 +113,7 @@ def _in_float64(linear: nn.Linear) -> nn.Linear:
 
 
 def _as_floats(data: Any) -> Floats:
-    return np.array(values_of(data), float, order="C")
+    return np.array(plain(data), float, order="C")
 
 
 def _require_finite(network: Dense) -> None:

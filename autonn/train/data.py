@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.core.values import Array
-from autonn.nn.base import plain
+from autonn.ops.compose import plain
 
 BLOCK_BYTES = 2**20  # shuffled rows are copied this much at a time
 _JOIN = "if these are several inputs, join them as columns, and split them in forward()."

@@ -11,18 +11,10 @@ from autonn.core.context import Recording, context
 from autonn.core.node import Node, history
 from autonn.core.op import Op
 from autonn.core.shares import Lift
-from autonn.core.tensor import Tensor, wrap
+from autonn.core.tensor import Tensor, handle, node_of, tracks, wrap
 from autonn.core.values import as_array, leaves, map_leaves, quickest, snapshot
 from autonn.ops.elementwise import floating
-from autonn.transforms.paths import (
-    Paths,
-    as_tensors,
-    gradient_as_tensor,
-    handle,
-    node_of,
-    tracks,
-    zeros,
-)
+from autonn.transforms.paths import Paths, as_tensors, gradient_as_tensor, zeros
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]

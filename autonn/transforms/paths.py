@@ -9,8 +9,8 @@ from autonn.core.backward import backpropagate
 from autonn.core.context import Recording
 from autonn.core.node import Node, history
 from autonn.core.shares import Lift
-from autonn.core.tensor import Tensor, wrap
-from autonn.core.values import Array, as_array, snapshot
+from autonn.core.tensor import Tensor, handle, node_of, tracks, wrap
+from autonn.core.values import Array, snapshot
 from autonn.ops.elementwise import cast
 
 
@@ -63,30 +63,13 @@ def gradient_as_tensor(node: Node, gradient: Any) -> list[Any]:
     return [handle(gradient), node.value, *node.inputs]
 
 
-def handle(value: Any) -> Any:
-    """Another handle on the same tensor, so that `+=` on one does not change the other."""
-    if not isinstance(value, Tensor):
-        return value
-    return wrap(value._value, node_of(value) if value._tracks else None)
-
-
-def node_of(tensor: Tensor) -> Node:
-    return tensor._node or tensor._leaf()
-
-
 def zeros(like: Any) -> Array:
     return np.zeros(like.shape, like.dtype)
 
 
-def tracks(value: Any) -> bool:
-    return isinstance(value, Tensor) and value._tracks
-
-
 def fitted(seed: Any, like: Any, role: str) -> Any:
     """`seed` in the dtype of `like`, and still on its graph if it has one."""
-    seed = (
-        cast(seed, like.dtype) if isinstance(seed, Tensor) else snapshot(as_array(seed), like.dtype)
-    )
+    seed = cast(seed, like.dtype) if isinstance(seed, Tensor) else snapshot(seed, like.dtype)
     if seed.shape != like.shape:
         raise ValueError(f"The {role} has shape {seed.shape}, but must have {like.shape}.")
     return seed

@@ -12,7 +12,7 @@ import numpy as np
 from autonn.core.backward import backpropagate
 from autonn.core.context import context
 from autonn.core.node import Node, history
-from autonn.core.tensor import Parameter, Tensor
+from autonn.core.tensor import Parameter, Tensor, node_of
 from autonn.core.values import Array
 
 MOST_OPS = 250_000  # past this, folding a graph takes more seconds than a glance is worth
@@ -164,4 +164,4 @@ def _nodes_behind(tensor: Tensor, caller: str) -> list[Node]:
             f"This tensor has no graph to {caller}: nothing that it came from tracks gradients, or "
             "it was computed under no_grad(). Start from a Parameter or requires_grad=True."
         )
-    return history(tensor._node or tensor._leaf())
+    return history(node_of(tensor))

@@ -11,7 +11,7 @@ import numpy as np
 from autonn.core.backward import backpropagate
 from autonn.core.node import Node
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, wrap
+from autonn.core.tensor import Tensor, tracks, wrap
 from autonn.core.values import Array, as_array, leaves
 from autonn.testing.slopes import EPSILON
 from autonn.transforms import gradients
@@ -158,10 +158,6 @@ def tracked_positions(node: Node) -> list[int]:
 
 def gradient_of(nodes: list[Node], arrived: Mapping[Node, Array]) -> Array:
     return joined([arrived[n] if n in arrived else np.zeros(n.value.shape) for n in nodes])
-
-
-def tracks(value: Any) -> bool:
-    return isinstance(value, Tensor) and value._tracks
 
 
 def joined(arrays: Sequence[Any]) -> Array:
