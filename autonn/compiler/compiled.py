@@ -1,7 +1,6 @@
 """`jit` itself: it keeps a function's programs, and records a new one when none fits."""
 
 import functools
-import gc
 import os
 import threading
 import warnings
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from autonn.compiler.errors import TraceError
 from autonn.compiler.history import History
 from autonn.compiler.source import Miss
+from autonn.core.helpers import collector_paused, counted
 
 if TYPE_CHECKING:
     from autonn.compiler.record import Recording
@@ -122,7 +122,7 @@ class Programs:
         result = self._try(self.replays[1:], args, kwargs)
         if type(result) is not Miss:
             return result
-        with _tracing:
+        with _tracing, collector_paused():
             # Every program misses during a trace. Another thread may also have compiled this one.
             result = self._try(self.replays, args, kwargs)
             if type(result) is not Miss:
@@ -144,7 +144,7 @@ class Programs:
         """A run has failed, and changed nothing. A trace shows if the function would catch that."""
         if isinstance(error, TraceError):
             raise error
-        with _tracing:
+        with _tracing, collector_paused():
             try:
                 self._trace(args, kwargs).trace.undo_host_inputs()
             except TraceError:
@@ -159,15 +159,11 @@ class Programs:
     def _trace(self, args: Any, kwargs: Any) -> "Recording":
         from autonn.compiler.record import trace_call  # here, since LLVM is slow to import
 
-        was_collecting = gc.isenabled()
         try:
-            gc.disable()  # it would search the growing program again and again, and find nothing
             Programs._tracing_thread = threading.get_ident()
             return trace_call(self.function, self.name, args, kwargs, self.history)
         finally:
             Programs._tracing_thread = None
-            if was_collecting:
-                gc.enable()
 
     def _compile_and_run(self, args: Any, kwargs: Any, reason: str) -> Any:
         recording = self._trace(args, kwargs)
@@ -199,18 +195,14 @@ class Programs:
         lines = [f"{self.name}: traced {'once' if traces == 1 else f'{traces} times'}"]
         lines += [f"  {count}× {reason}" for reason, count in self.reasons.items()]
         lines.append(
-            f"The latest program has {_counted(len(kernels), 'kernel')}, "
-            f"in {_counted(replay.native_calls, 'native call')}:"
+            f"The latest program has {counted(len(kernels), 'kernel')}, "
+            f"in {counted(replay.native_calls, 'native call')}:"
         )
         lines += [f"  {text}" for text in _tallied(list(map(_shortened, kernels)))]
         lines.append(f"Steps through NumPy: {', '.join(_tallied(calls)) or 'none'}")
         if hosts:
             lines.append(f"Inputs from Python: {', '.join(_tallied(hosts))}")
         return "\n".join(lines)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _shortened(kernel: str) -> str:

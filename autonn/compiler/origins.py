@@ -5,7 +5,6 @@ import itertools
 import os
 import site
 import sys
-import sysconfig
 import traceback
 from collections.abc import Mapping
 from types import (
@@ -33,7 +32,7 @@ def package_of(module_name: object) -> str:
 
 @functools.cache
 def _installed_directories() -> tuple[str, ...]:
-    found = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    found = [os.path.dirname(traceback.__file__), site.getusersitepackages(), *site.getsitepackages()]
     return tuple(os.path.join(path, "") for path in found if path != sys.prefix)
 
 
