@@ -18,6 +18,9 @@ from autonn.compiler.products import Product
 from autonn.compiler.program import Value
 from autonn.compiler.scalar_math import CYCLES
 
+LEAST_LINES = 400  # of IR, for one more module to repay the cost of starting it
+FUNCTION_LINES = 30  # a function takes LLVM as long as so many more lines
+
 _WRITERS: dict[str, type[Kernel]] = {
     "loop": loops.Loop,
     "transpose": loops.Transpose,
@@ -36,32 +39,44 @@ class Kernels:
         for step in steps:
             alike[_signature(step)].append(step)
         target = native.target()
-        definitions: list[str] = []
+        definitions: dict[str, str] = {}
         shares = threads.parts_for([_cycles(group[0], target) for group in alike.values()])
         self._kernels: dict[Step, tuple[str, int]] = {}
         for group, parts in zip(alike.values(), shares, strict=True):
             _choose_literals(group)
-            name, kernel = (
-                f"kernel{len(definitions)}",
-                _WRITERS[group[0].kind](group[0], target, parts),
-            )
+            name = f"kernel{len(definitions)}"
+            kernel = _WRITERS[group[0].kind](group[0], target, parts)
             kernel.write()
-            definitions.append(kernel.code.definition(name))
+            definitions[name] = kernel.code.definition(name)
             self._kernels |= dict.fromkeys(group, (name, kernel.parts))
-        self.code = native.load("".join(definitions), native.processor())
+        self.code = _compiled(definitions)
 
     def plan(self, steps: Sequence[Step], locate: Callable[[Value], tuple[int, int]]) -> Any:
         """The rows for `steps`. `locate` gives the argument and the offset of a value's memory."""
         rows = []
         for step in steps:
             name, parts = self._kernels[step]
-            kernel = self.code.address(name)
+            kernel = self.code[name].address(name)
             function = kernel if parts == 1 else threads.dispatcher(parts)
             rows.append([function, kernel, parts, len(step.arrays)])
             for array in step.arrays:
                 argument, offset = locate(array.owner)
                 rows[-1] += [argument, offset + array.offset * array.dtype.itemsize]
         return rows
+
+
+def _compiled(definitions: dict[str, str]) -> dict[str, native.Code]:
+    """The code of each function. They are dealt out to modules, which LLVM compiles at once."""
+    lines = {name: text.count("\n") for name, text in definitions.items()}
+    count = min(threads.limit(), len(lines), 1 + sum(lines.values()) // LEAST_LINES)
+    modules: list[list[str]] = [[] for _ in range(count)]
+    for name in sorted(lines, key=lambda name: -lines[name]):
+        min(modules, key=lambda names: sum(lines[x] + FUNCTION_LINES for x in names)).append(name)
+    code: dict[str, native.Code] = {}
+    for names in modules:
+        text = "".join(definitions[name] for name in names)
+        code |= dict.fromkeys(names, native.load(text, native.processor()))
+    return code
 
 
 def _cycles(step: Step, target: Target) -> float:

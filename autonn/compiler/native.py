@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import os
 import struct
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +19,9 @@ _NAME = ctypes.create_string_buffer(b"kernels")
 _new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
+
+# llvmlite's own methods share one lock. Modules with contexts of their own do not need it.
+_finalize = ctypes.CDLL(llvm.ffi.lib._name).LLVMPY_FinalizeObject
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -63,7 +68,10 @@ def allocator(kind: type) -> Callable[[], Any]:
 
 
 class Code:
-    """The machine code of the LLVM module `text`. It is freed with this object."""
+    """The machine code of the LLVM module `text`. It is freed with this object.
+
+    A thread makes it, without the GIL, and only `address` waits for that.
+    """
 
     def __init__(self, text: str, cpu: tuple[str, str]) -> None:
         machine = llvm.Target.from_default_triple().create_target_machine(*cpu, opt=1, jit=True)
@@ -76,11 +84,13 @@ class Code:
         passes.add_sroa_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
         # The cycle collector would dispose of these two in any order, and the wrong one crashes.
         weakref.finalize(self, _dispose, self._engine, llvm_context).atexit = False
+        self._maker = threading.Thread(target=lambda: _finalize(self._engine), name=__name__)
+        self._maker.start()
 
     def address(self, name: str) -> int:
+        self._maker.join()
         return self._engine.get_global_value_address(name)
 
     def builtin(self, name: str, *bound: Any) -> Callable[..., Any]:
@@ -90,9 +100,19 @@ class Code:
 
 
 # A function that is traced again, say for a replaced layer, often needs the very same code.
-load = functools.lru_cache(maxsize=8)(Code)
+load = functools.lru_cache(maxsize=16)(Code)
 
 
 def _dispose(engine: Any, llvm_context: Any) -> None:
     engine.close()
     llvm_context.close()
+
+
+def _wait_for_makers() -> None:
+    for thread in threading.enumerate():
+        if thread.name == __name__:
+            thread.join()
+
+
+if hasattr(os, "register_at_fork"):  # a child would wait for ever for half-made code
+    os.register_at_fork(before=_wait_for_makers)

@@ -5,7 +5,6 @@ longer than a small network's whole step. Each is bound to a table of words that
 """
 
 import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,12 +22,12 @@ _TUPLE_ITEMS = tuple.__basicsize__
 _C_ORDER_AND_ALIGNED = 0x101
 
 
-def runner(rows: list[list[int]], frees_gil: bool, code: native.Code) -> Callable[..., int]:
+def runner(rows: list[list[int]], frees_gil: bool, code: Any) -> Callable[..., int]:
     """A function that runs a plan on its arguments. It returns 0, or which step failed, from 1."""
     return _bind("run", rows, frees_gil, code)
 
 
-def repeater(rows: list[list[int]], code: native.Code) -> Callable[[Any], int]:
+def repeater(rows: list[list[int]], code: Any) -> Callable[[Any], int]:
     """A function that runs a plan for each row of an array of addresses, until one fails."""
     return _bind("repeat", rows, keep=code)
 
@@ -61,13 +60,7 @@ def _bind(name: str, rows: list[list[int]], option: int = 0, keep: Any = None) -
     width = max(map(len, rows), default=0)
     padded = (word for row in rows for word in row + [0] * (width - len(row)))
     table = np.array([len(rows), 8 * width, option, *padded], np.int64)
-    return _code().builtin(name, table, keep)
-
-
-@functools.cache
-def _code() -> native.Code:
-    writers = [write for name, write in globals().items() if name.startswith("_write_")]
-    return native.Code("".join(write() for write in writers), native.host())
+    return _CODE.builtin(name, table, keep)
 
 
 def _builtin() -> tuple[Builder, Word, Word, Word]:
@@ -187,3 +180,8 @@ def _write_is_unshared() -> str:
             _return(code, 0)
     _return(code, 1)
     return code.definition("is_unshared")
+
+
+# LLVM works on these while the rest of the compiler is imported, and the first function is traced.
+_WRITERS = [write for name, write in globals().items() if name.startswith("_write_")]
+_CODE = native.Code("".join(write() for write in _WRITERS), native.host())

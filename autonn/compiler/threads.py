@@ -62,6 +62,8 @@ def parts_for(kernels: list[float]) -> list[int]:
     take part in short ones too, since half of the data is in their caches.
     """
     most = limit() if max(kernels, default=0) >= 9 * LEAST_CYCLES else 1
+    if most > 1:
+        _pool()  # so that its code is made while the kernels are written
     return [max(1, min(most, int(cycles / LEAST_CYCLES))) for cycles in kernels]
 
 
@@ -79,7 +81,7 @@ class _Pool:
         mailboxes = f"@mailboxes = global [{MOST * _MAILBOX_BYTES} x i8] zeroinitializer, align 128"
         text = "\n".join([mailboxes, _write_dispatch(), _write_serve()])
         self.code = native.Code(text, native.host())
-        self.forget_helpers()
+        self.lock, self.size = threading.Lock(), 1
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.forget_helpers)
 

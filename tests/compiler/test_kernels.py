@@ -211,7 +211,7 @@ def test_the_steps_of_a_loop_share_a_kernel_though_their_numbers_differ():
     def count_kernels(x):
         with mock.patch.object(native, "load", wraps=native.load) as load:
             assert_as_numpy(function, x)
-        return load.call_args.args[0].count("define")
+        return sum(call.args[0].count("define") for call in load.call_args_list)
 
     assert count_kernels(whole_numbers((40, 9), "f4")) == count_kernels(whole_numbers((5, 9), "f4"))
 

@@ -112,5 +112,5 @@ def test_code_can_be_made_for_processors_that_are_not_here(triple, processor, mo
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(triple).create_target_machine(*processor)
-    assembly = machine.emit_assembly(llvm.parse_assembly(modules[0]))
+    assembly = machine.emit_assembly(llvm.parse_assembly("".join(modules)))
     assert ("fmla" if "aarch64" in triple else "zmm") in assembly
