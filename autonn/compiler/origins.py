@@ -32,7 +32,8 @@ def package_of(module_name: object) -> str:
 
 @functools.cache
 def _installed_directories() -> tuple[str, ...]:
-    found = [os.path.dirname(traceback.__file__), site.getusersitepackages(), *site.getsitepackages()]
+    standard = os.path.dirname(traceback.__file__)
+    found = [standard, site.getusersitepackages(), *site.getsitepackages()]
     return tuple(os.path.join(path, "") for path in found if path != sys.prefix)
 
 

@@ -80,6 +80,11 @@ def is_proxy(thing: Any) -> bool:
     return issubclass(type(thing), Proxy)
 
 
+def is_stand_in(thing: Any) -> bool:
+    """Whether this stands for an array or any other object. `isinstance` would be deceived."""
+    return issubclass(type(thing), (StandIn, Proxy))
+
+
 def is_number(thing: Any) -> bool:
     return issubclass(type(thing), Number)
 

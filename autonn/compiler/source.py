@@ -109,5 +109,6 @@ class Source:
 
     def compile(self, lines: list[str]) -> Callable[[Any, Any], Any]:
         text = "\n    ".join(["def generated(args, kwargs):", *lines])
-        exec(compile(text, "<autonn.compiler>", "exec"), self.namespace)
-        return self.namespace.pop("generated")  # left there, it would form a reference cycle
+        defined: dict[str, Any] = {}  # among its own globals, it would form a reference cycle
+        exec(compile(text, "<autonn.compiler>", "exec"), self.namespace, defined)
+        return defined["generated"]

@@ -39,7 +39,6 @@ class Tracer(Trace):
         self.original_of: Any = None  # gives the object behind a stand-in, and has that checked
         self.messages: list[tuple[Callable[..., Any], Any, Any]] = []  # calls of print and logging
         self.stdout, self.print_options = sys.stdout, np.get_printoptions()  # as they were outside
-        self.ran_backward = False
         self.hosts = 0
         self.passes_numbers = False  # to host inputs, which change from run to run
         self.new_ops: set[Op] = set()
@@ -52,7 +51,6 @@ class Tracer(Trace):
     def through(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
         """An op's forward or rule: traced line by line if it can be, or else called as a whole."""
         is_forward = function is op.forward
-        self.ran_backward |= not is_forward
         if op not in self._older_ops and op not in self.new_ops:
             self._older_ops.add(op)
             self.watch(op, op.name)

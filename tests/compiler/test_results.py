@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import itertools
 import math
 import weakref
 
@@ -11,6 +12,7 @@ import pytest
 import autonn as an
 from autonn import Parameter, Tensor, TraceError, nn
 from autonn.compiler import native
+from autonn.core.node import history
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -202,3 +204,17 @@ def test_a_program_holds_neither_the_first_batch_nor_itself():
     compiled = None
     gc.collect()
     assert program() is None
+
+
+def test_the_results_of_a_training_step_share_the_nodes_that_they_have_in_common():
+    w = Parameter(0.5)
+
+    def step(x):
+        states = list(itertools.accumulate(x, lambda state, row: np.tanh(state * w + row)))
+        outputs = [state * 2 for state in states]
+        sum(outputs).backward()
+        return outputs
+
+    found, expected = (sum(f(np.arange(20.0))) for f in (an.jit(step), step))
+    assert len(history(found._node)) - len(history(expected._node)) < 20  # a leaf for each use of w
+    assert an.gradients(found, w)[0].item() == pytest.approx(an.gradients(expected, w)[0].item())
