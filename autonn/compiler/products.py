@@ -73,10 +73,12 @@ class Product(Kernel):
         along, size = self.inner.size if self.is_dot else None, self.result.dtype.itemsize
         _, row.tile, column.tile = best_tile(row.size, column.size, depth, along, size, self.target)
         row.overlaps = column.overlaps = True  # so that one piece of code serves for all tiles
-        # Threads that share out the rows each go through all of b, and pack it if it is packed.
-        is_tall = math.prod(x.size for x in self.rows) >= min(column.size, 32 * self.most_parts)
-        self.share(self.panels[:-1] + ([*self.rows, column] if is_tall else [column, *self.rows]))
-        if self.scratch or not is_tall:  # all rows pass by one panel of b, and then by the next
+        # Threads that share out the rows all read b. Else they all read a, and the next kernel,
+        # which will go by rows, finds half of the result in the wrong cache.
+        height = math.prod(x.size for x in self.rows)
+        by_rows = depth * column.size <= height * (depth + column.size)
+        self.share(self.panels[:-1] + ([*self.rows, column] if by_rows else [column, *self.rows]))
+        if self.scratch or not by_rows:  # all rows pass by one panel of b, and then by the next
             for panel in self.visit(self.panels, self.whole):
                 self._write_tiles(self.rows, self._pack(panel, depth) if self.scratch else panel)
             return
