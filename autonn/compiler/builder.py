@@ -255,6 +255,10 @@ class Builder:
     def store(self, vector: Vector, pointer: str, offset: int = 0) -> None:
         self.line(f"store {vector}, ptr {self.address(pointer, vector.element, offset)}, align 1")
 
+    def prefetch(self, pointer: str) -> None:
+        """Start fetching a line into the second cache. A bad address does no harm."""
+        self.line(f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 2, i32 1)")
+
     def gather(self, pointer: str, element: str, offsets: list[int]) -> Vector:
         """The elements at `offsets`, by one load for each run of neighbours among them."""
         distinct, loads = sorted(set(offsets)), []

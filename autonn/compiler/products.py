@@ -7,7 +7,7 @@ Where both operands are contiguous along k, vectors may lie that way and be adde
 import functools
 import math
 import operator
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 from autonn.compiler.builder import Target, Variable, Vector, element_type, joined
@@ -16,6 +16,7 @@ from autonn.compiler.kernel import Axis, Kernel, Tile
 from autonn.compiler.loops import fold_lanes, write_copy
 from autonn.compiler.program import Shape, Value
 
+FAR = 2**19
 TALLEST, WIDEST = 8, 6  # registers in a tile
 LONGEST_UNROLLED = 4  # a shorter sum costs less written out than as a loop
 FIRST_CACHE = 28 * 1024  # bytes, leaving some for the other operand
@@ -93,8 +94,19 @@ class Product(Kernel):
     def _write_tiles(self, axes: list[Axis], start: Tile) -> None:
         for tile in self.visit(axes, start):
             corner = Tile(tile.pointers, {})
+            self._prefetch_results(corner)
             totals = self._dots(corner) if self.is_dot else self._outer_products(corner)
             self._finish(corner, totals)
+
+    def _prefetch_results(self, corner: Tile) -> None:
+        """The tile's part of each large array can then arrive while the sums are made."""
+        for array in self.step.arrays:
+            size, width = array.dtype.itemsize, self.column.tile
+            if array.shape == self.result.shape and array.base.size * size > FAR:
+                for i, j in product(range(self.row.tile), {*range(0, width, 64 // size), width - 1}):
+                    offset = i * self.row.strides[array] + j * self.column.strides[array]
+                    pointer = self.code.address(corner.pointers[array], "i8", offset * size)
+                    self.code.prefetch(pointer)
 
     def _pack(self, panel: Tile, depth: int) -> Tile:
         """Copy b's panel to this thread's scratch memory, and from now on find b there."""
@@ -132,7 +144,15 @@ class Product(Kernel):
         turns = min(inner.size, -(-ADDITIONS_IN_FLIGHT // (self.row.tile * len(starts))))
         totals = [self._zeros(len(starts), lanes) for _ in range(turns)]
         inner.tile = inner.size if inner.size <= LONGEST_UNROLLED else turns
-        for tile in self.visit(self.summed, self._operands(corner)):
+        operands, next_rows = self._operands(corner), Value("blank", (), self.a.dtype)
+        is_far = self.a.base.size * self.a.dtype.itemsize > FAR
+        if is_far and (self.row.strides[self.a], inner.strides[self.a]) == (inner.size, 1):
+            # The next tile's rows of a lie in one run, which is fetched a little for each k.
+            below = self.code.address(corner.pointers[self.a], self.element, self.row.tile * inner.size)
+            operands.pointers[next_rows], inner.strides[next_rows] = below, self.row.tile
+        for tile in self.visit(self.summed, operands):
+            if next_rows in tile.pointers:
+                self.code.prefetch(tile.pointers[next_rows])
             for k in range(tile.lengths[inner]):
                 pieces = [
                     self._load(self.b, tile, lanes, (inner, k), (self.column, j)) for j in starts
