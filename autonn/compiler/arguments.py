@@ -15,9 +15,9 @@ from autonn.compiler import bytecode, origins, understudies
 from autonn.compiler.calls import is_numeric_array
 from autonn.compiler.facts import Facts
 from autonn.compiler.history import History
-from autonn.compiler.places import ABSENT, Place
+from autonn.compiler.places import ABSENT, ITEM, Place, item_path
 from autonn.compiler.prelude import Prelude
-from autonn.compiler.proxies import Float, Huge, Int, Opaque, is_table
+from autonn.compiler.proxies import Float, Int, Number, Opaque, can_be_number, is_table
 from autonn.compiler.shadows import Shadows
 from autonn.compiler.source import fingerprint, is_immutable
 from autonn.compiler.state import State, is_foreign
@@ -41,7 +41,8 @@ class Input(NamedTuple):
 class Binder:
     """Without a `history`, only the arrays and tensors among the arguments become inputs."""
 
-    def __init__(self, trace: Tracer, history: History | None) -> None:
+    def __init__(self, history: History | None, traces_new_arrays: bool = False) -> None:
+        trace = Tracer()
         self.trace, self.source, self.history = trace, trace.source, history
         self.facts = Facts()
         self.shadows = Shadows(trace, self.facts)
@@ -49,6 +50,7 @@ class Binder:
         self.prelude = Prelude(self)
         self.varying: dict[int, str] = {}  # by id, the expressions of containers and records
         self.is_retrace = history is not None and not history.is_first_trace
+        self.traces_new_arrays = traces_new_arrays  # such as np.zeros(3), which is slower
         self.has_guessed = False  # whether there is a stand-in for what could be a constant
         self.compares_identity = False  # whether the code so far uses `is`
         self._shown: dict[int, tuple[Input, Any]] = {}  # so that one object has one stand-in
@@ -57,7 +59,7 @@ class Binder:
     def bind_arguments(self, args: Any, kwargs: Any) -> Any:
         """The positional arguments for the trace. The keywords are changed in place."""
         pairs = (*enumerate(args), *kwargs.items())
-        numbers = {f"argument [{key!r}]": x for key, x in pairs if type(x) in (int, float)}
+        numbers = {f"argument [{key!r}]": x for key, x in pairs if can_be_number(x)}
         if self.history and self.history.has_changed("numbers", numbers, operator.eq):
             for path in numbers:  # they tend to change together
                 self.history.expect_change(path)
@@ -81,7 +83,7 @@ class Binder:
         if type(place.holder) is FunctionType and place.key == "__code__":
             names = bytecode.UNDERSTUDIES.keys() if self.is_retrace else {"type", "id"}
             shown = bytecode.with_understudies(shown, names - place.holder.__globals__.keys())
-        self.trace.places.show(place, shown)
+        place.show(shown)
 
     # The same object in each run
 
@@ -136,9 +138,7 @@ class Binder:
     def _input_maker(self, given: Input) -> Callable[[Input], Any] | None:
         """The method that stands in for any object of this one's type, if it needs one."""
         thing, kind = given.thing, type(given.thing)
-        if is_numeric_array(thing) or (
-            isinstance(thing, np.generic) and thing.dtype.kind in "fiubc"
-        ):
+        if is_numeric_array(thing):
             return self._array
         if isinstance(thing, Tensor):
             return self._tensor
@@ -148,7 +148,7 @@ class Binder:
             return lambda given: self._remember(given, self.prelude.proxy(Opaque, given))
         if kind in (list, dict) and id(thing) not in self.trace.captured:
             return self._container
-        is_number = kind in (int, float)
+        is_number = can_be_number(thing)
         can_vary = is_number or (_is_record(kind) and id(thing) not in self.trace.captured)
         if can_vary and (given.has_changed or self._has_changed(given.path, thing)):
             return self._number if is_number else self._record
@@ -156,16 +156,12 @@ class Binder:
 
     def _array(self, given: Input) -> Traced:
         if given.has_changed and given.thing.dtype.isnative:
-            traced = self._captured_array(given)
-        else:
-            traced = self.trace.input(given.expression, given.thing)
-            traced.expression = given.expression
-        return self._remember(given, traced) if is_numeric_array(given.thing) else traced
+            return self._remember(given, self._captured_array(given))
+        return self._remember(given, self.trace.input(given.expression, given.thing))
 
     def _captured_array(self, given: Input) -> Traced:
-        traced, self.has_guessed = Traced(self.trace, None, given.thing), True
-        traced.expression = given.expression
-        return traced.locked()
+        self.has_guessed = True
+        return Traced(self.trace, None, given.thing).locked()
 
     def _tensor(self, given: Input) -> Tensor:
         tensor, expression, path, _ = given
@@ -178,9 +174,11 @@ class Binder:
     def _number(self, given: Input) -> Any:
         for function in bytecode.autonns_converters():
             self.state.add_variable(function, "__code__", function.__name__)
-        if type(given.thing) is float:
-            return self.prelude.proxy(Float, given)
-        return self.prelude.proxy(Int if given.thing.bit_length() < 64 else Huge, given)
+        number = given.thing
+        is_int = type(number) is int and number.bit_length() < 64
+        return self.prelude.proxy(
+            Int if is_int else Float if type(number) is float else Number, given
+        )
 
     def _slice(self, given: Input) -> slice:
         thing, expression, path, has_changed = given
@@ -214,17 +212,18 @@ class Binder:
 
     def _items(self, given: Input) -> Any:
         """A new tuple with what to show for each item, or else the list or dict, showing that."""
-        (items, expression, path, has_changed), shown = given, []
+        (items, expression, path, has_changed), places, shown = given, self.trace.places, []
         self.state.add(type(items), type(items).__name__)
         keys = list(items) if isinstance(items, dict) else range(len(items))
+        if isinstance(items, dict):
+            places.expect_keys(items, path, expression, are_items=True)
         for key, name in zip(keys, self._unpacked(given), strict=True):
-            item_path = f"{path}[{repr(key) if is_immutable(key) else '...'}]"
-            shown.append(self.bind(items[key], name, item_path, has_changed))
-            place = not isinstance(items, tuple) and self.state.add_item(
-                items, key, item_path, expression
-            )
-            if place:
-                self.trace.places.show(place, shown[-1])
+            label = item_path(path, key)
+            shown.append(self.bind(items[key], name, label, has_changed))
+            if isinstance(items, tuple):
+                continue
+            if place := places.add(items, key, label, expression, ITEM):
+                place.show(shown[-1])
         return builder_of(items)(shown) if isinstance(items, tuple) else items
 
     def _unpacked(self, given: Input) -> list[str]:
@@ -298,7 +297,7 @@ def _is_record(kind: type) -> bool:
 def _is_plain_data(items: Any) -> bool:
     if type(items) in (list, tuple):
         return all(map(_is_plain_data, items))
-    return is_immutable(items) and not isinstance(items, np.generic)
+    return is_immutable(items)
 
 
 def _holds(items: Any, known: Any) -> bool:

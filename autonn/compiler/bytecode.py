@@ -12,16 +12,14 @@ from collections.abc import Callable, Collection
 from types import CodeType, FunctionType
 from typing import Any
 
-from autonn.compiler.proxies import Proxy, is_number
-from autonn.compiler.traced import Traced
+from autonn.compiler.proxies import is_number, is_stand_in
 from autonn.core.context import context
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
-    is_stand_in = len(args) == 1 and issubclass(type(args[0]), Traced | Proxy)
-    return args[0].__class__ if is_stand_in else type(*args, **kwargs)
+    return args[0].__class__ if len(args) == 1 and is_stand_in(args[0]) else type(*args, **kwargs)
 
 
 def _id(thing: Any) -> int:

@@ -4,7 +4,7 @@ import linecache
 import sys
 import traceback
 
-from autonn.compiler.origins import LIBRARIES, package_of
+from autonn.compiler.origins import is_users
 
 
 class TraceError(RuntimeError):
@@ -17,9 +17,9 @@ class TraceError(RuntimeError):
 
 
 def user_line() -> str:
-    """The innermost line on the stack that is not in autonn, NumPy or the standard library."""
+    """The innermost line on the stack that is in the user's own code."""
     for frame, number in traceback.walk_stack(sys._getframe()):
-        if package_of(frame.f_globals.get("__name__")) not in LIBRARIES:
+        if is_users(frame.f_globals):
             file = frame.f_code.co_filename
             return (
                 f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'

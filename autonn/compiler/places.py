@@ -5,20 +5,25 @@ and whatever the function left there in its stead is an effect for each run to r
 """
 
 import operator
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from autonn.compiler.origins import is_namespace, is_users_class
-from autonn.compiler.proxies import Proxy, is_number
+from autonn.compiler.proxies import is_number, is_stand_in
 from autonn.compiler.source import Source, is_immutable
 from autonn.compiler.traced import Traced
 from autonn.core.tensor import Tensor
 from autonn.core.values import builder_of, snapshot
 
 ABSENT = object()
+ITEM = "[]"  # in place of a name, for any item of a list or a dict
+
+
+def item_path(path: str, key: Any) -> str:
+    return f"{path}[{repr(key) if is_immutable(key) else '...'}]"
 
 
 def read(holder: Any, key: Any) -> Any:
@@ -36,8 +41,9 @@ def read(holder: Any, key: Any) -> Any:
 
 
 def write(holder: Any, key: Any, content: Any) -> None:
-    base: Any = next(kind for kind in (dict, list, type, object) if isinstance(holder, kind))
-    is_item = base in (dict, list)
+    bases = (OrderedDict, dict, list, type, object)
+    base: Any = next(kind for kind in bases if isinstance(holder, kind))
+    is_item = base not in (type, object)
     if content is not ABSENT:
         (base.__setitem__ if is_item else base.__setattr__)(holder, key, content)
     elif read(holder, key) is not ABSENT:
@@ -45,11 +51,30 @@ def write(holder: Any, key: Any, content: Any) -> None:
 
 
 class Place:
-    def __init__(self, holder: Any, key: Any, path: str, owner: str | None = None) -> None:
-        """`owner` is the expression for `holder`, if that is another object in each run."""
-        self.holder, self.key, self.path, self.owner = holder, key, path, owner
+    """`key` of `holder`. The user knows it as `path`, and code that assigns to it mentions `name`.
+
+    `owner` is the expression for `holder`, if that is another object in each run.
+    """
+
+    def __init__(self, holder: Any, key: Any, path: str, owner: str | None, name: str) -> None:
+        self.holder, self.key, self.path, self.owner, self.name = holder, key, path, owner, name
         self.original = self.shown = read(holder, key)
         self.was_written = False
+        self._length = len(holder) if isinstance(holder, list) else None
+
+    def show(self, stand_in: Any) -> None:
+        if stand_in is not self.original:
+            self.shown = stand_in
+            write(self.holder, self.key, stand_in)
+
+    def is_touched(self) -> bool:
+        return read(self.holder, self.key) is not self.shown
+
+    def is_displaced(self) -> bool:
+        """Whether items were removed or inserted, which is more than an assignment."""
+        if self._length is None:
+            return self.name is ITEM and self.shown is ABSENT
+        return len(self.holder) != self._length
 
     def expression(self, source: Source) -> str:
         """For the content in each run."""
@@ -66,26 +91,31 @@ class Place:
 
 
 class Places:
+    """All the places that a trace has found."""
+
     def __init__(self) -> None:
-        self.variables: list[Place] = []  # globals, cells and attributes
-        self.items: list[Place] = []  # of lists and dicts
         self.assigned: set[str] = set()  # the names that the code so far may assign to
         self.assigns_any = False
-        self._substituted: list[Place] = []
+        self._found: dict[tuple[int, Any], Place] = {}
+        self._dicts: list[tuple[dict[Any, Any], set[Any], str, str | None, bool]] = []
         self._is_restored = False
 
-    def show(self, place: Place, stand_in: Any) -> None:
-        if stand_in is not place.original:
-            self._substituted.append(place)
-            place.shown = stand_in
-            write(place.holder, place.key, stand_in)
+    def __iter__(self) -> Iterator[Place]:
+        return iter(self._found.values())
 
-    def any_written(self) -> bool:
-        return any(place.was_written or not _is_untouched(place) for place in self.variables)
+    def add(self, holder: Any, key: Any, path: str, owner: str | None, name: str) -> Place | None:
+        """A new place, unless it is known already."""
+        if (id(holder), key) in self._found:
+            return None
+        return self._found.setdefault((id(holder), key), Place(holder, key, path, owner, name))
+
+    def expect_keys(self, holder: Any, path: str, owner: str | None, are_items: bool) -> None:
+        """A key that the function adds to this dict will count as a place that was empty."""
+        self._dicts.append((holder, set(holder), path, owner, are_items))
 
     def newly_written(self) -> list[Place]:
-        """The variables that have been assigned to since the last look."""
-        written = [p for p in self.variables if read(p.holder, p.key) is not p.shown]
+        """The places that have been assigned to since the last look."""
+        written = [place for place in self if place.is_touched()]
         for place in written:
             place.shown, place.was_written = read(place.holder, place.key), True
         return written
@@ -93,10 +123,14 @@ class Places:
     @contextmanager
     def withdrawn(self) -> Iterator[None]:
         """Show the real data, for code that is not traced. Understudies can stay."""
-        data = (p for p in self._substituted if type(p.shown) not in (FunctionType, CodeType))
-        real = {p: p.original for p in data if not p.was_written and _is_untouched(p)}
-        assigned = (p for p in self.variables if p.was_written and not p.owner)
-        real |= {p: p.shown.concrete for p in assigned if is_number(p.shown)}
+        real = {}
+        for place in self:
+            if place.shown is place.original or type(place.shown) in (FunctionType, CodeType):
+                continue
+            if not place.was_written:
+                real[place] = place.original
+            elif is_number(place.shown) and not place.owner:
+                real[place] = place.shown.concrete
         try:
             for place, content in real.items():
                 write(place.holder, place.key, content)
@@ -109,53 +143,45 @@ class Places:
     def restore(self) -> list[Place]:
         """Take all stand-ins away and undo all assignments. Return the other changed places."""
         self._is_restored = True
+        for holder, keys, path, owner, are_items in self._dicts:
+            for key in [key for key in list(holder) if key not in keys]:
+                if place := self.add(holder, key, path, owner, ITEM if are_items else key):
+                    place.original = place.shown = ABSENT
         self.newly_written()
-        others = [place for place in self.items if not _is_untouched(place)]
-        for place in self.variables:
-            if place.was_written and self.is_assigned(place):
-                write(place.holder, place.key, place.original)
-            elif place.was_written:  # perhaps by another thread, whose work must stay
-                others.append(place)
-        for place in self._substituted:
-            if not place.was_written and _is_untouched(place):
+        others = []
+        for place in self:
+            is_assigned = self.assigns_any or place.name in self.assigned
+            if place.was_written and (place.is_displaced() or not is_assigned):
+                others.append(place)  # perhaps by another thread, whose work must stay
+            elif place.shown is not place.original:
                 write(place.holder, place.key, place.original)
         return others
 
-    def is_assigned(self, place: Place) -> bool:
-        name = place.path if type(place.holder) is CellType else place.key
-        return self.assigns_any or name in self.assigned
 
-    def release(self, things: list[Any]) -> None:
-        """A failed trace may have left stand-ins anywhere in `things`. Put their data there."""
-        seen = set(map(id, things))
-        originals = {id(p.shown): p.original for p in self._substituted if not p.was_written}
+def release(things: list[Any]) -> None:
+    """A failed trace may have left stand-ins anywhere in `things`. Put their data there."""
+    seen = set(map(id, things))
 
-        def real(thing: Any) -> Any:
-            if id(thing) in originals:
-                return originals[id(thing)]
-            if issubclass(type(thing), Traced | Proxy):
-                return thing.concrete
-            if isinstance(thing, tuple) and builder_of(thing):
-                items = list(map(real, thing))
-                return thing if all(map(operator.is_, items, thing)) else builder_of(thing)(items)
-            if not is_immutable(thing) and id(thing) not in seen:
-                seen.add(id(thing))
-                things.append(thing)
-            return thing
+    def real(thing: Any) -> Any:
+        if is_stand_in(thing):
+            return thing.concrete
+        if isinstance(thing, tuple) and builder_of(thing):
+            items = list(map(real, thing))
+            return thing if all(map(operator.is_, items, thing)) else builder_of(thing)(items)
+        if not is_immutable(thing) and id(thing) not in seen:
+            seen.add(id(thing))
+            things.append(thing)
+        return thing
 
-        for thing in things:
-            if issubclass(type(thing), dict | list | deque):
-                pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
-                for key, item in list(pairs):
-                    if (data := real(item)) is not item:
-                        thing[key] = data
-            elif issubclass(type(thing), BaseException):
-                thing.args = real(thing.args)
-            elif issubclass(type(thing), Tensor) and type(read(thing, "_value")) is Traced:
-                thing._value = snapshot(thing._value.concrete)
-            elif is_users_class(type(thing)) or is_namespace(type(thing)):
-                real(read(thing, "__dict__"))
-
-
-def _is_untouched(place: Place) -> bool:
-    return read(place.holder, place.key) is place.shown
+    for thing in things:
+        if issubclass(type(thing), dict | list | deque):
+            pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
+            for key, item in list(pairs):
+                if (data := real(item)) is not item:
+                    thing[key] = data
+        elif issubclass(type(thing), BaseException):
+            thing.args = real(thing.args)
+        elif issubclass(type(thing), Tensor) and type(read(thing, "_value")) is Traced:
+            thing._value = snapshot(thing._value.concrete)
+        elif is_users_class(type(thing)) or is_namespace(type(thing)):
+            real(read(thing, "__dict__"))

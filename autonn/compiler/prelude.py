@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from autonn.compiler.calls import is_numeric_array
 from autonn.compiler.origins import is_generator
 from autonn.compiler.places import ABSENT
@@ -66,7 +68,9 @@ class Prelude:
         if is_constant:
             return result
         arguments = [text for _, text in spelled] + [f"**{options_text}"] * bool(kwargs)
-        expression = self.source.assign(f"{self.source.refer(function)}({', '.join(arguments)})")
+        errors = self.trace.special_errors()
+        called = self.source.refer(np.errstate(**errors)(function) if errors else function)
+        expression = self.source.assign(f"{called}({', '.join(arguments)})")
         path = self._paths[proxies[0].expression] if proxies else f"{function.__name__}()"
         shown = self.binder.bind(
             result, expression, path, bool(proxies) or is_numeric_array(result)

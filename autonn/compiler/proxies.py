@@ -7,6 +7,7 @@ pins the proxy: the program then checks that the value is still that one.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -17,11 +18,12 @@ from numpy import array  # np.array may be an understudy
 
 from autonn.core.context import context
 from autonn.core.tensor import Tensor
-from autonn.core.values import StandIn
+from autonn.core.values import StandIn, leaves
 
 if TYPE_CHECKING:
     from autonn.compiler.prelude import Prelude
 
+NUMBERS = (int, float, np.number, np.bool)
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()  # noqa: SIM905
 _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
 _UNARY = {"neg": operator.neg, "pos": operator.pos, "abs": abs, "invert": operator.invert}
@@ -30,6 +32,8 @@ _CONVERSIONS: dict[str, Any] = {
     "float": float, "int": int, "complex": complex, "hash": hash,
     "repr": repr, "str": str, "format": format, "array": np.array,
 }  # fmt: skip
+# The attributes of numbers and tables that need no pin.
+_READERS = "shape ndim size dtype T values iloc loc astype item to_numpy".split()  # noqa: SIM905
 
 
 class Proxy:
@@ -55,7 +59,11 @@ class Proxy:
     def __getattr__(self, name: str) -> Any:
         if not hasattr(self.concrete, name):  # autonn and NumPy probe for many
             raise AttributeError(f"{type(self.concrete).__name__!r} has no attribute {name!r}")
-        return getattr(pinned(self), name)
+        if name not in _READERS or not (is_number(self) or is_table(self.concrete)):
+            return getattr(pinned(self), name)
+        if callable(method := getattr(type(self.concrete), name, None)):
+            return functools.partial(self.derive, method, self)
+        return self.derive(getattr, self, name)
 
     def __setattr__(self, name: str, content: Any) -> None:
         setattr(pinned(self), name, content)
@@ -89,6 +97,11 @@ def is_number(thing: Any) -> bool:
     return issubclass(type(thing), Number)
 
 
+def can_be_number(thing: Any) -> bool:
+    """Whether a `Number` can stand for this. Not for True, which code tests with `is`."""
+    return type(thing) in (int, float) or issubclass(type(thing), (np.number, np.bool))
+
+
 def is_python_number(thing: Any) -> bool:
     """Whether this is, or stands for, a number that adapts to the dtype of an array."""
     return thing.__class__ in (int, float, bool)
@@ -107,8 +120,13 @@ class _PassesForNumber(type):
 
 
 class Number(Proxy, metaclass=_PassesForNumber):
+    """A NumPy scalar, or an int beyond 64 bits, for which NumPy must not take it or it crashes."""
+
     __slots__ = ()
     kind: Any = None
+
+    def __index__(self) -> int:
+        return operator.index(pinned(self))
 
     def __bool__(self) -> bool:
         return self.derive(bool, self)
@@ -122,27 +140,21 @@ class Number(Proxy, metaclass=_PassesForNumber):
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         if "out" in kwargs or method == "at":
             return function(*map(pinned, args), **kwargs)
-        return self._prelude.trace.apply(function, args, kwargs)
+        return self.__array_function__(function, (), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if any(issubclass(kind, Tensor | StandIn) for kind in types):
             return NotImplemented
-        return self._prelude.trace.apply(function, args, kwargs)
+        trace = self._prelude.trace
+        has_arrays = any(isinstance(x, np.ndarray | StandIn) for x in leaves((args, kwargs)))
+        if has_arrays or context.tracer is not trace:
+            return trace.apply(function, args, kwargs)
+        return self.derive(function, *args, **kwargs)  # as for np.cos(step), which is a number
 
 
 class Int(Number):
     __slots__ = ()
-    kind: Any = int
-
-    def __index__(self) -> int:
-        return pinned(self)
-
-
-class Huge(Int):
-    """Beyond 64 bits. If NumPy took this for an int, it would recurse until it crashed."""
-
-    __slots__ = ()
-    kind = None
+    kind = int
 
 
 class Float(Number):
@@ -154,16 +166,6 @@ class Opaque(Proxy):
     """An object of another library. Getting arrays out of it needs no pin."""
 
     __slots__ = ()
-    _READERS = ("values", "shape", "ndim", "size", "dtype", "iloc", "loc", "T")
-
-    def __getattr__(self, name: str) -> Any:
-        if is_table(self.concrete) and hasattr(self.concrete, name):
-            if name in self._READERS:
-                return self.derive(getattr, self, name)
-            if name in ("to_numpy", "astype"):
-                method = getattr(type(self.concrete), name)
-                return lambda *args, **kwargs: self.derive(method, self, *args, **kwargs)
-        return super().__getattr__(name)
 
     def __getitem__(self, index: Any) -> Any:
         if is_table(self.concrete):
@@ -190,7 +192,7 @@ def _on_number(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Number, *others: Any) -> Any:
         if any(isinstance(other, Tensor | StandIn | np.ndarray) for other in others):
             return NotImplemented
-        if all(other is None or isinstance(other, int | float | np.number) for other in others):
+        if all(other is None or isinstance(other, NUMBERS) for other in others):
             return self.derive(function, self, *others)
         return _on_value(function)(self, *others)
 
@@ -232,23 +234,25 @@ def with_dynamic_parts(index: Any, shape: tuple[int, ...]) -> Any:
     """`index` with arrays for its changing numbers, so that `X[i : i + 32]` pins no `i`."""
     parts = list(index) if type(index) is tuple else [index]
     numbers = list(map(_number_in, parts))
-    if not any(number is not None for number in numbers):
+    if all(number is None for number in numbers):
         return index
     is_slicing = all(type(part) is slice for part in parts) and len(parts) <= len(shape)
     for axis, (part, number) in enumerate(zip(parts, numbers, strict=True)):
-        if type(part) is Int:
+        if number is None:
+            continue
+        if number is part:
             parts[axis] = part.as_array(np.intp)
-        elif number is not None and is_slicing:  # one array among slices keeps its axis in place
+        elif is_slicing:  # one array among slices keeps its axis in place
             parts[axis] = number.derive(_positions, shape[axis], part.start, part.stop, part.step)
             is_slicing = False
-        elif number is not None:
+        else:
             parts[axis] = slice(*map(pinned, (part.start, part.stop, part.step)))
     return tuple(parts)
 
 
-def _number_in(part: Any) -> Int | None:
+def _number_in(part: Any) -> Any:
     candidates = (part.start, part.stop, part.step) if type(part) is slice else (part,)
-    return next((number for number in candidates if type(number) is Int), None)
+    return next((x for x in candidates if is_number(x) and isinstance(x, int | np.integer)), None)
 
 
 def _positions(size: int, *bounds: Any) -> Any:

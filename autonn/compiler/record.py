@@ -1,7 +1,7 @@
 """The first call of a program: trace the function, compile what was recorded, and run it."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ from autonn.compiler.arguments import Binder
 from autonn.compiler.calls import ERROR_SETTINGS
 from autonn.compiler.errors import TraceError, side_effect
 from autonn.compiler.history import History
-from autonn.compiler.places import Place
+from autonn.compiler.places import Place, release
 from autonn.compiler.replay import Replay
 from autonn.compiler.results import Results
-from autonn.compiler.source import Miss, Source
+from autonn.compiler.source import Miss
 from autonn.compiler.trace import LONGEST_TRACE
-from autonn.compiler.tracer import Tracer
+from autonn.compiler.understudies import NEW_ARRAYS
 from autonn.compiler.watch import Watcher
 from autonn.core.context import context
 
@@ -23,9 +23,8 @@ from autonn.core.context import context
 class Recording:
     """One trace of one call. Whether it succeeds or not, it changes no tensor and no variable."""
 
-    def __init__(self, function: Callable[..., Any], history: History | None) -> None:
-        self.function, self.trace = function, Tracer(Source())
-        self.binder = Binder(self.trace, history)
+    def __init__(self, function: Callable[..., Any], binder: Binder) -> None:
+        self.function, self.binder, self.trace = function, binder, binder.trace
         self.returned: Any = None
         self._profiler: Any = sys.getprofile()
 
@@ -68,22 +67,17 @@ class Recording:
         if hasattr(self._profiler, "enable"):  # cProfile before Python 3.12
             self._profiler.enable()
         self.binder.shadows.remove()
-        self.binder.state.note_new_attributes()
         return self.trace.places.restore()
 
     def _abandon(self, error: BaseException) -> None:
         self.trace.undo_host_inputs()
-        self.trace.places.release([error, *self.trace.captured.values(), *self.binder.originals()])
+        release([error, *self.trace.captured.values(), *self.binder.originals()])
 
     def _require_same_modes(self) -> None:
         require, refer = self.trace.source.require, self.trace.source.refer
         require(f"{refer(context)}.recording is {context.recording}", "no_grad() began or ended")
         is_same = f"{refer(ERROR_SETTINGS)}.get() is {refer(ERROR_SETTINGS.get())}"
         require(f"{is_same} or {refer(np.geterr)}() == {refer(np.geterr())}", "np.errstate changed")
-
-    def may_succeed_with_constants(self) -> bool:
-        is_unharmed = self.binder.facts.words_hold()  # else it would, say, append once more
-        return self.binder.has_guessed and is_unharmed and self.trace.length <= LONGEST_TRACE
 
     def compile_and_run(self, args: Any, kwargs: Any) -> tuple[Replay, Any]:
         binder, source = self.binder, self.trace.source
@@ -107,20 +101,32 @@ class Recording:
 def trace_call(
     function: Callable[..., Any], name: str, args: Any, kwargs: Any, history: History
 ) -> Recording:
-    """Trace with stand-ins for captured arrays and changing numbers or, failing that, without."""
+    """Trace with the usual stand-ins or, failing that, with more or with fewer."""
     errors: list[Exception] = []
     history.start_trace()
-    for known in (history, None):
-        recording = Recording(function, known)
+    for binder in _attempts(history):
+        recording = Recording(function, binder)
         try:
             recording.run(name, args, kwargs)
             return recording
         except Exception as error:
-            errors.append(error)
-        if not recording.may_succeed_with_constants():
+            if not binder.traces_new_arrays:
+                errors.append(error)
+            elif isinstance(error, TraceError):  # it has got further than the first attempt
+                errors = [error]
+        # If it has left a change behind, it would, say, append once more.
+        if not binder.facts.words_hold() or binder.trace.length > LONGEST_TRACE:
             break
     if isinstance(errors[-1], TraceError):
         raise next(error for error in errors if isinstance(error, TraceError))
     for show, values, options in recording.trace.messages:  # they may help to explain the error
         show(*values, **options)
     raise errors[-1]
+
+
+def _attempts(history: History) -> Iterator[Binder]:
+    yield (usual := Binder(history))
+    if usual.trace.refusal and not NEW_ARRAYS.isdisjoint(usual.state.users_names):
+        yield Binder(history, traces_new_arrays=True)
+    if usual.has_guessed:
+        yield Binder(None)

@@ -47,7 +47,7 @@ class Results:
 
         result = self.rebuild(returned)
         printing = [self._call(*message) for message in trace.messages]
-        written = [place for place in trace.places.variables if place.was_written]
+        written = [place for place in trace.places if place.was_written]
         assigning = [place.assignment(self.source, self.rebuild(place.shown)) for place in written]
         storing = [line for shadow in self.shadows.known.values() for line in self._effects(shadow)]
         self._graphs.finish()
@@ -121,8 +121,6 @@ class Results:
         return f"{self.source.refer(function)}({arguments})"
 
     def _traced(self, array: Traced) -> str:
-        if array.expression:
-            return array.expression
         if array.origin and not array.is_locked:  # a view, made again from what it is a view of
             return self._call(*array.origin)
         if isinstance(array.concrete, np.ndarray):

@@ -8,8 +8,9 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable
-from dataclasses import Field, dataclass, field
+from dataclasses import Field
 from types import (
+    CellType,
     CodeType,
     FunctionType,
     GetSetDescriptorType,
@@ -23,7 +24,7 @@ import numpy as np
 from autonn.compiler import origins
 from autonn.compiler.compiled import Programs
 from autonn.compiler.facts import Facts, namespace_of
-from autonn.compiler.places import ABSENT, Place
+from autonn.compiler.places import ABSENT, ITEM, Place, item_path
 from autonn.compiler.proxies import Proxy
 from autonn.compiler.source import is_immutable
 from autonn.compiler.tracer import Tracer
@@ -40,18 +41,17 @@ _NEVER_STATE = {"__dict__", "__weakref__", "__slotnames__", "__annotations__", "
 _OPTIONAL = "bool len eq hash init getattr getattribute setattr repr str iadd isub imul itruediv"
 
 
-@dataclass
 class _Holder:
     """An object whose attributes become places as the code mentions them."""
 
-    thing: Any
-    path: str
-    owner: str | None  # its expression, if it is another object in each run
-    own: set[str]  # the attributes that it had at first
-    unwatched: set[str]  # with those whose absence matters
-    slots: list[str]
-    is_read_unseen: bool  # by a library's methods
-    watched: set[str] = field(default_factory=set)
+    def __init__(self, thing: Any, path: str, owner: str | None) -> None:
+        self.thing, self.path, self.owner = thing, path, owner  # as for a `Place`
+        self.own, self.slots = set(namespace_of(thing)), origins.slots_of(type(thing))
+        # An instance may come to hide what it inherits, so the absence of those matters too.
+        inherited = _inherited(thing if isinstance(thing, type) else type(thing))
+        self.unwatched = {*self.own, *inherited, *self.slots} - _NEVER_STATE
+        self.watched: set[str] = set()
+        self.is_read_unseen = _has_hidden_readers(type(thing))
 
 
 class State:
@@ -64,7 +64,7 @@ class State:
         self.users_names = {f"__{name}__" for name in _OPTIONAL.split()}  # their absence matters
         self.has_computed_names = False
         self.libraries: set[str] = set()  # the installed packages that were reached
-        self._known: set[Any] = set()
+        self._visited: set[int] = set()
         self._holders: list[_Holder] = []
         self._queue: deque[tuple[Any, str]] = deque()
 
@@ -79,20 +79,11 @@ class State:
             self.names.update(replacement.split(".")[1:])
 
     def add_variable(self, holder: Any, name: str, path: str, owner: str | None = None) -> None:
-        if place := self._new_place(holder, name, path, owner):
-            self.tracer.places.variables.append(place)
+        mentioned = path if type(holder) is CellType else name
+        if place := self.tracer.places.add(holder, name, path, owner, mentioned):
             if type(place.original) is str:
                 self.add_text(place.original)
             self._decide(place)
-
-    def add_item(self, holder: Any, key: Any, path: str, owner: str | None = None) -> Place | None:
-        """The place of an item, unless it is known already."""
-        if place := self._new_place(holder, key, path, owner):
-            self.tracer.places.items.append(place)
-        return place
-
-    def _new_place(self, holder: Any, key: Any, path: str, owner: str | None) -> Place | None:
-        return Place(holder, key, path, owner) if self._is_new((id(holder), key)) else None
 
     def add_instance(self, thing: Any, path: str, owner: str | None = None) -> None:
         self.add(type(thing), type(thing).__name__)
@@ -106,29 +97,14 @@ class State:
         while True:
             while self._queue:
                 thing, path = self._queue.popleft()
-                if self._is_new(id(thing)):
+                if id(thing) not in self._visited:
+                    self._visited.add(id(thing))
                     self._visit(thing, path)
             for holder in self._holders:
                 for name in sorted(self._attributes_read(holder)):
                     self._add_attribute(holder, name)
             if not self._queue:
                 return
-
-    def note_new_attributes(self) -> None:
-        """An attribute that the function has added is a place that was empty."""
-        for holder in self._holders:
-            if not isinstance(holder.thing, ModuleType | type):
-                namespace, owner = namespace_of(holder.thing), holder.owner
-                for name in sorted(namespace.keys() - holder.own):
-                    path = f"{holder.path}.{name}"
-                    if place := self._new_place(namespace, name, path, owner and f"vars({owner})"):
-                        place.original = place.shown = ABSENT
-                        self.tracer.places.variables.append(place)
-
-    def _is_new(self, key: Any) -> bool:
-        count = len(self._known)
-        self._known.add(key)
-        return len(self._known) > count
 
     def _visit(self, thing: Any, path: str) -> None:
         kind = type(thing)
@@ -223,7 +199,7 @@ class State:
             self._visit_wrapped(thing, path)
 
     def _visit_collection(self, collection: Any, path: str) -> None:
-        source, members = self.tracer.source, list(collection)
+        source, places, members = self.tracer.source, self.tracer.places, list(collection)
         if isinstance(collection, dict | list):
             self.facts.length(collection, path)
         elif not isinstance(collection, tuple | frozenset):
@@ -231,23 +207,21 @@ class State:
         if members and isinstance(collection, dict | set | deque):  # their order can change as well
             arguments = ", ".join(map(source.refer, (operator.is_, collection, members)))
             source.require(f"all(map({arguments}))", f"{path} changed")
+        if isinstance(collection, dict):
+            places.expect_keys(collection, path, None, are_items=True)
         for index, member in enumerate(members):
             if not isinstance(collection, list):
                 self.add(member, f"{path}[{index}]")
             if isinstance(collection, dict | list):
                 key = member if isinstance(collection, dict) else index
-                label = repr(key) if is_immutable(key) else "..."
-                if place := self.add_item(collection, key, f"{path}[{label}]"):
+                if place := places.add(collection, key, item_path(path, key), None, ITEM):
                     self._decide(place)
 
     def _add_holder(self, thing: Any, path: str, owner: str | None = None) -> None:
-        own, kind = set(namespace_of(thing)), type(thing)
-        inherited = _inherited(thing if isinstance(thing, type) else kind)
-        slots = origins.slots_of(kind)
-        names = {*own, *inherited, *slots} - _NEVER_STATE
-        self._holders.append(
-            _Holder(thing, path, owner, own, names, slots, _has_hidden_readers(kind))
-        )
+        self._holders.append(_Holder(thing, path, owner))
+        if not isinstance(thing, ModuleType | type):
+            namespace, owner = namespace_of(thing), owner and f"vars({owner})"
+            self.tracer.places.expect_keys(namespace, path, owner, are_items=False)
 
     def _attributes_read(self, holder: _Holder) -> set[str]:
         """The attributes that have come to matter, with those whose absence does."""

@@ -15,7 +15,7 @@ from autonn.compiler.instructions import copy, is_storable
 from autonn.compiler.operands import each
 from autonn.compiler.origins import is_callback
 from autonn.compiler.program import Program, Value
-from autonn.compiler.proxies import is_proxy, pinned
+from autonn.compiler.proxies import is_number, is_proxy, pinned
 from autonn.compiler.source import Source
 from autonn.compiler.traced import Traced
 from autonn.core.context import context
@@ -37,8 +37,8 @@ _ELSEWHERE = (
 class Trace:
     """The program so far."""
 
-    def __init__(self, source: Source) -> None:
-        self.program, self.source = Program(), source
+    def __init__(self) -> None:
+        self.program, self.source = Program(), Source()
         self.is_over = False
         self.length = 0
         self.hook: Any = None  # the profile hook, which finds the state that the user's code reads
@@ -78,7 +78,7 @@ class Trace:
         return Traced(self, value, data.astype(dtype, copy=False)).locked()
 
     def captured_input(self, array: Traced) -> Value:
-        value = self.input(str(array.expression), array.concrete).value
+        value = self.input(self.source.refer(array), array.concrete).value
         self._captured[value] = array.concrete
         return value
 
@@ -181,6 +181,10 @@ class Trace:
             args = operands.with_weak_promotion(function, args)
 
         def prepare(leaf: Any) -> Any:
+            if is_number(leaf) and issubclass(
+                leaf.__class__, float | np.inexact
+            ):  # it sets no shape
+                return Traced(self, leaf.as_array(None).value, leaf.concrete)
             if type(leaf) is not Traced:
                 return pinned(leaf)
             is_mask = function is operator.getitem and leaf.dtype == bool
@@ -208,6 +212,11 @@ class Trace:
         if (settings := ERROR_SETTINGS.get()) is not self._settings:
             self._settings, self._errors = settings, np.geterr()
         return not {"ignore", "warn"}.issuperset(self._errors.values())
+
+    def special_errors(self) -> Any:
+        """What `np.errstate` has set, if code that runs in Python must be told."""
+        is_special = self._must_raise() or self._settings is not self._outer_settings
+        return self._errors if is_special else None
 
     def dense(self, value: Value) -> Value:
         """`value` in memory of its own, which no caller holds."""
@@ -257,8 +266,7 @@ class Trace:
             value = self.program.add("result", leaf.shape, leaf.dtype, [call], next(positions))
             return Traced(self, value, leaf)
 
-        is_special = self._must_raise() or self._settings is not self._outer_settings
-        errors, specs = self._errors if is_special else None, describe(leaves(result))
+        errors, specs = self.special_errors(), describe(leaves(result))
         arguments = map_leaves(placeholder, arguments)
         detail = Call(name, function, arguments, specs, user_line(), errors, is_repeatable)
         call = self.program.add("call", (), bool, values, detail)

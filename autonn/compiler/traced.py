@@ -52,18 +52,15 @@ def _needs_data(convert: Callable[..., Any], message: str) -> Callable[..., Any]
 class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
     """An array being traced: `concrete` is its data now, and `value` its place in the program.
 
-    `expression` gives an array from outside in each run. `origin` is how a view was made.
+    `origin` is the call that made a view, and `views` are those that were made of this array.
     """
 
-    __slots__ = (
-        "__weakref__", "concrete", "expression", "is_locked", "origin", "tracer", "value", "views",
-    )  # fmt: skip
+    __slots__ = ("__weakref__", "concrete", "is_locked", "origin", "tracer", "value", "views")
 
     value: Value
 
     def __init__(self, trace: Trace, value: Value | None, concrete: Any) -> None:
         self.tracer, self.concrete, self.is_locked = trace, concrete, False
-        self.expression: str | None = None
         self.origin: tuple[Callable[..., Any], Any, Any] | None = None
         self.views: list[weakref.ref[Traced]] = []
         if value is not None:  # else it is captured, and becomes an input if it is ever used

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -14,8 +15,8 @@ from autonn.compiler.calls import HostInput
 from autonn.compiler.operands import call_on_data, paused
 from autonn.compiler.origins import is_callback, is_followed, is_users_code, slots_of
 from autonn.compiler.places import Places, write
-from autonn.compiler.proxies import Proxy, is_number
-from autonn.compiler.source import Source, is_immutable
+from autonn.compiler.proxies import is_number, is_stand_in
+from autonn.compiler.source import is_immutable
 from autonn.compiler.trace import Trace
 from autonn.compiler.traced import Traced
 from autonn.core.op import Op
@@ -31,8 +32,8 @@ _HOLDS_DATA = (
 
 
 class Tracer(Trace):
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def __init__(self) -> None:
+        super().__init__()
         self.places = Places()
         self.captured: dict[int, Any] = {}  # by id, the objects that are older than the trace
         self.watch: Any = None  # has the state of an object checked
@@ -45,8 +46,7 @@ class Tracer(Trace):
         self.whole_ops: set[Op] = set()
         self.drawing_ops: set[Op] = set()  # whose forward takes an input from Python
         self._older_ops: set[Op] = set()
-        self._host_states: list[tuple[Any, dict[str, Any]]] = []
-        self._generator_state: Any = None
+        self._undo: list[Callable[[], Any]] = []  # what the host inputs have done
 
     def through(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
         """An op's forward or rule: traced line by line if it can be, or else called as a whole."""
@@ -119,7 +119,7 @@ class Tracer(Trace):
         for place in self.places.newly_written():
             if reason:
                 self.refuse(f"{reason}, and changes {place.path}. Make that change outside it.")
-            self.places.assigned.add(place.key)  # runs repeat it, so they must start alike
+            self.places.assigned.add(place.name)  # runs repeat it, so they must start alike
             self.source.require_same(place.expression(self.source), place.original, place.path)
 
     def host_input(self, function: Callable[..., Any], args: Any) -> Any:
@@ -136,7 +136,7 @@ class Tracer(Trace):
         with paused() if owner is None else self.untraced():  # a method may call a schedule
             first = function(*data)
         # A number that may set a shape, or that the function may read back, is a constant.
-        watched = [place.shown for place in self.places.variables if place.holder is owner]
+        watched = [place.shown for place in self.places if place.holder is owner]
         if first is not None or watched:
             args = tuple(map(self._setting, args))
         if first is None:  # it may have set one of them to the value that it had
@@ -148,10 +148,10 @@ class Tracer(Trace):
 
     def _save_state(self, function: Callable[..., Any], owner: Any) -> None:
         if owner is not None:
-            slots = {name: getattr(owner, name, None) for name in slots_of(type(owner))}
-            self._host_states.append((owner, slots))
+            for name in slots_of(type(owner)):
+                self._undo.append(partial(setattr, owner, name, getattr(owner, name, None)))
         elif function.__module__ == random.__name__:
-            self._generator_state = self._generator_state or random.get_state()
+            self._undo.append(partial(random.set_state, random.get_state()))
 
     def _record_host(self, name: str, function: Callable[..., Any], args: Any, first: Any) -> Any:
         self.hosts += 1
@@ -169,7 +169,7 @@ class Tracer(Trace):
             if id(thing) in seen or isinstance(thing, type | ModuleType):
                 continue
             seen.add(id(thing))
-            if isinstance(thing, Tensor | Traced | Proxy):
+            if isinstance(thing, Tensor) or is_stand_in(thing):
                 self.known(thing._value if isinstance(thing, Tensor) else thing, _HOLDS_DATA)
             elif type(thing) is FunctionType:
                 things += [thing.__closure__, thing.__defaults__, thing.__kwdefaults__]
@@ -177,8 +177,5 @@ class Tracer(Trace):
                 things += gc.get_referents(thing)
 
     def undo_host_inputs(self) -> None:
-        for owner, slots in reversed(self._host_states):
-            for name, content in slots.items():
-                setattr(owner, name, content)
-        if self._generator_state:
-            random.set_state(self._generator_state)
+        while self._undo:
+            self._undo.pop()()

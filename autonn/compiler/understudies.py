@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autonn.compiler import origins
+from autonn.compiler.calls import is_numeric_array
 from autonn.compiler.proxies import Number, Proxy, is_number, with_dynamic_parts
 from autonn.compiler.source import is_immutable
 from autonn.compiler.state import is_stateless
@@ -53,21 +54,20 @@ def understudy_for(thing: Any, binder: Binder) -> Any:
         return role(binder, thing, *args, **kwargs)
 
     if role is _cached:
-        clear = understudy_for(thing.cache_clear, binder)
-        vars(understudy).update(cache_info=thing.cache_info, cache_clear=clear)
+        vars(understudy).update(cache_info=thing.cache_info, cache_clear=thing.cache_clear)
     return understudy
 
 
 def _role_of(thing: Any, binder: Binder) -> Callable[..., Any] | None:
     if id(thing) in _ROLES:
         return _ROLES[id(thing)]
+    if id(thing) in _CONSTRUCTORS and binder.traces_new_arrays:
+        return _new_array
     if origins.is_users_cache(thing):
         return _cached
     if not origins.is_routine(thing):
         return None
     name, module = thing.__name__, origins.package_of(getattr(thing, "__module__", None))
-    if name == "cache_clear":
-        return _clear
     if module == "math" and binder.is_retrace:
         return _math
     if module == "logging" and name in LOGGING:
@@ -79,8 +79,11 @@ def _role_of(thing: Any, binder: Binder) -> Callable[..., Any] | None:
 
 
 def _caller() -> Any:
-    """The frame that called the understudy whose role calls this."""
-    return sys._getframe(3)
+    """The frame that called the understudy."""
+    frame: Any = sys._getframe()
+    while frame.f_globals is globals():
+        frame = frame.f_back
+    return frame
 
 
 # The engine. It runs unobserved, and `Tracer.through` observes any of the user's code in an op.
@@ -121,12 +124,23 @@ def _show_tensor(binder: Binder, original: Any, /, tensor: Tensor) -> str:
 # NumPy's constructors, which no protocol lets a stand-in take over
 
 
+def _new_array(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Only a stand-in can be indexed by traced data, or have such data written into it."""
+    array = original(*args, **kwargs)
+    is_wanted = binder.traces_new_arrays and is_numeric_array(array)
+    if is_wanted and origins.is_users(_caller().f_globals):
+        return Traced(binder.trace, binder.trace.program.constant(array), array)
+    return array
+
+
 def _to_array(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not args or type(args[0]) is np.ndarray:
         return original(*args, **kwargs)
     data, *options = args
     kinds, caller = list(map(type, leaves(data))), _caller()
     has_proxies = any(issubclass(kind, Proxy) for kind in kinds)
+    if not (Traced in kinds or has_proxies) and type(data) in (list, tuple):
+        return _new_array(binder, original, *args, **kwargs)
     if not (Traced in kinds or has_proxies) or not origins.builds_on_autonn(caller.f_globals):
         return original(*args, **kwargs)
     if Traced not in kinds:
@@ -144,7 +158,7 @@ def _full(
     binder: Binder, original: Any, /, shape: Any, fill_value: Any, *args: Any, **kwargs: Any
 ) -> Any:
     if type(fill_value) is not Traced and not is_number(fill_value):
-        return original(shape, fill_value, *args, **kwargs)
+        return _new_array(binder, original, shape, fill_value, *args, **kwargs)
     value = fill_value if type(fill_value) is Traced else fill_value.as_array(None)
     result = original(shape, value.concrete, *args, **kwargs)
     return np.broadcast_to(value.astype(result.dtype), result.shape).copy()
@@ -175,10 +189,6 @@ def _cached(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
             return original(*args, **kwargs)
 
     return binder.prelude.derive(original, args, kwargs, look_up)
-
-
-def _clear(binder: Binder, original: Any, /) -> None:
-    binder.trace.refuse_later("clears a cache", "Do that outside")
 
 
 def _clock(binder: Binder, original: Any, /, *args: Any) -> Any:
@@ -215,7 +225,8 @@ def _output(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> None
         original = np.printoptions(**options)(original)
     # Runs print before they change anything, when an object would still show its old state.
     shadows = binder.shadows.known.values()
-    if binder.trace.places.any_written() or any(shadow.written for shadow in shadows):
+    has_assigned = any(place.was_written or place.is_touched() for place in binder.trace.places)
+    if has_assigned or any(shadow.written for shadow in shadows):
         older = binder.trace.captured.keys() | binder.varying.keys()
         args = map_leaves(lambda x: _Text(x) if id(x) in older and _has_own_text(x) else x, args)
     binder.trace.messages.append((original, *map_leaves(_as_it_is_now, (args, kwargs))))
@@ -265,6 +276,8 @@ _ROLES: dict[int, Callable[..., Any]] = {
     id(print): _output,
     id(__import__): _import,
 }
+NEW_ARRAYS = {"zeros", "ones", "empty", "eye", "identity", "arange", "full", "array", "asarray"}
+_CONSTRUCTORS = {id(getattr(np, name)) for name in NEW_ARRAYS}
 ALWAYS_CAST: tuple[tuple[Any, str], ...] = (
     (Op, "record"), (Op, "__init__"), (Tensor, "backward"), (Tensor, "__getitem__"),
     (Tensor, "__repr__"), (vars(np), "asarray"),

@@ -25,6 +25,7 @@ from autonn.compiler import bytecode, origins, understudies
 from autonn.compiler.arguments import Binder
 from autonn.compiler.facts import namespace_of
 from autonn.compiler.origins import LIBRARIES, is_users, package_of
+from autonn.compiler.places import ITEM
 from autonn.compiler.understudies import RANDOM_REMEDY
 from autonn.core.context import context
 from autonn.core.op import Op
@@ -37,7 +38,7 @@ _UNREPEATABLE = {
 }  # fmt: skip
 _SUSPECTS = {name.rpartition(".")[2] for name in (*_UNREPEATABLE, *dir(time))}
 _LOOKS_AT_FILES = {open, os.stat, os.lstat, os.listdir, os.scandir, os.mkdir, os.remove, os.unlink}
-_SUSPECTS |= {"urandom", "seed", "write", *(function.__name__ for function in _LOOKS_AT_FILES)}
+_SUSPECTS |= {"cache_clear", "seed", "urandom", "write", *(f.__name__ for f in _LOOKS_AT_FILES)}
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 # These use files for purposes of their own, and no result depends on it.
 _BYSTANDERS = {"importlib", "linecache", "logging", "warnings", "_py_warnings", "inspect"}
@@ -91,6 +92,8 @@ class Watcher:
         name, owner = function.__name__, function.__self__
         if name == "write" and (isinstance(owner, _FILES) or owner in _streams()):
             self._refuse_at_any_depth(*_WRITES)
+        elif name == "cache_clear" and is_users(frame.f_globals):
+            self.trace.refuse_later("clears a cache", "Do that outside")
         elif function in _LOOKS_AT_FILES:
             self._refuse_at_any_depth("opens a file or a folder", _OUTSIDE)
         elif function is os.urandom or (
@@ -163,8 +166,8 @@ class Watcher:
         self, instruction: dis.Instruction, namespace: Any, is_nested: bool
     ) -> None:
         name, operation = instruction.argval, instruction.opname
-        if operation in _ASSIGNMENTS:
-            self.trace.places.assigned.add(name)
+        if operation in _ASSIGNMENTS or operation == "STORE_SUBSCR":
+            self.trace.places.assigned.add(name or ITEM)
         if operation.endswith("_GLOBAL") or (operation == "LOAD_NAME" and is_nested):  # in a class
             self.state.add_variable(namespace, name, name)
             if name not in namespace:

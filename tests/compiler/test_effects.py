@@ -77,6 +77,38 @@ def test_counters_and_hidden_state(jit):
     yield cell.linear.weight.grad
 
 
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict, collections.Counter])
+def test_assigning_to_items(kind):
+    def story(jit):
+        totals, pair = kind(steps=0), [X, -X]
+
+        @jit
+        def function(x, weights):
+            totals["steps"] += 1
+            totals["sum"] = totals.get("sum", 0) + x.sum()
+            pair[0], pair[1] = pair[1], pair[0] + x
+            weights["w"], weights["new"] = weights["w"] * 2, totals["steps"]
+
+        for i in range(6):
+            yield function(X + i, weights := kind(w=X + i)), weights, totals, pair
+
+    tell(story, traces=3)
+
+
+@pytest.mark.parametrize("remove", [lambda items: items.pop(0), lambda items: items.clear()])
+@pytest.mark.parametrize("make", [list, lambda items: dict(enumerate(items))])
+def test_removing_items_is_refused(make, remove):
+    def function(items):
+        items[1] = 5
+        remove(items)
+
+    found, expected = make([1, 2, 3]), make([1, 2, 3])
+    with pytest.raises(TraceError, match=r"found\[\d\] changed"):
+        an.jit(lambda: function(found))()
+    function(expected)
+    assert len(found) == len(expected)
+
+
 @same_with_jit(traces=2)
 def test_a_schedule_sees_what_the_function_has_assigned(jit):
     state, w = types.SimpleNamespace(epoch=0), Parameter(0.0)

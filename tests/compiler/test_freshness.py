@@ -12,6 +12,7 @@ import types
 
 import numpy as np
 import pytest
+import scipy.special
 
 import autonn as an
 from autonn import Parameter, Tensor, TraceError
@@ -240,8 +241,14 @@ def in_place(x):
 
 
 def into_array(x):
+    total = np.linspace(0, 1, 2)
+    total += x
+
+
+def branch_after_filling(x):
     total = np.zeros(2)
     total += x
+    return total if total[0] else x
 
 
 def through_a_view(x):
@@ -262,7 +269,9 @@ LOG, BATCHES, GENERATOR = [], (x for x in [X] * 9), np.random.default_rng(0)
         (lambda x: Tensor(x)[0].item(), "Python number"),
         (lambda x: f"{Tensor(x)[0]:.2f}", "Python number"),
         (swallowing, "Python number"),
-        (lambda x: np.eye(3)[x.astype(int)], "plain array"),
+        (lambda x: np.tri(3)[x.astype(int)], "plain array"),
+        (lambda x: scipy.special.logsumexp(x), "plain array"),
+        (branch_after_filling, "branch"),
         (catching, "caught a LinAlgError"),
         (threaded, "another thread"),
         (lambda x: x * len(pathlib.Path(__file__).read_bytes()), "opens a file"),

@@ -95,6 +95,72 @@ def test_a_number_acts_as_in_python_and_numpy(name):
     tell(story, traces=3 if name == "weak floats" else 2)
 
 
+SCALAR_USES = {
+    "math": lambda i, t: (X * math.exp(-t) * float(t), int(i) % 3, t.item(), round(t), t.shape),
+    "promotion": lambda i, t: (X * t, Tensor(X) * t, X.astype("i1") + i, t.astype("f") * i),
+    "numpy": lambda i, t: (np.stack([t, X[0]]), np.array([i, t]), np.clip(X, None, t), np.sin(t)),
+    "indices": lambda i, t: (X[i % 3], X[i % 2 : i % 2 + 2], Tensor(X)[i % 3]),
+    "branches": lambda i, t: X * min(t, 9.0) if i > 0 else None,
+    "transforms": lambda i, t: (an.grad(lambda x: x**3 * i)(t), type(t), np.isscalar(i)),
+}
+
+
+@pytest.mark.parametrize("name", SCALAR_USES)
+def test_a_numpy_scalar_is_a_number_too(name):
+    def story(jit):
+        function = jit(SCALAR_USES[name])
+        return map(function, np.arange(1, 6), np.linspace(0.5, 3, 5))
+
+    tell(story, traces=2)
+
+
+@same_with_jit(traces=2)
+def test_a_changing_float_in_any_numpy_function(jit):
+    function = jit(lambda t: (np.clip(X, None, t), np.percentile(X, t), np.interp(t, X, -X)))
+    return map(function, (0.5, 1.5, 2.5, 3.5))
+
+
+@same_with_jit(traces=2)
+def test_numpy_functions_of_numbers_give_numbers(jit):
+    w = Parameter(X)
+    opt = optim.SGD([w])
+
+    @jit
+    def step(i):
+        opt.lr = max(0.01, 1 + np.cos(i / 10)) * np.interp(i, [0, 9], [1, 0])
+        w.sum().backward()
+        opt.step()
+
+    w.sum().backward()
+    return ((step(i), w) for i in range(5))
+
+
+def test_errors_of_numpy_functions_of_numbers():
+    @an.jit
+    def function(n):
+        with np.errstate(divide="raise"):
+            return np.log(n)
+
+    assert [function(1), function(2)] == [0, np.log(2)]
+    for n, error in [(0, FloatingPointError), (2**70, TypeError)]:
+        with pytest.raises(error):
+            function(n)
+
+
+@same_with_jit(traces=1)
+def test_arrays_made_inside_take_traced_data(jit):
+    @jit
+    def function(x, labels):
+        slopes, total, one_hot = np.empty(3), np.zeros(3, "f"), np.full((2, 3), 0.1)
+        head = slopes[:2]
+        slopes[0], slopes[1:] = x[1], -x[:2]
+        total += x
+        one_hot[np.arange(2), labels] = 1
+        return head, total, one_hot, np.eye(3)[labels], np.array([5, 6, 7])[labels]
+
+    return (function(X + i, np.array([i, 1])) for i in range(3))
+
+
 @same_with_jit(traces=4)
 def test_each_branch_on_a_number_compiles_once(jit):
     function = jit(lambda x, step: x * min(step / 5, 1.0) if step else -x)
