@@ -103,9 +103,13 @@ class Places:
     def __iter__(self) -> Iterator[Place]:
         return iter(self._found.values())
 
+    def __contains__(self, place: tuple[Any, Any]) -> bool:
+        holder, key = place
+        return (id(holder), key) in self._found
+
     def add(self, holder: Any, key: Any, path: str, owner: str | None, name: str) -> Place | None:
         """A new place, unless it is known already."""
-        if (id(holder), key) in self._found:
+        if (holder, key) in self:
             return None
         return self._found.setdefault((id(holder), key), Place(holder, key, path, owner, name))
 

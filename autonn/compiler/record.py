@@ -55,7 +55,7 @@ class Recording:
             sys.setprofile(self.trace.hook)
             self.returned = self.function(*args, **kwargs)
             watcher.finish()
-            self.trace.pin_callbacks()
+            self.trace.finish()
         except Exception:
             if self.trace.refusal is None:
                 raise

@@ -125,7 +125,9 @@ class Results:
             return self._call(*array.origin)
         if isinstance(array.concrete, np.ndarray):
             return f"{self.array(array)}.copy()"  # the caller may write to it
-        return self.array(array) + (".item()" if is_python_number(array.concrete) else "[()]")
+        if is_python_number(array.concrete):
+            return f"{self.source.refer(type(array.concrete))}({self.array(array)})"
+        return f"{self.array(array)}[()]"
 
     def _function(self, function: FunctionType) -> str:
         if not (function.__closure__ or function.__defaults__ or function.__kwdefaults__):

@@ -14,7 +14,7 @@ from autonn.compiler import primitives
 from autonn.compiler.calls import HostInput
 from autonn.compiler.operands import call_on_data, paused
 from autonn.compiler.origins import is_callback, is_followed, is_users_code, slots_of
-from autonn.compiler.places import Places, write
+from autonn.compiler.places import Places, read, write
 from autonn.compiler.proxies import is_number, is_stand_in
 from autonn.compiler.source import is_immutable
 from autonn.compiler.trace import Trace
@@ -46,6 +46,7 @@ class Tracer(Trace):
         self.whole_ops: set[Op] = set()
         self.drawing_ops: set[Op] = set()  # whose forward takes an input from Python
         self._older_ops: set[Op] = set()
+        self._changed_unread: list[tuple[Any, str]] = []  # by host inputs, in no known place
         self._undo: list[Callable[[], Any]] = []  # what the host inputs have done
 
     def through(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -104,15 +105,17 @@ class Tracer(Trace):
         return self.record_call(name, whole, (args, kwargs), result, not is_users_code(function))
 
     @contextmanager
-    def untraced(self, reason: str | None = None) -> Iterator[None]:
+    def untraced(self, reason: str | None = None, owner: Any = None) -> Iterator[None]:
         """For code that each run calls. It sees the real state, with the assignments so far.
 
-        With a `reason`, it must not assign anything itself.
+        With a `reason`, it must not assign anything itself. `owner` is its `self`.
         """
         for place in self.places.newly_written():
             content = place.shown
             is_at_hand = is_immutable(content) or is_number(content) or id(content) in self.captured
-            if is_at_hand and not place.owner:
+            if place.holder is owner and not is_at_hand:  # a new schedule
+                self.callbacks.append(content)
+            if (is_at_hand and not place.owner) or place.holder is owner:
                 self._record_host("assign", write, (place.holder, place.key, content), None)
         with self.places.withdrawn(), paused():
             yield
@@ -132,9 +135,7 @@ class Tracer(Trace):
         if owner is not None and id(owner) not in self.captured:
             return function(*map(self._setting, args))  # it is made anew in each call
         self.callbacks += filter(is_callback, data[1:])
-        self._save_state(function, owner)
-        with paused() if owner is None else self.untraced():  # a method may call a schedule
-            first = function(*data)
+        first = self._draw(function, data) if owner is None else self._call_method(function, data)
         # A number that may set a shape, or that the function may read back, is a constant.
         watched = [place.shown for place in self.places if place.holder is owner]
         if first is not None or watched:
@@ -146,12 +147,23 @@ class Tracer(Trace):
     def _setting(self, leaf: Any) -> Any:
         return self.known(leaf, _FROM_DATA)
 
-    def _save_state(self, function: Callable[..., Any], owner: Any) -> None:
-        if owner is not None:
-            for name in slots_of(type(owner)):
-                self._undo.append(partial(setattr, owner, name, getattr(owner, name, None)))
-        elif function.__module__ == random.__name__:
-            self._undo.append(partial(random.set_state, random.get_state()))
+    def _draw(self, function: Callable[..., Any], args: list[Any]) -> Any:
+        self._undo.append(partial(random.set_state, random.get_state()))
+        with paused():
+            return function(*args)
+
+    def _call_method(self, method: Callable[..., Any], args: list[Any]) -> Any:
+        """It keeps its state in slots, and may call the user's code, such as a schedule."""
+        owner = args[0]
+        unread = [name for name in slots_of(type(owner)) if (owner, name) not in self.places]
+        before = {name: read(owner, name) for name in unread}
+        with self.untraced(owner=owner):
+            result = method(*args)
+        for name, content in before.items():
+            if read(owner, name) is not content:
+                self._undo.append(partial(write, owner, name, content))
+                self._changed_unread.append((owner, name))
+        return result
 
     def _record_host(self, name: str, function: Callable[..., Any], args: Any, first: Any) -> Any:
         self.hosts += 1
@@ -162,7 +174,12 @@ class Tracer(Trace):
         value = self.program.add("result", np.shape(first), np.result_type(first), [call], 0)
         return Traced(self, value, first).locked()
 
-    def pin_callbacks(self) -> None:
+    def finish(self) -> None:
+        if any(slot in self.places for slot in self._changed_unread):
+            self.refuse_later("reads an optimiser's state after changing it", "Read it outside")
+        self._pin_callbacks()
+
+    def _pin_callbacks(self) -> None:
         """Runs call these very functions, so whatever they hold of this call must be a constant."""
         things, seen = list(self.callbacks), set(self.captured)
         for thing in things:

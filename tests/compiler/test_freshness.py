@@ -347,3 +347,13 @@ def test_the_cache_is_bounded_and_says_when_it_churns():
             assert compiled(np.zeros(size)).sum() == size
     assert len(caught) == 1
     assert "traced 35 times" in compiled.report()
+
+
+def test_what_a_step_has_counted_is_never_read_stale():
+    w = Parameter(1.0)
+    opt = an.optim.SGD([w], lambda step: 1 / (1 + step))
+    rate = an.jit(lambda: (opt.step(), opt.next_lr)[1])
+    assert [rate(), rate(), rate()] == [1 / 2, 1 / 3, 1 / 4]
+    with pytest.raises(TraceError, match="optimiser's state after changing it"):
+        an.jit(lambda: (opt.step(), opt.state_dict()))()
+    assert opt.next_lr == 1 / 4
