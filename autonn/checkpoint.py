@@ -2,6 +2,7 @@
 
 import errno
 import json
+import mmap
 import os
 import shutil
 import uuid
@@ -103,26 +104,30 @@ def _write_atomically(path: Path, content: bytes) -> None:
 
 
 def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
-    content = path.read_bytes()
-    try:
-        entries = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
-    except safetensors.SafetensorError as error:
-        raise ValueError(
-            f"{path} is cut off, damaged or not a safetensors file ({error}). Nothing was loaded. "
-            "From PyTorch, write it with safetensors.torch.save_model, and not with torch.save."
-        ) from error
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    metadata = header.get("__metadata__") or {}
+    """The arrays are views of the file, so that each is copied only once, into its tensor."""
+    with path.open("rb") as file:
+        try:  # safetensors checks the layout, but would copy each array, and cannot give bfloat16
+            safetensors.safe_open(path, "numpy")
+        except safetensors.SafetensorError as error:
+            raise ValueError(
+                f"{path} is cut off, damaged or not a safetensors file ({error}). Nothing was "
+                "loaded. From PyTorch, write it with safetensors.torch.save_model, and not with "
+                "torch.save."
+            ) from error
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[file.tell() :]
+    metadata = header.pop("__metadata__", None) or {}
     version = metadata.get("autonn.version", "1")
     if version not in map(str, range(1, VERSION + 1)):
         raise ValueError(
             f"{path} has format version {version}, which is newer than the {VERSION} that this "
             "autonn reads. Upgrade autonn."
         )
-    return {key: _array(key, **entry) for key, entry in entries}, metadata
+    return {key: _array(key, entry, content) for key, entry in header.items()}, metadata
 
 
-def _array(key: str, dtype: str, shape: list[int], data: bytes) -> Any:
+def _array(key: str, entry: dict[str, Any], content: memoryview) -> Any:
+    dtype, shape, data = entry["dtype"], entry["shape"], content[slice(*entry["data_offsets"])]
     if dtype == "BF16":  # which NumPy lacks: it is the upper half of a float32
         return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
     kind, bits = dtype[0].lower(), dtype[1:]

@@ -1,7 +1,8 @@
 """The data that `fit` is given: checked once, and then cut into batches."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,98 +10,101 @@ from autonn.core.values import Array
 from autonn.ops.compose import plain
 
 BLOCK_BYTES = 2**20  # shuffled rows are copied this much at a time
-_JOIN = "if these are several inputs, join them as columns, and split them in forward()."
-MOST_COLUMNS = 256  # of a table, where each column may have labels or tokens of its own
+_SEVERAL = "several inputs go in a tuple, x=(a, b), with an argument of forward() for each."
 
 
-class Data(NamedTuple):
-    x: Array
-    y: Array
+class Data:
+    """The model's inputs and then the target, as arrays with one row for each sample."""
 
-    def is_even(self, batch_size: int) -> bool:
-        """Whether all batches have the same size."""
-        return len(self.x) % batch_size == 0 or len(self.x) <= batch_size + 1
+    def __init__(self, arrays: list[Array], batch_size: int) -> None:
+        self.arrays, self.rows, self.batch_size = arrays, len(arrays[0]), batch_size
+        full, self.last = divmod(self.rows, batch_size)
+        if self.last == 1 and full:  # batch norm cannot train on one row, so it joins the others
+            full, self.last = full - 1, batch_size + 1
+        self.sizes = np.repeat([batch_size, self.last], [full, self.last > 0])  # of each batch
+        batch_bytes = batch_size * sum(array[:1].nbytes for array in arrays)
+        self.block_rows = batch_size * (1 + BLOCK_BYTES // (batch_bytes + 1))
 
-    def blocks(self, batch_size: int, order: Array | None = None) -> Iterator["Data"]:
+    def blocks(self, order: Array | None = None) -> Iterator[list[Array]]:
         """The rows in `order`, as stacks of equal batches: (batches, rows of a batch, ...)."""
-        count = len(self.x)
-        last = count % batch_size
-        if last == 1 and count > 1:  # batch norm cannot train on one row, so it joins the others
-            last += batch_size
-        batch_bytes = batch_size * (self.x[:1].nbytes + self.y[:1].nbytes)
-        block = count if order is None else batch_size * (1 + BLOCK_BYTES // (batch_bytes + 1))
-        starts = range(0, count - last, block)
-        spans = [(start, min(start + block, count - last), batch_size) for start in starts]
-        for start, stop, size in spans + [(count - last, count, last)] * (last > 0):
-            if order is None:
-                parts = [part[start:stop] for part in self]
-            else:
-                parts = [part.take(order[start:stop], axis=0) for part in self]
-            shape = ((stop - start) // size, size)
-            yield Data(*(part.reshape(shape + part.shape[1:]) for part in parts))
+        end, length = self.rows - self.last, self.rows if order is None else self.block_rows
+        for start in range(0, end, length):
+            yield self._block(order, slice(start, min(start + length, end)), self.batch_size)
+        if self.last:
+            yield self._block(order, slice(end, self.rows), self.last)
 
-    def extremes(self, batch_size: int) -> Iterator["Data"]:
-        """Batches with the rows that a model or a loss is likeliest to refuse."""
-        rows = {0, *_extreme_rows(self.x, False), *_extreme_rows(self.y, are_targets=True)}
-        chosen = np.array(sorted(rows))
-        for start in range(0, len(chosen), batch_size):
-            batch = np.resize(chosen[start : start + batch_size], min(batch_size, len(self.x)))
-            yield Data(self.x[batch], self.y[batch])
+    def _block(self, order: Array | None, rows: slice, size: int) -> list[Array]:
+        parts = [x[rows] if order is None else x.take(order[rows], axis=0) for x in self.arrays]
+        return [part.reshape(len(part) // size, size, *part.shape[1:]) for part in parts]
+
+    def means(self, losses: list[Any]) -> list[float]:
+        """The mean loss of each epoch, from lists of its batches' losses."""
+        by_epoch = np.concatenate(losses).reshape(-1, len(self.sizes))
+        return ((by_epoch * self.sizes).sum(axis=1) / self.rows).tolist()
 
 
-def _extreme_rows(array: Array, are_targets: bool) -> Iterator[int]:
-    """Valid labels and tokens are the whole numbers in a range, and a loss may ignore one more.
-
-    So if any is bad, then so is the first fraction, or one of the two least or the two greatest.
-    """
-    if not array.size:
-        return
-    has_columns = array.ndim == 1 or (array.ndim <= 3 and array.shape[-1] <= MOST_COLUMNS)
-    table = array.reshape(-1, array.shape[-1] if has_columns and array.ndim > 1 else 1)
-    for column, least, greatest in zip(table.T, table.min(0), table.max(0), strict=True):
-        if least % 1 and greatest % 1 and not are_targets:
-            continue  # measurements, and no tokens
-        values = np.ascontiguousarray(column)
-        places = [values.argmin(), values.argmax()]
-        if has_columns or are_targets:
-            places.append(np.where(values > least, values, greatest).argmin())
-            places.append(np.where(values < greatest, values, least).argmax())
-            places.append(np.argmax(values != np.floor(values)))
-        yield from (int(place) * len(array) // len(values) for place in places)
-
-
-def checked_data(x: Any, y: Any, prefix: str = "") -> Data:
-    data = Data(_rows(f"{prefix}x", x), _rows(f"{prefix}y", y))
-    if len(data.x) != len(data.y):
-        is_several = isinstance(x, tuple | list) and data.x.shape[1:2] == data.y.shape[:1]
-        raise ValueError(
-            f"{prefix}x has {len(data.x)} rows and {prefix}y has {len(data.y)}. "
-            f"They need one row each for every sample{f': {_JOIN}' if is_several else '.'}"
-        )
-    return data
-
-
-def checked_validation(validation: Any, x: Any, y: Any) -> Data:
+def checked_data(
+    forward: Callable[..., Any], x: Any, y: Any, validation: Any, batch_size: int | None
+) -> tuple[Data, Data | None]:
+    """The training data, and the validation data if there is any."""
+    ours = _named_parts(forward, x, y)
+    arrays = _arrays(ours)
+    training = Data(arrays, int(batch_size or len(arrays[0])))
+    if validation is None:
+        return training, None
     if not (isinstance(validation, tuple | list) and len(validation) == 2):
         raise TypeError("validation is a pair, (x, y), of rows that are not trained on.")
-    for name, *tables in zip("xy", (x, y), validation, strict=True):
-        ours, theirs = (list(getattr(table, "columns", ())) for table in tables)
-        if ours and theirs and ours != theirs:
+    theirs = _named_parts(forward, validation[0], validation[1])
+    if len(ours) != len(theirs):
+        raise ValueError(f"Training has {list(ours)}, but validation has {list(theirs)}.")
+    for name, *tables in zip(ours, ours.values(), theirs.values(), strict=True):
+        columns = [list(getattr(table, "columns", ())) for table in tables]
+        if all(columns) and columns[0] != columns[1]:
             raise ValueError(
-                f"{name} has the columns {ours}, but validation {name} has {theirs}. "
+                f"{name} has the columns {columns[0]}, but validation {name} has {columns[1]}. "
                 "Select the same ones, in the same order."
             )
-    return checked_data(validation[0], validation[1], "validation ")
+    arrays = _arrays({f"validation {name}": part for name, part in theirs.items()})
+    return training, Data(arrays, training.batch_size)
 
 
-def _rows(name: str, data: Any) -> Array:
+def _named_parts(forward: Callable[..., Any], x: Any, y: Any) -> dict[str, Any]:
+    """A tuple that `forward` takes as its arguments is several inputs. Any other holds rows."""
+    if isinstance(x, tuple) and x and _takes(forward, x):
+        return {f"x[{number}]": part for number, part in enumerate(x)} | {"y": y}
+    return {"x": x, "y": y}
+
+
+def _takes(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    return True
+
+
+def _arrays(parts: dict[str, Any]) -> list[Array]:
+    arrays = {name: _array(name, part) for name, part in parts.items()}
+    *inputs, target = arrays
+    rows = len(arrays[target])
+    for name in inputs:
+        if len(arrays[name]) != rows:
+            is_several = isinstance(parts[name], tuple | list) and rows in arrays[name].shape[1:2]
+            raise ValueError(
+                f"{name} has {len(arrays[name])} rows and {target} has {rows}. "
+                f"They need one row each for every sample{f': {_SEVERAL}' if is_several else '.'}"
+            )
+    return list(arrays.values())
+
+
+def _array(name: str, data: Any) -> Array:
     if hasattr(data, "isna"):  # pandas has missing values that are not NaN
         _require_present(name, ~np.asarray(data.isna()))
     try:
         array = plain(data)
     except (TypeError, ValueError) as error:
-        cause = _cause(data) or error
-        raise type(error)(f"{name} cannot be read as an array of numbers: {cause}") from error
+        remedy = _remedy(data, is_target=name.endswith("y")) or error
+        raise type(error)(f"{name} cannot be read as an array of numbers: {remedy}") from error
     if array.ndim == 0 or len(array) == 0:
         raise ValueError(f"{name} has shape {array.shape}, but needs a row for each sample.")
     if array.dtype.kind == "f":
@@ -108,12 +112,18 @@ def _rows(name: str, data: Any) -> Array:
     return np.ascontiguousarray(array)
 
 
-def _cause(data: Any) -> str | None:
-    """Why `data` is no array, where NumPy's own message would not help."""
+def _remedy(data: Any, is_target: bool) -> str | None:
+    """For `data` that is no array, where NumPy's own message would not help."""
     if hasattr(data, "select_dtypes"):
         return f"drop or encode the columns {list(data.select_dtypes(exclude=['number', 'bool']))}."
+    if hasattr(data, "toarray"):
+        return "make it dense, with .toarray()."
     if isinstance(data, dict | tuple):
-        return _JOIN
+        return "several targets go side by side, as columns." if is_target else _SEVERAL
+    if is_target and data is None:
+        return "where there is no target, pass x as y too."
+    if is_target:
+        return "if these are names of classes, number them: np.unique(y, return_inverse=True)[1]."
     return None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler import TraceError, jit
+from autonn.core.tensor import Tensor
 from autonn.core.values import Array
 from autonn.nn.module import Module
 from autonn.ops.checks import require
@@ -15,7 +16,7 @@ from autonn.optim import Optimizer, clip_grad_norm
 from autonn.train.data import Data
 from autonn.train.history import History
 
-Loss = Callable[[Any, Any], Any]
+Loss = Callable[..., Any]
 
 
 class _NotFinite(FloatingPointError):
@@ -34,24 +35,29 @@ def step_and_score(
     model: Module, loss: Loss, optimizer: Optimizer, max_grad_norm: float | None
 ) -> tuple[Loss, Loss]:
     """Two functions from a batch to its loss. The first also trains on it."""
+    parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
 
-    def checked_loss(x: Array, y: Array) -> Any:
-        cost = loss(model(x), y)
+    def checked_loss(*batch: Array) -> Tensor:
+        cost = loss(model(*batch[:-1]), batch[-1])
+        if not (isinstance(cost, Tensor) and cost.size == 1):
+            raise ValueError(
+                f"loss must return a tensor of one number, but gave a {type(cost).__name__} "
+                f"of shape {np.shape(cost)}. Take the mean, and keep to tensors."
+            )
         require(np.abs(cost.numpy()) < np.inf, cost.numpy(), _NotFinite)
         return cost
 
-    def step(x: Array, y: Array) -> Any:
+    def step(*batch: Array) -> Tensor:
         for parameter in parameters:
             parameter.grad = None
-        cost = checked_loss(x, y)  # before the update, which would spread a NaN everywhere
+        cost = checked_loss(*batch)  # before the update, which would spread a NaN everywhere
         cost.backward()
         if max_grad_norm is not None:
             clip_grad_norm(optimizer.params, max_grad_norm)
         optimizer.step()
         return cost.detach()
 
-    parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
-    return step, lambda x, y: checked_loss(x, y).detach()
+    return step, lambda *batch: checked_loss(*batch).detach()
 
 
 class Run:
@@ -64,47 +70,47 @@ class Run:
         self.compiled = {step: jit(step), score: jit(score)} if compiled else {}
         self.history, self.steps = History(), 0
 
-    def train(self, data: Data, batch_size: int, order: Array | None, epochs: int) -> None:
+    def train(self, data: Data, order: Array | None, epochs: int) -> None:
         """Several `epochs` need data that is one block."""
-        pieces, sizes, rows, first = [], [], 0, len(self.history.loss)
+        pieces, first_epoch, first_step = [], len(self.history.loss), self.steps
+
+        def epochs_done() -> float:
+            return first_epoch + (self.steps - first_step) / len(data.sizes)
+
         try:
-            for xs, ys in data.blocks(batch_size, order):
-                size = xs.shape[1]
-                sizes += [size] * len(xs)
-                for losses in self._losses(self.step, epochs * len(xs), xs, ys):
+            for block in data.blocks(order):
+                for losses in self._losses(self.step, epochs * len(block[0]), block):
                     pieces.append(losses)
                     self.steps += len(losses)
-                    rows += len(losses) * size
-                    self._show(first + rows / len(data.x), losses[-1])
+                    self._show(epochs_done(), losses[-1])
         except _NotFinite as error:
-            epoch = first + rows // len(data.x) + 1
-            raise diverged(
-                f"The loss is {error} at step {self.steps + 1}, in epoch {epoch}"
-            ) from None
-        totals = (np.concatenate(pieces).reshape(epochs, -1) * sizes).sum(axis=1)
-        self.history.loss += (totals / len(data.x)).tolist()
-        self._show(first + epochs, self.history.loss[-1])
+            when = f"at step {self.steps + 1}, in epoch {int(epochs_done()) + 1}"
+            raise diverged(f"The loss is {error} {when}") from None
+        self.history.loss += data.means(pieces)
+        self._show(epochs_done(), self.history.loss[-1])
 
-    def validate(self, data: Data, batch_size: int) -> None:
-        total, epoch = 0.0, len(self.history.loss)
+    def validate(self, data: Data) -> None:
+        pieces: list[Any] = []
         try:
-            for xs, ys in data.blocks(batch_size):
-                losses = np.concatenate(list(self._losses(self.score, len(xs), xs, ys)))
-                total += losses.sum().item() * xs.shape[1]
+            for block in data.blocks():
+                pieces += self._losses(self.score, len(block[0]), block)
         except _NotFinite as error:
-            when = f"after step {self.steps}, in epoch {epoch}"
+            when = f"after step {self.steps}, in epoch {len(self.history.loss)}"
             raise diverged(f"The validation loss is {error} {when}") from None
-        self.history.val_loss.append(total / len(data.x))
-        self._show(epoch, self.history.loss[-1])
+        except Exception as error:
+            error.add_note("fit met this in the validation data.")
+            raise
+        self.history.val_loss += data.means(pieces)
+        self._show(len(self.history.loss), self.history.loss[-1])
 
-    def _losses(self, function: Loss, count: int, xs: Array, ys: Array) -> Iterator[Any]:
+    def _losses(self, function: Loss, count: int, block: list[Array]) -> Iterator[Any]:
         """The results of `count` calls, some at a time. The batches start over at their end."""
         done = 0
         if self.compiled:
             from autonn.compiler.repeat import repeat  # here, since LLVM is slow to import
 
             try:
-                for losses in repeat(self.compiled[function], count, xs, ys):
+                for losses in repeat(self.compiled[function], count, *block):
                     done += len(losses)
                     yield losses
                     self.allow_interrupt()
@@ -113,7 +119,7 @@ class Run:
                 message = f"fit cannot compile this, and runs it eagerly, which is slower. {error}"
                 warnings.warn(message, stacklevel=5)
         for call in range(done, count):
-            yield [function(xs[call % len(xs)], ys[call % len(ys)]).item()]
+            yield [function(*[stack[call % len(stack)] for stack in block]).item()]
             self.allow_interrupt()
 
     def _show(self, epochs_done: float, loss: float) -> None:

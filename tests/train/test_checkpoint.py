@@ -98,6 +98,15 @@ def test_state_follows_the_parameters_in_any_order(path):
         assert reordered.state[parameter]["exp_avg"].tolist() == state["exp_avg"].tolist()
 
 
+def test_what_was_loaded_does_not_change_with_the_file(path):
+    path.write_bytes(VERSION_1.read_bytes())
+    an.load(path, *(run := new_run(1)))
+    before = everything(*run)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert everything(*run) == before
+
+
 def test_bfloat16_is_read(path):
     header = json.dumps({"weight": {"dtype": "BF16", "shape": [1, 2], "data_offsets": [0, 4]}})
     path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + b"\xc0\x3f\x00\xc0")
@@ -117,6 +126,7 @@ def edited(tensors=(), metadata=(), replace=("", "")):
     [
         (lambda: edited()[:-1], "cut off"),
         (lambda: edited()[:50], "cut off"),
+        (lambda: b"", "cut off"),
         (lambda: b"PK\3\4" + bytes(50), "torch.save"),
         (lambda: edited({"3.bias": None}), "missing keys: '3.bias'"),
         (lambda: edited({"9.bias": np.ones(1)}), "unexpected keys: '9.bias'"),

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import autonn as an
 from autonn import nn, optim
@@ -106,6 +107,7 @@ def test_a_model_that_cannot_be_traced_trains_eagerly_with_one_warning():
     "held_as",
     [
         np.ndarray.tolist,
+        tuple,  # of rows, as zip(*samples) gives
         an.Tensor,
         lambda a: np.asfortranarray(a, float),
         lambda a: a.repeat(2, 0)[::2],
@@ -152,7 +154,7 @@ frame = pd.DataFrame(X, columns=list("abc"))
         ({"optimizer": optim.SGD([an.Parameter(1.0)])}, "none of this model's"),
     ],
 )
-def test_mistakes_are_named_before_any_update(options, message):
+def test_mistakes_are_named_and_change_nothing(options, message):
     model = network()
     with pytest.raises((ValueError, TypeError, IndexError), match=message):
         fit(model, shuffle=False, **options)
@@ -255,28 +257,101 @@ class Lookup(nn.Module):
 
 @pytest.mark.parametrize("bad", [-1, 1.5, 3])
 @pytest.mark.parametrize("place", ["label", "token"])
-@pytest.mark.parametrize("ignored", [-100, 255])
-def test_a_bad_label_or_token_between_valid_extremes_is_found_first(bad, place, ignored):
+def test_a_bad_label_or_token_in_any_row_leaves_the_model_as_it_was(bad, place):
     x, y, model = np.c_[Y, 10 * X[:, 0]], Y.astype(float), Lookup()
-    y[0], before = ignored, state(model)
+    before = state(model)
     (y if place == "label" else x[:, 0])[17] = bad
-    loss = functools.partial(nn.cross_entropy, ignore_index=ignored)
     with pytest.raises(IndexError, match=f"(label|index) {float(bad)}"):
-        fit(model, x, y, loss=loss, batch_size=2, shuffle=False)
+        fit(model, x, y, batch_size=2, shuffle=False)
     assert state(model) == before
 
 
+@both_ways
+def test_an_error_late_in_the_first_epoch_undoes_it(compiled):
+    model, x, y = network(), np.tile(X, (4, 1)), np.append(np.tile(Y, 4)[:-1], 3)
+    opt = optim.Adam(model.parameters(), optim.cosine(0.1, 20))
+    options = {"optimizer": opt, "batch_size": 2, "shuffle": False, "compiled": compiled}
+    with pytest.raises(IndexError, match=r"(?s)label 3.*undone"):
+        fit(model, x, y, **options)
+    history = fit(model, optimizer=opt)
+    fresh = network()
+    assert history == fit(fresh, optimizer=optim.Adam(fresh.parameters(), opt.lr))
+
+
+class Counter(nn.Module):
+    """It has a second output only in training, and remembers each call."""
+
+    def __init__(self):
+        self.line = nn.Linear(3, 3)
+        self.register_buffer("calls", 0.0)
+
+    def forward(self, x):
+        self.calls.assign(self.calls + 1)
+        return (self.line(x), self.line.weight.sum()) if self.training else self.line(x)
+
+
+@both_ways
+def test_forward_runs_once_for_each_batch_and_in_training_mode(compiled):
+    def loss(outputs, labels):
+        logits, penalty = outputs
+        return nn.cross_entropy(logits, labels) + penalty**2
+
+    fit(model := Counter(), loss=loss, compiled=compiled)
+    assert model.calls.item() == 6
+
+
+def test_a_train_method_of_ones_own_is_called_after_validation_too():
+    class Switched(nn.Linear):
+        def train(self, mode=True):
+            self.scale = float(mode)
+            return super().train(mode)
+
+        def forward(self, x):
+            scales.append(self.scale)
+            return super().forward(x)
+
+    scales = []
+    fit(nn.Sequential(Switched(3, 3)), batch_size=None, validation=(X, Y))
+    assert scales == [1, 0, 1, 0]
+
+
+class Pair(Lookup):
+    def forward(self, tokens, scales):
+        return self.table(tokens) * scales
+
+
+@both_ways
+def test_a_tuple_of_inputs_trains_as_their_joined_columns_do(compiled):
+    tokens, scales, y = np.tile(Y, 4), np.tile(X[:, :1], (4, 1)), np.tile(Y[::-1], 4)
+    runs = []
+    for kind, x, held_out in [
+        (Pair, (tokens.tolist(), pd.DataFrame(scales)), (tokens[:2], scales[:2])),
+        (Lookup, np.c_[tokens, scales].astype("f"), np.c_[tokens, scales][:2].astype("f")),
+    ]:
+        an.seed(0)
+        options = {"batch_size": 2, "compiled": compiled and kind is Pair}
+        history = fit(model := kind(), x, y, validation=(held_out, y[:2]), **options)
+        runs.append([*history.loss, *history.val_loss, *state(model)])
+    assert runs[0] == pytest.approx(runs[1], abs=1e-5)
+
+
 @pytest.mark.parametrize(
-    ("x", "message"),
-    [(pd.DataFrame(X).assign(town="Oslo"), r"columns \['town'\]"), ((X, Y), "several inputs")],
+    ("options", "message"),
+    [
+        ({"x": (Y, X[:20])}, r"x\[1\] has 20 rows and y has 23"),
+        ({"x": (Y, with_entry(X, 5, np.nan))}, r"x\[1\] has a NaN.* row 5"),
+        ({"x": [Y, Y]}, "go in a tuple"),
+        ({"x": (Y, X, X)}, "an argument of forward"),
+        ({"x": {"tokens": Y, "scales": X}}, "go in a tuple"),
+        ({"validation": (X, Y)}, r"validation has \['x', 'y'\]"),
+        ({"x": (Y, frame), "validation": ((Y, frame[list("bac")]), Y)}, "same order"),
+        ({"x": (Y, frame.assign(town="Oslo"))}, r"columns \['town'\]"),
+        ({"x": (Y, sparse.csr_array(X))}, "toarray"),
+        ({"y": pd.Series(["cat"] * 23)}, "np.unique"),
+        ({"y": (Y, X)}, "as columns"),
+        ({"y": None}, "no target"),
+    ],
 )
-def test_data_that_is_no_array_says_why(x, message):
+def test_data_that_does_not_fit_gets_a_remedy(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        fit(network(), x)
-
-
-def test_several_inputs_of_one_length_get_a_remedy():
-    model, column = nn.Linear(2, 1), np.arange(9.0)
-    options = {"loss": nn.mse_loss, "optimizer": optim.SGD(model.parameters()), "epochs": 1}
-    with pytest.raises(ValueError, match=r"x has 2 rows and y has 9.*join them as columns"):
-        an.fit(model, (column, column), column[:, None], **options)
+        fit(Pair(), **{"x": (Y, X)} | options)
