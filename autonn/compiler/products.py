@@ -103,7 +103,9 @@ class Product(Kernel):
         for array in self.step.arrays:
             size, width = array.dtype.itemsize, self.column.tile
             if array.shape == self.result.shape and array.base.size * size > FAR:
-                for i, j in product(range(self.row.tile), {*range(0, width, 64 // size), width - 1}):
+                for i, j in product(
+                    range(self.row.tile), {*range(0, width, 64 // size), width - 1}
+                ):
                     offset = i * self.row.strides[array] + j * self.column.strides[array]
                     pointer = self.code.address(corner.pointers[array], "i8", offset * size)
                     self.code.prefetch(pointer)
@@ -148,7 +150,9 @@ class Product(Kernel):
         is_far = self.a.base.size * self.a.dtype.itemsize > FAR
         if is_far and (self.row.strides[self.a], inner.strides[self.a]) == (inner.size, 1):
             # The next tile's rows of a lie in one run, which is fetched a little for each k.
-            below = self.code.address(corner.pointers[self.a], self.element, self.row.tile * inner.size)
+            below = self.code.address(
+                corner.pointers[self.a], self.element, self.row.tile * inner.size
+            )
             operands.pointers[next_rows], inner.strides[next_rows] = below, self.row.tile
         for tile in self.visit(self.summed, operands):
             if next_rows in tile.pointers:

@@ -1,8 +1,13 @@
-"""Small helpers that the compiler and the pictures share. The engine needs neither."""
+"""Small helpers that the packages above share. The engine needs none of them."""
 
 import gc
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import numpy as np
+
+from autonn.core.values import Array
 
 
 @contextmanager
@@ -19,3 +24,9 @@ def collector_paused() -> Iterator[None]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def norm(values: Array) -> float:
+    """The Euclidean norm. It scales first, as the squares of a faint gradient would underflow."""
+    largest = float(np.abs(values).max(initial=0))
+    return largest * float(np.linalg.norm(values / largest)) if 0 < largest < math.inf else largest

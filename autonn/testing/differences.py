@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from autonn.core.context import no_grad
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array, as_array, snapshot
-from autonn.testing.isolation import save
+from autonn.testing.isolation import Isolation
 from autonn.testing.slopes import EPSILON, Difference, Estimate, best_slope
 
 # Each method's order, and how closely two usual steps agree where they suit the function.
@@ -36,27 +35,36 @@ def finite_difference(
         raise ValueError(f"method is 'central' or 'forward', not {method!r}.")
     if eps is not None and not 0 < eps < math.inf:
         raise ValueError(f"eps must be a positive number, not {eps!r}.")
+    tensors = [data for data in inputs if isinstance(data, Tensor)]
+    if len(set(tensors)) < len(tensors):
+        raise ValueError("One tensor is given twice. Give it once, and use it twice inside f.")
     points = [np.array(as_array(data), float) for data in inputs]
     gradients = [np.empty(point.shape) for point in points]
-    with _evaluator(f, inputs, points) as evaluate:
+
+    def evaluate() -> float:
+        result = as_array(f(*map(_moved, inputs, points)))
+        if result.size != 1:
+            raise ValueError(f"f returned shape {result.shape}. It must return one number: sum it.")
+        return float(result.item())
+
+    def slope(point: Array, index: tuple[int, ...], step: float) -> Difference:
+        start = float(point[index])
+        high, low = start + step, start - step if method == "central" else start
+        if high == low:
+            raise ValueError(f"A step of {step} does not change {start}. Pass a larger eps.")
+        try:
+            point[index] = high
+            above = evaluate()
+            point[index] = low
+            below = evaluate() if method == "central" else value
+        finally:
+            point[index] = start
+        run = high - low  # the step as it was really taken, after rounding
+        bend = ((above - value) - (value - below)) / run if method == "central" else 0.0
+        return Difference((above - below) / run, EPSILON * abs(value) / step, bend)
+
+    with Isolation(tensors):
         value = evaluate()
-
-        def slope(point: Array, index: tuple[int, ...], step: float) -> Difference:
-            start = float(point[index])
-            high, low = start + step, start - step if method == "central" else start
-            if high == low:
-                raise ValueError(f"A step of {step} does not change {start}. Pass a larger eps.")
-            try:
-                point[index] = high
-                above = evaluate()
-                point[index] = low
-                below = evaluate() if method == "central" else value
-            finally:
-                point[index] = start
-            run = high - low  # the step as it was really taken, after rounding
-            bend = ((above - value) - (value - below)) / run if method == "central" else 0.0
-            return Difference((above - below) / run, EPSILON * abs(value) / step, bend)
-
         for point, gradient in zip(points, gradients, strict=True):
             for index in np.ndindex(point.shape):
                 at, size = functools.partial(slope, point, index), abs(float(point[index]))
@@ -64,33 +72,12 @@ def finite_difference(
     return gradients
 
 
-@contextmanager
-def _evaluator(
-    f: Callable[..., Any], inputs: Sequence[Any], points: list[Array]
-) -> Iterator[Callable[[], float]]:
-    """A function that calls `f` at whatever `points` then hold."""
-    tensors = [data for data in inputs if isinstance(data, Tensor)]
-    if len(set(tensors)) < len(tensors):
-        raise ValueError("One tensor is given twice. Give it once, and use it twice inside f.")
-    restores = [save(tensor) for tensor in tensors]
-
-    def moved(data: Any, point: Array) -> Any:
-        if not isinstance(data, Tensor):
-            return point.copy()
-        data._set_value(snapshot(point))
-        return data
-
-    def evaluate() -> float:
-        result = as_array(f(*map(moved, inputs, points)))
-        if result.size != 1:
-            raise ValueError(f"f returned shape {result.shape}. It must return one number: sum it.")
-        return float(result.item())
-
-    try:
-        yield evaluate
-    finally:
-        for restore in restores:
-            restore()
+def _moved(data: Any, point: Array) -> Any:
+    """What `f` gets for the input `data`, which is now at `point`."""
+    if not isinstance(data, Tensor):
+        return point.copy()
+    data._set_value(snapshot(point))
+    return data
 
 
 def _best_slope(at: Callable[[float], Difference], method: str, size: float, value: float) -> float:

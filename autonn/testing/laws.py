@@ -20,6 +20,10 @@ LAWS = (
     "untouched", "value", "gradient", "linearity", "broadcasting", "dtype", "second order",
     "compiled",
 )  # fmt: skip
+_IF_UNNEEDED = {
+    "second order": "If first derivatives are all that you need, leave it out: "
+    "laws=set(an.testing.LAWS) - {'second order'}."
+}
 
 
 def check_call(function: Callable[..., Any], *arrays: Any, laws: Collection[str] = LAWS) -> None:
@@ -32,7 +36,7 @@ def check_call(function: Callable[..., Any], *arrays: Any, laws: Collection[str]
     with Isolation() as isolation, Recording(True), np.errstate(all="ignore"):
         call = _Call(function, [plain(array) for array in arrays], isolation)
         for law in in_order(laws):
-            note = f"That breaks the law {law!r}."
+            note = f"That breaks the law {law!r}. {_IF_UNNEEDED.get(law, '')}".strip()
             try:
                 getattr(call, law.replace(" ", "_"))()
             except AssertionError as error:

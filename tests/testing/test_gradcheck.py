@@ -139,6 +139,31 @@ def test_a_lone_point_at_the_limit_of_floats_is_decided(op, x):
         gradcheck(lambda x: op(spoilt_at((), 1.001)(x)), x)
 
 
+@pytest.mark.parametrize(
+    ("op", "x"),
+    [
+        (an.tanh, 15.0),
+        (an.sigmoid, [30.0, 33]),
+        (an.elu, -33.0),
+        (an.arctan, 1e13),
+        (lambda x: nn.cross_entropy(x, [0]), [[33.0, 0]]),
+    ],
+)
+def test_a_saturated_op_passes(op, x):
+    gradcheck(op, x, order=2)
+    with pytest.raises(GradientMismatch, match="rule of spoilt"):
+        gradcheck(lambda x: op(spoilt_at(..., 1.001)(x)), x)
+
+
+@pytest.mark.parametrize("factor", [1.001, lambda x: x < 10, lambda x: 1 + (x > 10)])
+def test_saturation_excuses_no_wrong_rule(factor):
+    def slope(x):
+        return (factor(x) if callable(factor) else factor) / np.cosh(x) ** 2
+
+    with pytest.raises((GradientMismatch, Inconclusive), match="flat"):
+        gradcheck(smooth("flat", np.tanh, slope)(1), 15.0)
+
+
 @pytest.mark.parametrize("x", [0.3, normal(3)])
 @pytest.mark.parametrize("use", [lambda g: 1, np.abs, np.sign])
 def test_a_rule_that_mistreats_g_fails(x, use):
@@ -169,6 +194,9 @@ def test_a_non_finite_gradient_of_a_smooth_function_fails(bad):
         lambda x: np.sin(x.numpy()),
         lambda x: x + 1e-5 * x.detach(),
         lambda x: an.relu(x) + x.detach() ** 2,
+        lambda x: np.where(x > 1.5, x.detach(), x),
+        lambda x: np.where(x > 1.5, (y := an.relu(x)).detach(), y),
+        lambda x: np.where(x > 1.5, (y := np.maximum(x, -1)).detach(), y),
     ],
 )
 def test_a_cut_graph_fails(f):
@@ -270,6 +298,8 @@ def test_a_gradient_that_is_only_rounding_passes():
     x = np.array([[0.84281], [1.44428], [1.81209]])
     gradcheck(lambda x: np.var(np.ones(3) * x, -1), x)
     gradcheck(lambda x: np.var(np.sum(x / x * (x / x), -1) * x, -1), x)
+    for x in normal(10, 4):
+        gradcheck(np.corrcoef, x)
 
 
 def test_chaos_is_left_to_the_check_of_each_op():
@@ -434,6 +464,17 @@ def test_the_padding_row_of_an_embedding_is_held(wrap):
     assert "padding row of parameter weight" in str(gradcheck(tied, words))
     with pytest.raises(GradientMismatch, match="rule of sine"):
         gradcheck(lambda: sine(1.001)(tied(words)))
+
+
+@pytest.mark.parametrize("words", [[0, 1, 1, 3], 1])
+@pytest.mark.parametrize("table", [lambda w: w, lambda w: w / np.linalg.norm(w, axis=1)[:, None]])
+def test_so_is_that_of_the_function(words, table):
+    def f(weight, op=np.sin):
+        return op(nn.embedding(words, table(weight), padding_idx=1)) + op(weight[0])
+
+    assert gradcheck(f, normal(4, 2), order=2).constants == ["the padding row of input 0"]
+    with pytest.raises(GradientMismatch, match="rule of sine"):
+        gradcheck(f, normal(4, 2), sine(1.001))
 
 
 def test_a_users_module_keeps_its_plain_state():

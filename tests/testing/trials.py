@@ -115,8 +115,7 @@ def weighted_sum(results):
     return total
 
 
-# These fail with the right rules too: one hides a gradient on purpose, one is on its domain's edge.
-NO_GRADIENT = ("embedding, padding", "bce, certain")
+NO_GRADIENT = ("bce, certain",)  # on its domain's edge, so it fails with the right rules too
 
 
 def null_space(a):

@@ -12,6 +12,7 @@ from autonn.testing.checker.examine import Outcome
 from autonn.testing.checker.kinks import KinkFault, beside
 from autonn.testing.checker.search import Line, Measurement, for_one_output
 from autonn.testing.checker.subject import Layout, Subject, finite, gradient_of, tracked_positions
+from autonn.testing.slopes import EPSILON
 
 
 class Names(NamedTuple):
@@ -110,9 +111,11 @@ def find_cut(subject: Subject) -> str | None:
     pairs: Any = twins(subject).items()
     for node, twin in pairs:
         tracked = tracked_positions(node)
+        # A constant may take the rounding off a result, as in corrcoef, and so change that much.
+        rounding = 4 * EPSILON * min(np.abs(finite(node.value)).max(initial=0), 1)
         for position, (a, b) in enumerate(zip(node.inputs, twin.inputs, strict=True)):
-            is_float = np.result_type(a).kind == "f"
-            if position not in tracked and is_float and not np.array_equal(a, b, equal_nan=True):
+            is_constant = position not in tracked and np.result_type(a).kind == "f"
+            if is_constant and not np.allclose(a, b, 0, rounding, equal_nan=True):
                 return f"Operand {position} of {node.op.name} depends on the inputs, off the graph."
     return None
 

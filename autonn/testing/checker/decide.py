@@ -13,7 +13,7 @@ import numpy as np
 
 from autonn.testing.checker import blame
 from autonn.testing.checker.blame import Names
-from autonn.testing.checker.examine import Outcome, examine
+from autonn.testing.checker.examine import Outcome, examine, is_saturated
 from autonn.testing.checker.search import Line, Measurement
 from autonn.testing.checker.subject import Subject, joined, op_subject, tracked_positions
 from autonn.testing.verdict import GradientMismatch, Inconclusive, NotFiniteAtKink
@@ -85,6 +85,7 @@ def _examine_ops(subject: Subject, names: Names) -> _Ops:
         try:
             alone = op_subject(node, gradient)
             local = examine(alone, is_op=True)
+            is_clear = not local.is_undecided.any() or is_saturated(local)
         except (TypeError, ValueError):  # a rule may refuse a g that f would never send it
             ops.unclear = node.op.name
             continue
@@ -102,7 +103,7 @@ def _examine_ops(subject: Subject, names: Names) -> _Ops:
                 f"{blame.describe(found, names)}\n{blame.describe_rule(node, local)}"
             )
         ops.kinks += Counter({node.op.name: local.kinks})
-        if local.is_undecided.any():
+        if not is_clear:
             ops.unclear = node.op.name
     return ops
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from autonn.core.values import Array
 from autonn.testing.checker.kinks import KinkFault, beside, is_hidden_kink, judge_kinks, survey
-from autonn.testing.checker.search import Measurement, Search, for_one_output
+from autonn.testing.checker.search import LIKE_ZERO, Measurement, Search, for_one_output
 from autonn.testing.checker.subject import Subject, finite
 
 WIDE_RANGE = 1e4  # between outputs, beyond which the large ones could drown the small
@@ -18,6 +18,7 @@ class Outcome:
     fault: Measurement | KinkFault | None
     is_faint: Array  # elements that agree, as far as can be told beside the larger ones
     is_undecided: Array
+    doubt: float  # how wrong the slope of an undecided element can be, at most
     kinks: int = 0
     has_jump: bool = False
 
@@ -43,6 +44,20 @@ def examine(subject: Subject, is_op: bool = False, has_kink_inside: bool = False
     return outcome
 
 
+def is_saturated(outcome: Outcome) -> bool:
+    """Whether an op is undecided only because it has gone flat, as tanh has at 15.
+
+    Its rule agrees with the few digits that show. Smaller operands must supply the others.
+    """
+    subject = outcome.subject
+    largest = np.abs(finite(subject.point)).max()
+    if outcome.has_jump or outcome.doubt > LIKE_ZERO or largest <= 1:
+        return False
+    milder = examine(subject.at(subject.point / largest))
+    is_defined = np.array_equal(milder.subject.is_used, subject.is_used)
+    return is_defined and not (milder.fault or milder.is_undecided.any())
+
+
 def _search(subject: Subject, sizes: Array) -> Outcome:
     plain = Search(subject, subject.pullback, np.ones(subject.point.size))
     fault, is_settled, is_negligible = plain.fault, plain.is_settled, plain.is_negligible
@@ -59,4 +74,7 @@ def _search(subject: Subject, sizes: Array) -> Outcome:
         fault = single if single and single.disagrees else None
         is_settled = is_settled | (relative.is_settled & np.isfinite(pullback.gradient))
     is_faint = ~is_settled & is_negligible & (plain.sizes > 0)
-    return Outcome(subject, fault, is_faint, ~(is_settled | is_negligible))
+    is_undecided = ~(is_settled | is_negligible)
+    return Outcome(
+        subject, fault, is_faint, is_undecided, plain.bounds[is_undecided].max(initial=0)
+    )

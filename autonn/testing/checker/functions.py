@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.backward import backpropagate
 from autonn.core.context import Recording
 from autonn.core.tensor import Tensor
 from autonn.core.values import as_array, builder_of, leaves, snapshot
-from autonn.nn import Embedding, Module
+from autonn.nn import Module
 from autonn.testing.checker.blame import Names, output_names
 from autonn.testing.checker.decide import check_orders
-from autonn.testing.checker.subject import Subject
+from autonn.testing.checker.subject import Subject, gradient_of
 from autonn.testing.isolation import Isolation
 from autonn.testing.verdict import Report
 
@@ -50,7 +51,7 @@ def check_function(
         subject = _subject(lambda: f(*arguments.values), list(variables), isolation)
         names = Names(list(variables.values()), output_names(len(subject.outputs.shapes)))
         held = [names.inputs[which] for which in subject.hold_if_refused()]
-        padded = _hold_padding_rows(subject, variables, isolation)
+        held += [f"the padding row of {names.inputs[i]}" for i in _hold_padding_rows(subject)]
         passed = check_orders(subject, names, order, is_quick)
     parameters = [tensor for tensor in variables if tensor not in arguments.names]
     return Report(
@@ -59,7 +60,7 @@ def check_function(
         {name: count for each in reversed(passed) for name, count in each.kinks.items()},
         faint=sum(int(each.whole.is_faint.sum()) for each in passed),
         by_ops=sum(int(each.whole.is_undecided.sum()) for each in passed),
-        constants=arguments.constants + held + padded,
+        constants=arguments.constants + held,
     )
 
 
@@ -106,21 +107,19 @@ def _parameters(isolation: Isolation) -> dict[Tensor, str]:
     return {x: f"parameter {paths.get(x) or x.name or i}" for i, x in enumerate(tracking)}
 
 
-def _hold_padding_rows(
-    subject: Subject, variables: dict[Tensor, str], isolation: Isolation
-) -> list[str]:
-    """An Embedding's padding row is frozen, although the rest of its table is not. List them."""
-    can_move = dict(zip(variables, subject.inputs.split(subject.can_move), strict=True))
-    held = []
-    for layer in isolation.met.values():
-        if (
-            isinstance(layer, Embedding)
-            and layer.padding_idx is not None
-            and layer.weight in can_move
-        ):
-            can_move[layer.weight][layer.padding_idx] = False
-            held.append(f"the padding row of {variables[layer.weight]}")
-    return held
+def _hold_padding_rows(subject: Subject) -> list[int]:
+    """Stop moving what feeds the padding row of an embedding, which is frozen. List its arrays."""
+    is_held = np.zeros(subject.point.size, bool)
+    for node in subject.pullback.arrived:
+        # The last line of nn.embedding: where(is_padding, rows.detach(), rows).
+        rows: Any = node.op and node.op.name == "where" and node.sources[-1]
+        is_lookup = rows and rows.op and rows.op.name in ("gather", "slice")
+        if is_lookup and node.inputs[1] is rows.value:
+            marks = subject.random(rows.value.size).reshape(rows.value.shape) * node.inputs[0]
+            arrived = dict(backpropagate(rows, marks))
+            is_held |= gradient_of(subject.pullback.variables, arrived) != 0
+    subject.can_move &= ~is_held
+    return [which for which, part in enumerate(subject.inputs.slices) if is_held[part].any()]
 
 
 def _subject(call: Callable[[], Any], variables: list[Tensor], isolation: Isolation) -> Subject:

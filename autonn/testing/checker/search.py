@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autonn.core.helpers import norm
 from autonn.core.values import Array
-from autonn.testing.checker.subject import Pullback, Subject, finite, norm
+from autonn.testing.checker.subject import Pullback, Subject, finite
 from autonn.testing.slopes import EPSILON, Difference, Estimate, at_zero, best_slope, fitted_slope
 
 SAFETY = 10  # times the error of a difference, which is an estimate and not a bound

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.core.backward import backpropagate
+from autonn.core.helpers import norm
 from autonn.core.node import Node
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor, tracks, wrap
@@ -167,12 +168,6 @@ def joined(arrays: Sequence[Any]) -> Array:
 
 def finite(values: Array) -> Array:
     return np.where(np.isfinite(values), values, 0)
-
-
-def norm(values: Array) -> float:
-    """Without overflow or underflow."""
-    largest = np.abs(values).max(initial=0)
-    return float(largest and largest * np.linalg.norm(values / largest))
 
 
 def _results(returned: Any) -> list[Any]:
