@@ -4,12 +4,13 @@ docs/architecture.md has its bare form, without sparse shares, masks or the comp
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from numpy import ndarray
 
 from autonn.core.context import context
 from autonn.core.node import Node, history
-from autonn.core.selection import masked, unused_elements
+from autonn.core.selection import MULTIPLYING, Masks
 from autonn.core.shares import Lift, Sparse, add_up, fit_to
 from autonn.core.values import SCALAR_TYPES, Array
 
@@ -42,8 +43,9 @@ def backpropagate(
         op = node.op
         if op is None:
             continue
-        if masks is None and op.kind == "selects":
-            masks = unused_elements(nodes)
+        if op.kind == "selects" or (masks and op.kind and node in masks.suspects):
+            masks = masks or Masks(nodes, is_plain=not (lift or tracer))
+            masks.suspects.update(node.sources)
         arguments, position = (gradient, node.value, *node.inputs), -1
         for source in node.sources:
             position += 1  # by hand, since enumerate is slow beside a scalar op
@@ -54,8 +56,8 @@ def backpropagate(
                 continue
             if tracer:
                 rule = tracer.through(op, rule)
-            if masks and node in masks:
-                rule = masked(rule, masks[node])
+            if masks and op.kind in MULTIPLYING and node in masks.suspects:
+                rule = partial(masks.apply, node, rule)
             if lift:
                 arguments = lift(node, gradient)
             # The chain rule: this line, and the sum at the end.

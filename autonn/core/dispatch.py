@@ -150,7 +150,12 @@ def _recording(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
 
 
 def _unary(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda self: IMPLEMENTATIONS[ufunc](self)
+    ops: dict[Any, Any] = IMPLEMENTATIONS
+    return lambda self: ops[ufunc].record((self,), _NO_PARAMS)
+
+
+def _comparison(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda self, other: ufunc(self._value, other)
 
 
 class Operators:
@@ -176,12 +181,12 @@ class Operators:
     __or__, __ror__, __ior__ = _all_forms(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _all_forms(np.bitwise_xor)
     __invert__ = _method(np.invert)
-    __lt__ = _method(np.less)
-    __le__ = _method(np.less_equal)
-    __gt__ = _method(np.greater)
-    __ge__ = _method(np.greater_equal)
-    __eq__ = _method(np.equal)
-    __ne__ = _method(np.not_equal)
+    __lt__ = _comparison(np.less)
+    __le__ = _comparison(np.less_equal)
+    __gt__ = _comparison(np.greater)
+    __ge__ = _comparison(np.greater_equal)
+    __eq__ = _comparison(np.equal)
+    __ne__ = _comparison(np.not_equal)
     __hash__ = object.__hash__
 
     # Without this, `dataframe * tensor` would have pandas take the tensor apart.

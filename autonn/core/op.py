@@ -38,7 +38,7 @@ class Op:
     `kind` lets the engine keep NaN out of the elements that were never used:
     "elementwise" if each element of the result comes from the operands' elements at its index,
     "reduces" if it comes from those along the tuple `axis`, which is one of the params,
-    "moves" if the rules only copy and add elements of `g`, and "selects" if they may drop some.
+    "moves" if the rules only copy, add or subtract parts of `g`, and "selects" if they drop some.
 
     >>> cube = an.Op("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
     >>> x = an.Parameter(2.0)
@@ -84,15 +84,21 @@ class Op:
             )
         if params and not _is_fixed(params.values()):
             params = map_leaves(self._fix_param, params)
+        inputs = []
         for operand in operands:
             if isinstance(operand, Tensor):
                 return self.record(operands, params)
+            inputs.append(operand if type(operand) in _NUMBERS else as_array(operand))
         # With no array beside them, numbers would follow Python's arithmetic and not NumPy's.
-        keep = () if _NUMBERS.issuperset(map(type, operands)) else _NUMBERS
-        return self._compute([x if type(x) in keep else as_array(x) for x in operands], params)
+        if type(inputs[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, inputs)):
+            inputs = list(map(as_array, inputs))
+        return self._compute(inputs, params)
 
     def record(self, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
-        """The op's result as a tensor, with a node if a gradient could flow through it."""
+        """The op's result as a tensor, with a node if a gradient could flow through it.
+
+        It is quicker than a call, for a caller that knows that `params` can never change.
+        """
         inputs: list[Array] = []
         sources: list[Node | None] = []
         tracks = False

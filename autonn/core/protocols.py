@@ -13,6 +13,7 @@ from autonn.core.values import leaves, map_leaves
 # Arguments that are about memory or types and not mathematics. They are refused, never ignored,
 # unless they have these values, which ask for nothing.
 UNSUPPORTED = {"out": None, "where": True, "casting": "same_kind", "subok": False, "like": None}
+_UNSUPPORTED_NAMES = frozenset(UNSUPPORTED)
 
 
 class Protocols:
@@ -38,6 +39,9 @@ class Protocols:
         return _dispatch(function, args, kwargs, is_harmless=ufunc in GRADIENT_FREE)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        is_plain = len(args) <= 2 and (not kwargs or _UNSUPPORTED_NAMES.isdisjoint(kwargs))
+        if is_plain and function in IMPLEMENTATIONS:
+            return IMPLEMENTATIONS[function](*args, **kwargs)
         return _dispatch(function, args, kwargs, is_harmless=function in GRADIENT_FREE)
 
 
@@ -46,7 +50,7 @@ def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], is_harmless: boo
     given = kwargs
     if implementation and len(args) > 2:  # `out` may be among these
         given = dict(zip(_positional_names(implementation), args, strict=False)) | kwargs
-    options = () if UNSUPPORTED.keys().isdisjoint(given) else _refused(given)
+    options = () if _UNSUPPORTED_NAMES.isdisjoint(given) else _refused(given)
     if implementation and not options:
         return implementation(*args, **_supported(kwargs)) if kwargs else implementation(*args)
     if any(isinstance(target, Protocols) for target in leaves(given.get("out"))):

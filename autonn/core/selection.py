@@ -5,6 +5,7 @@ turn it into NaN. Taking 0 / 0 for 0 everywhere would hide true infinities, so w
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,28 +15,56 @@ from autonn.core.node import Node
 from autonn.core.shares import Sparse, add_up, fit_to
 from autonn.core.values import USUAL_TYPES, Array, spread
 
-_MASKED = ("elementwise", "reduces")  # the kinds of op whose rules multiply
+MULTIPLYING = ("elementwise", "reduces")  # the kinds of op whose rules can turn 0 into NaN
+
+
+class Masks:
+    """Gives the unused elements of one backward pass a gradient of exactly zero."""
+
+    def __init__(self, nodes: list[Node], is_plain: bool) -> None:
+        self.nodes = nodes
+        self.is_plain = is_plain  # whether the rules run on arrays, whose values can be looked at
+        self.suspects: set[Node | None] = set()  # the nodes that may have unused elements
+
+    @cached_property
+    def unused(self) -> dict[Node, Array]:
+        return unused_elements(self.nodes)
+
+    def apply(self, node: Node, rule: Callable[..., Array], /, *args: Array, **params: Any) -> Any:
+        if self.is_plain:  # most often nothing goes wrong, and then no mask is needed
+            share = _quietly(rule, args, params)
+            is_finite = np.isfinite(share) if type(share) in USUAL_TYPES else np.False_
+            if np.count_nonzero(is_finite) == is_finite.size:
+                return share
+        if node not in self.unused:
+            return rule(*args, **params)
+        return np.where(self.unused[node], 0, _quietly(rule, args, params))
+
+
+@np.errstate(all="ignore")  # a rule may well divide by zero where that does not count
+def _quietly(rule: Callable[..., Array], args: Any, params: dict[str, Any]) -> Array:
+    return rule(*args, **params)
 
 
 def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
     """A mask for each node of those kinds that has unused elements. `nodes` are oldest first.
 
-    It is a backward pass of its own, which sends 1 for a used element and 0 for an unused one.
-    In where(x > 0, sqrt(x), 0), the rule of `where` turns ones into zeros wherever x <= 0, and
-    those zeros become the mask of the sqrt node.
+    It is a backward pass of its own, which sends 0 for an unused element and NaN, which no sum can
+    cancel, for a used one. In where(x > 0, sqrt(x), 0), the rule of `where` turns those marks into
+    zeros wherever x <= 0, and the zeros become the mask of the sqrt node.
     """
     # For each node that may yet have unused elements: the nodes that use it, with their masks.
     uses: dict[Node | None, list[tuple[Node, int, Array | None]]] = {}
     for node in nodes:  # only those matter whose elements lead straight to such a node
         kind = node.op and node.op.kind
-        if kind in _MASKED or (kind and uses and not uses.keys().isdisjoint(node.sources)):
+        if kind in MULTIPLYING or (kind and uses and not uses.keys().isdisjoint(node.sources)):
             uses[node] = []
     masks: dict[Node, Array] = {}
     for node in reversed(nodes) if uses else ():
         if node.op is None:
             continue
         kind, unused = node.op.kind, _never_used(node, uses.pop(node, []))
-        if unused is not None and kind in _MASKED:
+        if unused is not None and kind in MULTIPLYING:
             if kind == "reduces":
                 shape = node.inputs[0].shape
                 kept = [1 if i in node.params["axis"] else size for i, size in enumerate(shape)]
@@ -51,30 +80,22 @@ def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
     return masks
 
 
-def masked(rule: Callable[..., Array], unused: Array) -> Callable[..., Array]:
-    def masked_rule(*arguments: Array, **params: Any) -> Array:
-        with np.errstate(all="ignore"):  # it may well divide by zero where that does not count
-            return np.where(unused, 0, rule(*arguments, **params))
-
-    return masked_rule
-
-
 def _never_used(node: Node, uses: list[tuple[Node, int, Array | None]]) -> Array | None:
     """The elements of `node` that none of `uses` reaches, or None if there are none."""
     pieces, total = [], None
     for user, position, unused in uses:
         op: Any = user.op
-        shape, dtype = user.value.shape, user.value.dtype
-        ones = spread(dtype.type(1), shape) if unused is None else (~unused).astype(dtype)
-        if op.kind not in _MASKED:
+        used = user.value.dtype.type(np.nan)
+        marks = spread(used, user.value.shape) if unused is None else np.where(unused, 0, used)
+        if op.kind not in MULTIPLYING:
             rule = op.vjps[position]
             rule = context.tracer.through(op, rule) if context.tracer else rule
-            ones = rule(ones, user.value, *user.inputs, **user.params)
-        count = fit_to(ones, node.value, op.name)
-        if isinstance(count, Sparse):
-            pieces.append(count)
+            marks = rule(marks, user.value, *user.inputs, **user.params)
+        marks = fit_to(marks, node.value, op.name)
+        if isinstance(marks, Sparse):
+            pieces.append(marks)
         else:
-            total = count if total is None else total + count
+            total = marks if total is None else total + marks
     if pieces:
         total = add_up(pieces, node.value, total)
     if total is None or (type(total) in USUAL_TYPES and np.count_nonzero(total) == total.size):

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.node import Node
-from autonn.core.values import USUAL_TYPES, Array, as_array, quickest, spread, unshared
+from autonn.core.values import USUAL_TYPES, Array, as_array, ones, quickest, spread, unshared
 
 # From a node and its gradient to the arguments of its rules, as tensors that record what they do.
 Lift = Callable[[Node, Any], Any]
@@ -53,12 +54,13 @@ def fit_to(result: Array, operand: Array, op_name: str) -> Array | Sparse:
 def _unbroadcast(result: Array, operand: Array, op_name: str) -> Array:
     """Broadcasting uses an element many times, so its gradient is the sum over those uses."""
     shape = operand.shape
-    # NumPy adds rows one by one, so over many rows a float32 total would drift.
-    dtype = np.float64 if result.size > 1000 * operand.size else None
-    if result.shape[1:] == shape:  # the commonest case: a bias, added to every row
-        return np.add.reduce(result, 0, dtype)
     if result.ndim == 0:  # the same for every element
         return spread(quickest(result), shape)
+    # NumPy adds rows one by one, so over many rows a float32 total would drift.
+    dtype = np.float64 if result.size > 1000 * operand.size else None
+    if result.shape[-1:] == shape and shape[0] and type(result) is ndarray and not dtype:
+        rows = result if result.ndim == 2 else result.reshape(-1, shape[0])
+        return ones(len(rows), rows.dtype).dot(rows)  # the commonest case: a bias
     added = result.ndim - operand.ndim
     if added >= 0 and all(n in (1, m) for n, m in zip(shape, result.shape[added:], strict=True)):
         stretched = (added + axis for axis, size in enumerate(shape) if size == 1)

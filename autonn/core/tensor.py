@@ -79,8 +79,11 @@ class Tensor(Protocols, Operators, ArrayMethods):
             )
         seed = self._unit_seed() if seed is None else self._like_self(seed, "seed")
         # Finish the whole pass first, so that a rule that raises leaves every .grad as it was.
-        passed = backpropagate(self._node or self._leaf(), seed)
-        for tensor, gradient in [(node.owner(), g) for node, g in passed if node.owner]:
+        found = []
+        for node, gradient in backpropagate(self._node or self._leaf(), seed):
+            if node.owner:
+                found.append((node.owner(), gradient))
+        for tensor, gradient in found:
             if tensor is not None and tensor._tracks:
                 if tensor._grad is not None:
                     gradient = tensor._grad_value() + gradient
@@ -88,12 +91,14 @@ class Tensor(Protocols, Operators, ArrayMethods):
                 tensor._grad = gradient
 
     def _unit_seed(self) -> Array:
+        if not self._value.shape:
+            return self._value.dtype.type(1)
         if self.size != 1:
             raise ValueError(
                 f"The gradient of shape {self.shape} needs a seed of that shape. "
                 "Pass one, or reduce to a number first with .sum() or .mean()."
             )
-        return np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+        return np.ones(self.shape, self.dtype)
 
     @property
     def grad(self) -> Any:

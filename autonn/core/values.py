@@ -1,6 +1,8 @@
 """Turning what callers hand us into arrays that never change."""
 
+import functools
 import math
+import sys
 from collections.abc import Callable
 from numbers import Real
 from typing import Any, TypeAlias
@@ -71,8 +73,17 @@ def array_view(value: Array) -> Array:
 
 def unshared(view: Array) -> Array:
     """`view`, or a copy if its memory could still be written to, as a custom op's buffer can."""
-    is_safe = isinstance(view.base, np.ndarray) and not view.base.flags.writeable
-    return view if is_safe else view.copy()
+    if not isinstance(view.base, ndarray):
+        return view.copy()
+    if view.base.base is None and sys.getrefcount(view.base) == 2:  # the view, and this call
+        view.base.setflags(write=False)
+    return view.copy() if view.base.flags.writeable else view
+
+
+@functools.lru_cache(64)
+def ones(size: int, dtype: Any) -> Array:
+    """A vector to sum by. A sum starts afresh on each short row, and a product does not."""
+    return snapshot(np.ones(size, dtype))
 
 
 def spread(value: Array, shape: tuple[int, ...]) -> Array:

@@ -12,6 +12,8 @@ from autonn.core.tensor import Tensor, handle, tracks
 from autonn.core.values import Array, as_array, leaves, map_leaves
 from autonn.ops.elementwise import cast, floating
 
+_ALL = (slice(None),)
+
 
 def operand(data: Any) -> Any:
     """`data` as a tensor or an array. A list that holds tensors is stacked."""
@@ -39,7 +41,7 @@ def plain(data: Any) -> Array:
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """What applies `index` to one axis, which is not negative."""
-    return (*[slice(None)] * axis, index)
+    return _ALL * axis + (index,)
 
 
 def composes(*functions: Any) -> Callable[[Function], Function]:

@@ -5,11 +5,13 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor
-from autonn.core.values import PYTHON_NUMBERS, SCALAR_TYPES, USUAL_TYPES, Array, as_array
+from autonn.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Array, as_array
+from autonn.ops.shortcuts import shortcut
 
 
 def elementwise(
@@ -103,7 +105,7 @@ float_power = numpys(
     _power_exponent_rule,
 )
 square = numpys("square", lambda g, out, x: (g + g) * x)
-sqrt = numpys("sqrt", lambda g, out, x: g / (2 * out))
+sqrt = numpys("sqrt", lambda g, out, x: g / (out + out))
 cbrt = numpys("cbrt", lambda g, out, x: g / (3 * out * out))
 exp = numpys("exp", lambda g, out, x: g * out)
 exp2 = numpys("exp2", lambda g, out, x: g * math.log(2) * out)
@@ -111,23 +113,23 @@ expm1 = numpys("expm1", lambda g, out, x: g * np.exp(x))  # out + 1 would cancel
 log = numpys("log", lambda g, out, x: g / x)
 log2 = numpys("log2", lambda g, out, x: g / math.log(2) / x)
 log10 = numpys("log10", lambda g, out, x: g / math.log(10) / x)
-log1p = numpys("log1p", lambda g, out, x: g / (1 + x))
+log1p = numpys("log1p", lambda g, out, x: g / (1.0 + x))
 
 
-def _log_of_sum(name: str, scale: float) -> Op:
+def _log_of_sum(name: str, exponential: np.ufunc, scale: float) -> Op:
+    # Not exp(mine - out): for large operands, `out` has rounded their difference away.
+    @shortcut(lambda g, out, mine, other: g / (1.0 + exponential(other - mine)))
     def rule(g: Array, out: Array, mine: Array, other: Array) -> Array:
-        # Not exp(mine - out): for large operands, `out` has rounded their difference away.
         with np.errstate(invalid="ignore", over="ignore"):
             lead = mine - other if scale == 1 else scale * (mine - other)
-        if is_ordinary(out):
-            return g * sigmoid(lead)
         lead = zero_where(lead, (mine == other) & np.isinf(out))
         return zero_where(g * sigmoid(lead), out == -math.inf)
 
     return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a))
 
 
-logaddexp, logaddexp2 = _log_of_sum("logaddexp", 1), _log_of_sum("logaddexp2", math.log(2))
+logaddexp = _log_of_sum("logaddexp", np.exp, 1)
+logaddexp2 = _log_of_sum("logaddexp2", np.exp2, math.log(2))
 
 
 # The founding activations
@@ -159,34 +161,33 @@ relu = elementwise(
 # What rules and layers need
 
 
-def _zero_where(x: Array, mask: Array) -> Array:
-    if type(mask) is np.bool and type(x) in SCALAR_TYPES:
+def _zeroed(x: Array, mask: Array) -> Array:
+    if type(x) is type(mask) is ndarray and x.dtype in _BITS:
+        if x.size > 512:  # np.where branches on each element, and masking its bits does not
+            return (x.view(_BITS[x.dtype]) * ~mask).view(x.dtype)
+        if x.shape == mask.shape:
+            x = x.copy()
+            x[mask] = 0.0
+            return x
+    elif type(mask) is np.bool and type(x) in SCALAR_TYPES:
         return type(x)(0) if mask else x
-    if type(x) is type(mask) is np.ndarray and x.size > 512 and x.dtype.char in "fd":
-        # np.where branches on each element, which is several times slower than masking its bits.
-        bits = x.view(f"i{x.itemsize}") * ~mask
-        bits.setflags(write=False)  # so that the engine need not copy a view of it
-        return bits.view(x.dtype)
     return np.where(mask, 0, x)
 
 
-# Multiplying by a mask would do, but for inf * 0 = NaN.
-zero_where: Op = Op(
-    "zero_where", _zero_where, lambda g, out, x, mask: zero_where(g, mask), None, kind="selects"
+_BITS = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
+_zero_where = Op(
+    "zero_where", _zeroed, lambda g, out, x, mask: zero_where(g, mask), None, kind="selects"
 )
+
+
+def zero_where(x: Array, mask: Array) -> Array:
+    """Multiplying by the boolean `mask`'s opposite would do, but for inf * 0 = NaN."""
+    return _zeroed(x, mask) if type(x) is type(mask) is ndarray else _zero_where(x, mask)
 
 
 def or_one(x: Array) -> Array:
     """`x` with 1 in place of 0, as a divisor for where the dividend is 0 too."""
     return x + (x == 0)
-
-
-def is_ordinary(values: Array) -> bool:
-    """Whether these are plain numbers, far from 0 and from overflow, so that a shortcut is safe."""
-    if type(values) not in USUAL_TYPES or values.dtype.char not in "fd":
-        return False
-    sizes, limit = abs(values), 1e15 if values.itemsize == 4 else 1e120
-    return np.count_nonzero((sizes < limit) & (sizes > 1 / limit)) == values.size
 
 
 # The engine casts every gradient to the dtype of its operand, so these rules only pass it on.
@@ -224,8 +225,9 @@ def floating(x: Array) -> Array:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
-def bounded(x: Array, low: float = -math.inf, high: float = math.inf) -> Array:
-    if type(x) is np.ndarray and x.size > 2048 and x.dtype.kind == "f":
-        return x.clip(low, high)  # slow to start, but against a number the only vectorised one
-    x = x if low == -math.inf else np.maximum(x, low)
-    return x if high == math.inf else np.minimum(x, high)
+def bounded(x: Array, low: Any = None, high: Any = None) -> Array:
+    if type(x) is ndarray and x.size > 2048 and x.dtype.kind == "f":
+        # Slow to start, but against numbers the only one that is vectorised, if it has both.
+        return x.clip(-math.inf if low is None else low, math.inf if high is None else high)
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)

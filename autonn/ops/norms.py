@@ -9,8 +9,9 @@ from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import Array
 from autonn.ops.compose import composes, constant, real
-from autonn.ops.elementwise import cast, floating, is_ordinary, or_one, zero_where
+from autonn.ops.elementwise import cast, floating, or_one, zero_where
 from autonn.ops.reduce import Axes, average, axes_of, count, total, with_axes
+from autonn.ops.shortcuts import is_ordinary
 
 
 def _squares(x: Array, axis: Axes, keepdims: bool) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.op import Op
-from autonn.core.values import PYTHON_NUMBERS
+from autonn.core.values import PYTHON_NUMBERS, Array
 from autonn.ops.compose import along, composes, follows, operand, real
 from autonn.ops.elementwise import cast, or_one, zero_where
 from autonn.ops.index import pick
@@ -19,19 +19,32 @@ def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
     return x[along(axis, slice(None, -1))], x[along(axis, slice(1, None))]
 
 
+def _difference_forward(x: Array, axis: int) -> Array:
+    before, after = _neighbours(x, axis)
+    return after != before if x.dtype.kind == "b" else after - before
+
+
+def _difference_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    edge = np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), g.dtype)
+    before, after = _neighbours(np.concatenate([edge, g, edge], axis), axis)
+    return before - after if x.size else x
+
+
+_difference = Op("diff", _difference_forward, _difference_rule, kind="selects")
+
+
 @composes(np.diff)
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     a = operand(a)
     axis = normalize_axis_index(axis, a.ndim)
     if n < 0:
         raise ValueError(f"The order of diff cannot be negative, but n is {n}.")
-    parts = [operand(part) for part in (prepend, a, append) if part is not None]
-    if n and len(parts) > 1:
+    if n and not (prepend is None and append is None):
+        parts = [operand(part) for part in (prepend, a, append) if part is not None]
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
-        before, after = _neighbours(a, axis)
-        a = after != before if a.dtype == bool else after - before
+        a = _difference(a, axis=axis)
     return a
 
 

@@ -10,7 +10,8 @@ from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import PYTHON_NUMBERS, Array
 from autonn.ops.compose import constant, operand
-from autonn.ops.elementwise import cast, numpys, zero_where
+from autonn.ops.elementwise import bounded, cast, numpys, zero_where
+from autonn.ops.shortcuts import is_nowhere
 
 absolute = numpys("absolute", lambda g, out, x: g * np.sign(x))
 fabs = numpys("fabs", *absolute.vjps)
@@ -29,7 +30,8 @@ def _contest(name: str, loses: Any) -> Op:
     """The winner takes the gradient, and a tie splits it."""
 
     def rule(g: Array, out: Array, mine: Array, other: Array) -> Array:
-        return zero_where(g, loses(out, mine, other)) / (1 + (mine == other).astype(g.dtype))
+        share, ties = zero_where(g, loses(out, mine, other)), mine == other
+        return share if is_nowhere(ties) else share / (1 + ties.astype(g.dtype))
 
     return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a), kind="selects")
 
@@ -88,9 +90,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 _clip = Op(
     "clip",
-    lambda x, low, high: (
-        np.minimum(np.maximum(x, low), high) if x.dtype.kind == "f" else np.clip(x, low, high)
-    ),
+    lambda x, low, high: bounded(x, low, high) if x.dtype.kind == "f" else np.clip(x, low, high),
     lambda g, out, x, low, high: zero_where(g, (out < x) | (out > x)),
     lambda g, out, x, low, high: zero_where(g, (out == x) | (out != low)),
     lambda g, out, x, low, high: zero_where(g, (out == x) | (out == low) | (out != high)),

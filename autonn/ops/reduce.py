@@ -9,30 +9,35 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
-from autonn.core.values import Array, spread
+from autonn.core.values import Array, ones, spread
 from autonn.ops.compose import along
-from autonn.ops.elementwise import cast, is_ordinary, or_one, zero_where
+from autonn.ops.elementwise import cast, or_one, zero_where
+from autonn.ops.shortcuts import is_nowhere, is_ordinary
 
 Axes = tuple[int, ...]
 
 
 def axes_of(x: Array, axis: Any) -> Axes:
-    if axis is None or (x.ndim == 0 and axis in (0, -1)):
-        return tuple(range(x.ndim))
+    rank = x.ndim
+    if axis is None or (rank == 0 and axis in (0, -1)):
+        return tuple(range(rank))
     if type(axis) is int:
-        return (normalize_axis_index(axis, x.ndim),)
-    return normalize_axis_tuple(axis, x.ndim)
+        return (normalize_axis_index(axis, rank),)
+    return normalize_axis_tuple(axis, rank)
 
 
 def count(x: Array, axis: Axes) -> int:
-    return math.prod([x.shape[index] for index in axis])
+    return x.shape[axis[0]] if len(axis) == 1 else math.prod([x.shape[index] for index in axis])
 
 
 def with_axes(reduced: Array, x: Array, axis: Axes) -> Array:
     """A result of reducing `x`, or its gradient, in a shape that broadcasts against `x`."""
     if reduced.ndim in (0, x.ndim):
         return reduced
-    return reduced.reshape([1 if index in axis else size for index, size in enumerate(x.shape)])
+    shape = list(x.shape)
+    for index in axis:
+        shape[index] = 1
+    return reduced.reshape(shape)
 
 
 def merged_last(x: Array, axis: Axes) -> Array:
@@ -62,9 +67,8 @@ def quick_total(x: Array, axis: Axes) -> Array:
         and axis == (x.ndim - 1,)
         and 0 < 32 * x.shape[-1] <= min(x.size, 4096)
     ):
-        return (x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1], x.dtype)).reshape(
-            *x.shape[:-1], 1
-        )
+        rows = x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
+        return rows.dot(ones(x.shape[-1], x.dtype)).reshape(*x.shape[:-1], 1)
     return total(x, axis, True)
 
 
@@ -86,11 +90,12 @@ _mean = Op(
 def _extreme(name: str, forward: Any, skips_nan: bool = False) -> Op:
     def rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
         """The elements that tie for the result share its gradient."""
-        wins = x == with_axes(out, x, axis)
+        g, loses = with_axes(g, x, axis), x != with_axes(out, x, axis)
+        if is_nowhere(np.isnan(out)) and np.count_nonzero(loses) == x.size - out.size:
+            return zero_where(g, loses)  # there is no tie
         if not skips_nan:
-            wins = wins | (x != x)
-        winners = np.add.reduce(wins, axis, g.dtype, keepdims=True)
-        return zero_where(with_axes(g, x, axis) / or_one(winners), ~wins)
+            loses = loses & (x == x)
+        return zero_where(g / or_one(np.add.reduce(~loses, axis, g.dtype, keepdims=True)), loses)
 
     return Op(name, forward, rule, kind="selects")
 
@@ -136,7 +141,7 @@ def _cumsum_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
 
 
 _prod = Op("prod", np.multiply.reduce, _prod_rule, kind="reduces")
-_cumsum = Op("cumsum", np.cumsum, _cumsum_rule, kind="selects")
+_cumsum = Op("cumsum", lambda x, axis: x.cumsum(axis), _cumsum_rule, kind="selects")
 _cumprod = Op("cumprod", np.cumprod, _cumprod_rule)
 
 
@@ -157,7 +162,7 @@ def _reduce(
         return cast(_reduce(op, cast(a, dtype), axis, None, None, keepdims, initial), dtype)
     axes = axes_of(a, axis)
     if initial is None:
-        return op(a, axis=axes, keepdims=keepdims)
+        return op.record((a,), {"axis": axes, "keepdims": bool(keepdims)})
     rows = merged_last(a, axes)  # the initial value is one more element in each row
     wide = op.forward(np.ones(1, a.dtype), axis=(0,), keepdims=False).dtype  # as a sum of int8 is
     first = np.broadcast_to(cast(initial, wide), (*rows.shape[:-1], 1))
@@ -182,7 +187,7 @@ def _accumulate(op: Op, a: Any, axis: Any = None, dtype: Any = None, out: None =
         return cast(_accumulate(op, cast(a, dtype), axis), dtype)
     if a.ndim != 1 and (axis is None or a.ndim == 0):
         a = a.ravel()
-    return op(a, axis=normalize_axis_index(axis or 0, a.ndim))
+    return op.record((a,), {"axis": normalize_axis_index(axis or 0, a.ndim)})
 
 
 _function: Any

@@ -7,7 +7,8 @@ import numpy as np
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.elementwise import cast, is_ordinary, numpys, or_one
+from autonn.ops.elementwise import cast, numpys, or_one
+from autonn.ops.shortcuts import shortcut
 
 sin = numpys("sin", lambda g, out, x: g * np.cos(x))
 cos = numpys("cos", lambda g, out, x: -g * np.sin(x))
@@ -21,12 +22,6 @@ arccos = numpys("arccos", lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
 arctanh = numpys("arctanh", lambda g, out, x: g / ((1 - x) * (1 + x)))
 arccosh = numpys("arccosh", lambda g, out, x: g / np.sqrt(x - 1) / np.sqrt(x + 1))
 arcsinh = numpys("arcsinh", lambda g, out, x: g / hypot(x, 1))
-arctan = numpys("arctan", lambda g, out, x: _over_squares(g, x, 1))
-arctan2 = numpys(
-    "arctan2",
-    lambda g, out, y, x: g * _over_squares(x, cast(x, g.dtype), cast(y, g.dtype)),
-    lambda g, out, y, x: -g * _over_squares(y, cast(x, g.dtype), cast(y, g.dtype)),
-)
 hypot: Op = numpys(
     "hypot",
     lambda g, out, a, b: g * (a / or_one(out)),
@@ -41,14 +36,18 @@ rad2deg, degrees = (
 )
 
 
+@shortcut(lambda dividend, a, b: dividend / (a * a + b * b))
 def _over_squares(dividend: Array, a: Array, b: Array) -> Array:
-    """dividend / (a² + b²). hypot is slow, and needed only where a square leaves the range."""
-    with np.errstate(over="ignore"):
-        squares = a * a + b * b
-    if is_ordinary(squares):
-        return dividend / squares
     length = or_one(hypot(a, b))
     return dividend / length / length
+
+
+arctan = numpys("arctan", lambda g, out, x: _over_squares(g, x, 1.0))
+arctan2 = numpys(
+    "arctan2",
+    lambda g, out, y, x: g * _over_squares(x, cast(x, g.dtype), cast(y, g.dtype)),
+    lambda g, out, y, x: -g * _over_squares(y, cast(x, g.dtype), cast(y, g.dtype)),
+)
 
 
 def _sinc_derivative(x: Array, order: int) -> Array:
