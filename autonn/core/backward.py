@@ -24,13 +24,13 @@ def backpropagate(
 
     `nodes` narrows the pass to a part of the history. With `lift`, the pass is itself recorded.
     """
-    wanted = None if nodes is None else set(nodes)
+    wanted = nodes and set(nodes)
     nodes = nodes or history(root)
     tracer = None if lift else context.tracer
     pending = {root: seed}  # for each node, the sum of the shares that it has been sent
     pieces: dict[Node, list[Sparse]] = {}  # and its sparse shares, which are not added up yet
     masks = None  # of unused elements, once some op has left any out
-    for node in reversed(nodes):
+    for node in nodes[::-1]:
         # Every use of this node is younger, and has already sent its share.
         gradient = pending.pop(node, None)
         if pieces and node in pieces:

@@ -84,6 +84,10 @@ class Op:
             )
         if params and not _is_fixed(params.values()):
             params = map_leaves(self._fix_param, params)
+        return self.apply(operands, params)
+
+    def apply(self, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        """A call with no checks, for a caller that knows that `params` can never change."""
         inputs = []
         for operand in operands:
             if isinstance(operand, Tensor):
@@ -95,10 +99,7 @@ class Op:
         return self._compute(inputs, params)
 
     def record(self, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
-        """The op's result as a tensor, with a node if a gradient could flow through it.
-
-        It is quicker than a call, for a caller that knows that `params` can never change.
-        """
+        """The op's result as a tensor, with a node if a gradient could flow through it."""
         inputs: list[Array] = []
         sources: list[Node | None] = []
         tracks = False

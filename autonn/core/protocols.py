@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,7 @@ class Protocols:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
             op: Any = IMPLEMENTATIONS[ufunc]
-            return op(*args) if ufunc.signature else op.record(args, {})
+            return op.record(args, {}) if hasattr(op, "vjps") else op(*args)
         if method == "__call__" and not kwargs and ufunc in GRADIENT_FREE:
             return ufunc(*[x._value if isinstance(x, Protocols) else x for x in args])
         if method in ("__call__", "outer") and ufunc in IMPLEMENTATIONS and not _refused(kwargs):
@@ -39,20 +40,20 @@ class Protocols:
         return _dispatch(function, args, kwargs, is_harmless=ufunc in GRADIENT_FREE)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        is_plain = len(args) <= 2 and (not kwargs or _UNSUPPORTED_NAMES.isdisjoint(kwargs))
-        if is_plain and function in IMPLEMENTATIONS:
-            return IMPLEMENTATIONS[function](*args, **kwargs)
+        implementation = IMPLEMENTATIONS.get(function)
+        is_plain = implementation and len(args) <= _count_supported(implementation)
+        if is_plain and _UNSUPPORTED_NAMES.isdisjoint(kwargs):
+            return implementation(*args, **kwargs)  # type: ignore[misc]
         return _dispatch(function, args, kwargs, is_harmless=function in GRADIENT_FREE)
 
 
 def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], is_harmless: bool) -> Any:
     implementation = IMPLEMENTATIONS.get(function)
-    given = kwargs
-    if implementation and len(args) > 2:  # `out` may be among these
-        given = dict(zip(_positional_names(implementation), args, strict=False)) | kwargs
+    names = _positional_names(implementation) if implementation else ()
+    given = dict(zip(names, args, strict=False)) | kwargs  # `out` may come by position
     options = () if _UNSUPPORTED_NAMES.isdisjoint(given) else _refused(given)
     if implementation and not options:
-        return implementation(*args, **_supported(kwargs)) if kwargs else implementation(*args)
+        return implementation(*args, **_supported(kwargs))
     if any(isinstance(target, Protocols) for target in leaves(given.get("out"))):
         raise TypeError("out= cannot write into a tensor. Use the result, or t.assign().")
     name = f"{name_of(function)}({', '.join(f'{option}=' for option in options)})"
@@ -92,3 +93,10 @@ def _supported(arguments: dict[str, Any]) -> dict[str, Any]:
 def _positional_names(implementation: Callable[..., Any]) -> list[str]:
     parameters = inspect.signature(implementation).parameters.values()
     return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
+@functools.cache
+def _count_supported(implementation: Callable[..., Any]) -> float:
+    """How many arguments can come by position before one that may have to be refused."""
+    names = _positional_names(implementation)
+    return min((names.index(name) for name in UNSUPPORTED if name in names), default=math.inf)

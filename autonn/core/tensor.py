@@ -388,7 +388,7 @@ def handle(value: Any) -> Any:
     """Another handle on the same tensor, so that `+=` on one does not change the other."""
     if not isinstance(value, Tensor):
         return value
-    return wrap(value._value, node_of(value) if value._tracks else None)
+    return wrap(value._value, (value._node or value._leaf()) if value._tracks else None)
 
 
 def tracks(value: Any) -> bool:

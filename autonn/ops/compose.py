@@ -24,6 +24,11 @@ def operand(data: Any) -> Any:
     return as_array(data)
 
 
+def operands_of(arrays: Any, dtype: Any = None) -> list[Any]:
+    parts = list(map(operand, arrays))
+    return parts if dtype is None else [cast(part, dtype) for part in parts]
+
+
 def real(data: Any) -> Any:
     """`data` as a tensor or an array of a floating dtype."""
     return floating(operand(data))
@@ -50,7 +55,8 @@ def composes(*functions: Any) -> Callable[[Function], Function]:
     def register(composition: Function) -> Function:
         @functools.wraps(composition)
         def call(*args: Any, **kwargs: Any) -> Any:
-            return map_leaves(handle, composition(*args, **kwargs))
+            result = composition(*args, **kwargs)
+            return handle(result) if type(result) is Tensor else map_leaves(handle, result)
 
         IMPLEMENTATIONS.update(dict.fromkeys(functions, call))
         return composition

@@ -1,6 +1,7 @@
 """np.einsum. The gradient of one operand is another einsum, with it and the result exchanged."""
 
 import functools
+import itertools
 import math
 import string
 from typing import Any
@@ -10,30 +11,45 @@ import numpy as np
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.compose import operand
-from autonn.ops.elementwise import cast
+from autonn.ops.compose import operands_of
 from autonn.ops.index import pick
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of NumPy's sublists
-_WORTH_PLANNING = 50_000  # multiply-adds; past this, NumPy's search for matrix products pays
 
 
 def _forward(*operands: Array, subscripts: str) -> Array:
+    shapes = tuple([x.shape for x in operands])
+    return np.einsum(subscripts, *operands, optimize=_is_worth_planning(subscripts, shapes))
+
+
+@functools.lru_cache
+def _is_worth_planning(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> bool:
+    """Whether NumPy's search for matrix products pays: with much work, and far more than data."""
     labels = subscripts.partition("->")[0].replace(",", "")
-    sizes = dict(zip(labels, (size for x in operands for size in x.shape), strict=True))
-    return np.einsum(subscripts, *operands, optimize=math.prod(sizes.values()) > _WORTH_PLANNING)
+    work = math.prod(dict(zip(labels, itertools.chain(*shapes), strict=True)).values())
+    return work > max(50_000, *map(math.prod, shapes))
+
+
+@functools.lru_cache
+def _exchanged(subscripts: str, position: int) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts of an operand's gradient, and an index that gives it the axes that it lacks.
+
+    A label that no other term has was summed over, so the gradient is the same all along it.
+    """
+    inputs, _, output = subscripts.partition("->")
+    terms = [output, *inputs.split(",")]
+    mine, others = terms.pop(position + 1), ",".join(terms)
+    shared = "".join(label for label in mine if label in others)
+    return f"{others}->{shared}", tuple(slice(None) if label in shared else None for label in mine)
 
 
 def _rule(position: int, g: Array, out: Array, *operands: Array, subscripts: str) -> Array:
-    inputs, _, output = subscripts.partition("->")
-    terms, others = [output, *inputs.split(",")], [g, *operands]
-    mine, shape = terms.pop(position + 1), others.pop(position + 1).shape
-    # An index that no other term has was summed over, so the gradient is the same all along it.
-    shared = "".join(label for label in mine if label in "".join(terms))
-    share = _einsum(len(others))(*others, subscripts=f"{','.join(terms)}->{shared}")
+    others, (subscripts, lacking) = [g, *operands], _exchanged(subscripts, position)
+    shape = others.pop(position + 1).shape
+    share = _einsum(len(others)).apply(others, {"subscripts": subscripts})
     if share.shape == shape:
         return share
-    share = share[tuple(slice(None) if label in shared else None for label in mine)]
+    share = share[lacking]
     return np.broadcast_to(share, np.broadcast_shapes(share.shape, shape))
 
 
@@ -43,8 +59,9 @@ def _einsum(count: int) -> Op:
 
 
 @functools.lru_cache
-def _parse(subscripts: str, ranks: tuple[int, ...]) -> tuple[list[str], str]:
-    """The labels of each operand and of the result, with letters in place of an ellipsis."""
+def _parse(subscripts: str, ranks: tuple[int, ...]) -> tuple[list[str], str, bool]:
+    """The labels of each operand and of the result, with letters in place of an ellipsis, and
+    whether an operand repeats one."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = inputs.split(",")
     if len(terms) != len(ranks):
@@ -57,7 +74,7 @@ def _parse(subscripts: str, ranks: tuple[int, ...]) -> tuple[list[str], str]:
     terms = [t.replace("...", batch[len(batch) - n :]) for t, n in zip(terms, extras, strict=True)]
     if tuple(map(len, terms)) != ranks or (batch and "..." not in output):
         raise ValueError(f"{subscripts!r} does not fit operands with {ranks} axes.")
-    return terms, output.replace("...", batch)
+    return terms, output.replace("...", batch), any(len(set(term)) < len(term) for term in terms)
 
 
 def _on_diagonals(x: Any, labels: str) -> tuple[Any, str]:
@@ -83,9 +100,10 @@ def einsum(*args: Any, dtype: Any = None, order: str = "K", optimize: Any = Fals
     else:
         subscripts, arrays = ",".join(map(_from_sublist, args[1::2])), args[:-1:2]
         subscripts += f"->{_from_sublist(args[-1])}" if len(args) % 2 else ""
-    given = [operand(x) if dtype is None else cast(operand(x), dtype) for x in arrays]
-    terms, output = _parse(subscripts, tuple(x.ndim for x in given))
-    operands, labels = zip(*map(_on_diagonals, given, terms), strict=True)
+    operands = operands_of(arrays, dtype)
+    labels, output, has_diagonals = _parse(subscripts, tuple([x.ndim for x in operands]))
+    if has_diagonals:
+        operands, labels = map(list, zip(*map(_on_diagonals, operands, labels), strict=True))
     if len(operands) == 1 and sorted(output) == sorted(labels[0]):  # a view, in NumPy
         return np.transpose(operands[0], [labels[0].index(label) for label in output])
-    return _einsum(len(operands))(*operands, subscripts=f"{','.join(labels)}->{output}")
+    return _einsum(len(operands)).apply(operands, {"subscripts": f"{','.join(labels)}->{output}"})

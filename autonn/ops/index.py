@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from autonn.core.context import context
 from autonn.core.dispatch import implements
@@ -14,9 +15,9 @@ from autonn.core.op import Op
 from autonn.core.shares import Sparse
 from autonn.core.tensor import Tensor, tracks
 from autonn.core.values import USUAL_TYPES, Array, StandIn, map_leaves
-from autonn.ops.compose import constant, operand
+from autonn.ops.compose import operand
 from autonn.ops.elementwise import cast, zero_where
-from autonn.ops.variadic import batches, variadic
+from autonn.ops.variadic import MOST_OPERANDS, batches, variadic
 
 _BASIC = frozenset([slice, int, type(None), type(...)])
 
@@ -41,7 +42,7 @@ _gather = Op("gather", _slice.forward, *_slice.vjps, kind="selects")
 
 def _add_at(total: Array, index: Any, piece: Array) -> None:
     """`total[index] += piece` would count a repeated index once."""
-    if type(index) is type(piece) is np.ndarray and index.dtype.kind == "i" and piece.size > 512:
+    if type(index) is type(piece) is ndarray and index.dtype.kind == "i" and piece.size > 512:
         # np.add.at is several times quicker on single elements than on rows.
         width = piece.size // index.size
         index = (index.reshape(-1, 1).astype(int) * width + np.arange(width)).ravel()
@@ -51,8 +52,10 @@ def _add_at(total: Array, index: Any, piece: Array) -> None:
 
 def add_into_zeros(*pieces: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     total = np.zeros(shape, pieces[0].dtype)
-    for number, (piece, index) in enumerate(zip(pieces, indices, strict=True)):
-        if not is_basic(index):
+    for number, index in enumerate(indices):
+        piece = pieces[number]
+        is_mask = type(index) is type(piece) is ndarray and index.dtype.kind == "b"
+        if not (is_mask or is_basic(index)):
             _add_at(total, index, piece)
         elif number:
             total[index] += piece
@@ -69,19 +72,20 @@ _scatter_add = variadic(
 @implements(Sparse)
 def scatter_add(pieces: Sequence[Sparse], shape: tuple[int, ...]) -> Array:
     """Zeros of `shape`, with each piece added at its index."""
-    values, indices = zip(*pieces, strict=True)
+    values, indices = zip(*pieces)  # noqa: B905 - any keyword doubles the cost of a zip
     if not context.tracer and USUAL_TYPES.issuperset(map(type, values)):
         return add_into_zeros(*values, indices=indices, shape=shape)
-    parts = (
-        _scatter_add(len(values[part]))(*values[part], indices=indices[part], shape=shape)
-        for part in batches(len(pieces))
-    )
-    return functools.reduce(np.add, parts)
+    if len(pieces) > MOST_OPERANDS:
+        parts = (scatter_add(pieces[part], shape) for part in batches(len(pieces)))
+        return functools.reduce(np.add, parts)
+    return _scatter_add(len(pieces)).apply(values, {"indices": indices, "shape": shape})
 
 
 def pick(x: Any, index: Any) -> Any:
     """`x[index]`, also for a plain array and an index that `jit` is tracing."""
-    return (_slice if is_basic(index) else _gather)(x, index=index)
+    if is_basic(index):
+        return _slice.apply((x,), {"index": index})
+    return _gather(x, index=index)
 
 
 def _overwrite(x: Array, values: Array, index: Any) -> Array:
@@ -111,12 +115,14 @@ _put = Op("put", _overwrite, _put_target_rule, _put_values_rule, kind="selects")
 def _plain(index: Any) -> Any:
     """`index` with nothing in it that its owner could change before the backward pass."""
     if type(index) is slice:
-        bounds = (index.start, index.stop, index.step)
-        if _BASIC.issuperset(map(type, bounds)):
+        if type(index.start) in _BASIC and type(index.stop) in _BASIC and index.step is None:
             return index
-        return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+        bounds = index.start, index.stop, index.step
+        return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
     if type(index) in _BASIC:
         return index
+    if type(index) is ndarray:
+        return index.copy()
     if isinstance(index, tuple):
         return tuple(map(_plain, index))
     if isinstance(index, Tensor):
@@ -124,13 +130,16 @@ def _plain(index: Any) -> Any:
     if type(index) is range:
         return list(index)
     if type(index) is list:
-        return map_leaves(constant, index)
-    return index if isinstance(index, np.integer | StandIn) else np.array(index)
+        return map_leaves(_plain, index)
+    if isinstance(index, StandIn):
+        return index.copy() if isinstance(index, ndarray) else index
+    return index if isinstance(index, np.integer) else np.array(index)
 
 
 @implements(operator.getitem)
 def getitem(x: Tensor, index: Any) -> Tensor:
-    return pick(x, _plain(index))
+    index = _plain(index)
+    return (_slice if is_basic(index) else _gather).record((x,), {"index": index})
 
 
 @implements(operator.setitem)

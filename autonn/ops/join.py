@@ -1,20 +1,18 @@
 """Joining arrays, and splitting them."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.dispatch import implements
-from autonn.ops.compose import along, composes, operand
-from autonn.ops.elementwise import cast
+from autonn.ops.compose import along, composes, operand, operands_of
 from autonn.ops.variadic import MOST_OPERANDS, batches, variadic
 
 _concatenate = variadic(
     "concatenate",
     lambda *parts, axis, starts: np.concatenate(parts, axis),
-    lambda g, position, axis, starts: g[along(axis, slice(*starts[position : position + 2]))],
+    lambda g, position, axis, starts: g[along(axis, slice(starts[position], starts[position + 1]))],
 )
 _stack = variadic(
     "stack",
@@ -23,30 +21,29 @@ _stack = variadic(
 )
 
 
-def _parts(arrays: Any, dtype: Any = None) -> list[Any]:
-    return [operand(part) if dtype is None else cast(operand(part), dtype) for part in arrays]
-
-
 @implements(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, out: None = None, *, dtype: Any = None) -> Any:
-    parts = _parts(arrays, dtype)
+    parts = operands_of(arrays, dtype)
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
-    if any(part.ndim != parts[0].ndim or not part.ndim for part in parts):
-        raise ValueError(
-            "concatenate needs arrays with the same number of axes, and at least one, but got "
-            f"{sorted({part.ndim for part in parts})}. For single numbers, use np.stack."
-        )
     if len(parts) > MOST_OPERANDS:
         return concatenate([concatenate(parts[each], axis) for each in batches(len(parts))], axis)
-    axis = normalize_axis_index(axis, parts[0].ndim)
-    starts = (0, *itertools.accumulate(part.shape[axis] for part in parts))
-    return _concatenate(len(parts))(*parts, axis=axis, starts=starts)
+    rank, starts = parts[0].ndim, [0]
+    for part in parts:
+        shape = part.shape
+        if len(shape) != rank or not rank:
+            raise ValueError(
+                "concatenate needs arrays with the same number of axes, and at least one, but got "
+                f"{sorted({part.ndim for part in parts})}. For single numbers, use np.stack."
+            )
+        axis = normalize_axis_index(axis, rank)
+        starts.append(starts[-1] + shape[axis])
+    return _concatenate(len(parts)).apply(parts, {"axis": axis, "starts": tuple(starts)})
 
 
 @implements(np.stack)
 def stack(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None) -> Any:
-    parts = _parts(arrays, dtype)
+    parts = operands_of(arrays, dtype)
     if len(parts) > MOST_OPERANDS:
         return concatenate([stack(parts[each], axis) for each in batches(len(parts))], axis)
     return _stack(len(parts))(*parts, axis=normalize_axis_index(axis, parts[0].ndim + 1))
@@ -54,23 +51,23 @@ def stack(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None) ->
 
 @implements(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None) -> Any:
-    return concatenate(map(np.atleast_2d, _parts(tup)), dtype=dtype)
+    return concatenate(map(np.atleast_2d, operands_of(tup)), dtype=dtype)
 
 
 @implements(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None) -> Any:
-    parts = [np.atleast_1d(part) for part in _parts(tup)]
+    parts = [np.atleast_1d(part) for part in operands_of(tup)]
     return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
 
 
 @implements(np.dstack)
 def dstack(tup: Any) -> Any:
-    return concatenate(map(np.atleast_3d, _parts(tup)), 2)
+    return concatenate(map(np.atleast_3d, operands_of(tup)), 2)
 
 
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Any:
-    return concatenate((x if x.ndim > 1 else x.reshape(-1, 1) for x in _parts(tup)), 1)
+    return concatenate((x if x.ndim > 1 else x.reshape(-1, 1) for x in operands_of(tup)), 1)
 
 
 @implements(np.append)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonn.core.dispatch import IMPLEMENTATIONS
+from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
+from autonn.core.tensor import handle
 from autonn.core.values import Array
 from autonn.ops.compose import composes, constant, follows, operand
 from autonn.ops.decompositions import is_negligible, no_slope_where, symmetric
@@ -23,10 +24,10 @@ _solve: Op = Op(
 )
 
 
-@composes(np.linalg.solve)
+@implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     a, b = operand(a), operand(b)
-    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
+    return handle(_solve(a, b[:, None])[..., 0]) if b.ndim == 1 else _solve(a, b)
 
 
 def _cofactors_forward(a: Array) -> Array:

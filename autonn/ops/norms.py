@@ -7,14 +7,17 @@ import numpy as np
 
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
+from autonn.core.tensor import handle
 from autonn.core.values import Array
-from autonn.ops.compose import composes, constant, real
+from autonn.ops.compose import constant, real
 from autonn.ops.elementwise import cast, floating, or_one, zero_where
 from autonn.ops.reduce import Axes, average, axes_of, count, total, with_axes
 from autonn.ops.shortcuts import is_ordinary
 
 
 def _squares(x: Array, axis: Axes, keepdims: bool) -> Array:
+    if type(x) is np.ndarray and len(axis) == x.ndim and not keepdims and x.dtype.char == "d":
+        return (flat := x.ravel()).dot(flat)  # in float32, BLAS's total would drift
     return total(x * x, axis, keepdims)
 
 
@@ -28,12 +31,11 @@ def _scale(x: Array, axis: Axes, extreme: Any = np.max) -> Array:
 
 def _along_direction(g: Array, length: Array, x: Array, axis: Axes) -> Array:
     """g * x / ‖x‖, which is 0 at 0, and right also where the `length` ‖x‖ has left the range."""
-    g = with_axes(g, x, axis)
     if is_ordinary(length):
-        return g / with_axes(length, x, axis) * x
+        return with_axes(g / length, x, axis) * x
     x = x / _scale(x, axis)
     squares = _squares(x, axis, True)
-    return zero_where(g / np.sqrt(or_one(squares)), squares == 0) * x
+    return zero_where(with_axes(g, x, axis) / np.sqrt(or_one(squares)), squares == 0) * x
 
 
 _euclidean = Op(
@@ -46,7 +48,7 @@ _euclidean = Op(
 
 def _vector_norm(x: Any, order: Any, axis: Axes, keepdims: bool) -> Any:
     if order is None or order == 2:
-        return _euclidean(x, axis=axis, keepdims=keepdims)
+        return _euclidean.apply((x,), {"axis": axis, "keepdims": bool(keepdims)})
     if isinstance(order, str):
         raise ValueError(f"{order!r} is no order for the norm of a vector. Use a number.")
     if order == 0:  # a count, whose slope is 0
@@ -61,7 +63,7 @@ def _vector_norm(x: Any, order: Any, axis: Axes, keepdims: bool) -> Any:
     norms = (
         zero_where(or_one(powers) ** (1 / order), powers == (0 if order > 0 else math.inf)) * scale
     )
-    return norms if keepdims else np.squeeze(norms, axis)
+    return norms if keepdims else handle(np.squeeze(norms, axis))
 
 
 def _matrix_norm(x: Any, order: Any, axis: Axes) -> Any:
@@ -75,7 +77,7 @@ def _matrix_norm(x: Any, order: Any, axis: Axes) -> Any:
     return _vector_norm(sizes, 1 if order == "nuc" else order * math.inf, (sizes.ndim - 1,), False)
 
 
-@composes(np.linalg.norm)
+@implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x, axes = floating(x), axes_of(x, axis)
     if len(axes) == 1 or (axis is None and ord is None):
@@ -85,7 +87,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if ord in (None, "fro", "f"):
         return _vector_norm(x, None, axes, keepdims)
     result = _matrix_norm(x, ord, axes)
-    return np.expand_dims(result, axes) if keepdims else result
+    return handle(np.expand_dims(result, axes)) if keepdims else result
 
 
 def _centred(x: Array, axis: Axes) -> Array:

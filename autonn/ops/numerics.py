@@ -44,7 +44,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
-        a = _difference(a, axis=axis)
+        a = _difference.apply((a,), {"axis": axis})
     return a
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
+from autonn.core.tensor import Tensor
 from autonn.core.values import PYTHON_NUMBERS, Array
 from autonn.ops.compose import constant, operand
 from autonn.ops.elementwise import bounded, cast, numpys, zero_where
@@ -51,9 +52,12 @@ _where = Op(
     kind="selects",
 )
 
+_BOOL = np.dtype(bool)
+
 
 def _number_or_operand(data: Any) -> Any:
-    return data if type(data) in PYTHON_NUMBERS else operand(data)  # numbers adapt to float32
+    # Numbers stay as they are, to adapt to float32.
+    return data if isinstance(data, Tensor) or type(data) in PYTHON_NUMBERS else operand(data)
 
 
 @implements(np.where)
@@ -65,7 +69,7 @@ def where(condition: Any, /, *choices: Any) -> Any:
     """
     if not choices:
         return np.nonzero(constant(condition))
-    return _where(cast(constant(condition), bool), *map(_number_or_operand, choices))
+    return _where(cast(constant(condition), _BOOL), *map(_number_or_operand, choices))
 
 
 @implements(np.select)
@@ -117,11 +121,10 @@ def clip(
     """
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ValueError("Give the bounds of clip as a_min and a_max, or as min and max.")
-    a = operand(a)
-    lowest, highest = _limits(a.dtype)
-    low = a_min if a_min is not None else lowest if min is None else min
-    high = a_max if a_max is not None else highest if max is None else max
-    result = _clip(a, low, high)
+    a, low, high = operand(a), a_min if min is None else min, a_max if max is None else max
+    low = _limits(a.dtype)[0] if low is None else low
+    high = _limits(a.dtype)[1] if high is None else high
+    result = _clip.apply((a, low, high), {})
     return result if dtype is None else cast(result, dtype)
 
 

@@ -57,7 +57,7 @@ def _spread(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array
 
 
 def total(x: Array, axis: Any, keepdims: Any) -> Array:
-    return np.add.reduce(x, axis=axis, keepdims=keepdims)
+    return np.add.reduce(x, axis, keepdims=keepdims)
 
 
 def quick_total(x: Array, axis: Axes) -> Array:

@@ -1,5 +1,6 @@
 """One recorded call of a function, which every transform then differentiates in its own way."""
 
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Number
@@ -24,13 +25,20 @@ _INTEGERS = (int, np.integer)
 _argument = Op("argument", lambda x: x, lambda g, out, x: g, kind="moves")
 
 
-def _variable(data: Any) -> Tensor:
-    value = data._value if isinstance(data, Tensor) else snapshot(data, order="K")
+def _variable(data: Any) -> Node:
+    source = None
+    if isinstance(data, Tensor):
+        value, source = data._value, node_of(data) if data._tracks and context.recording else None
+    else:
+        value = snapshot(data, None, "K")
     if value.dtype.kind != "f":
         value = snapshot(value, np.float64)
     value = quickest(value)
-    source = node_of(data) if tracks(data) and context.recording else None
-    return wrap(value, Node(value, True, _argument, [source], [value], {}))
+    return Node(value, True, _argument, [source], [value], {})
+
+
+def _tensor_of(node: Node) -> Tensor:
+    return wrap(node.value, node)
 
 
 def _output(result: Any) -> Tensor:
@@ -55,7 +63,6 @@ class Call:
 
     def __init__(self, f: Function, argnums: Any, args: Sequence[Any], kwargs: Any) -> None:
         given, chosen = list(args), []
-        self.inputs: list[Tensor] = []
         self.targets: list[Node] = []
         is_single = isinstance(argnums, _INTEGERS)
         for number in [argnums] if is_single else argnums:
@@ -65,8 +72,8 @@ class Call:
                     "argument(s). Name each at most once, and pass it without a keyword."
                 )
             chosen.append(map_leaves(self._add_input, args[number]))
-            given[number] = map_leaves(handle, chosen[-1])  # `f` is free to change these
-        self.arguments = chosen[0] if is_single else tuple(chosen)
+            given[number] = map_leaves(_tensor_of, chosen[-1])
+        self.arguments = chosen[0] if is_single else tuple(chosen)  # with a node for each array
         self.start = self.targets[0].serial if self.targets else 0
         with Recording(True):
             self.result = map_leaves(_output, f(*given, **kwargs))
@@ -76,7 +83,7 @@ class Call:
         for output in self.outputs:
             nodes = history(node_of(output), self.start)
             self._is_nested |= self._leads_outside(nodes)
-            self.paths.append(Paths(nodes, self.targets, is_narrow=not self._is_nested))
+            self.paths.append(Paths(nodes, self.targets, not self._is_nested))
 
     def _add_input(self, data: Any) -> Any:
         if isinstance(data, dict):  # an OrderedDict or the like
@@ -86,20 +93,22 @@ class Call:
                 f"Cannot differentiate by a {type(data).__name__}. Pass numbers and arrays, alone "
                 "or in lists, tuples and dicts, and anything else as another argument."
             )
-        variable = _variable(data)
-        self.inputs.append(variable)
-        self.targets.append(node_of(variable))
-        return variable
+        self.targets.append(_variable(data))
+        return self.targets[-1]
 
     def _leads_outside(self, nodes: list[Node]) -> bool:
         """Whether these depend on a parameter, or on the variables of an enclosing transform."""
-        return any(node.tracks and (node.serial < self.start or not node.op) for node in nodes)
+        for node in nodes:  # noqa: SIM110 - twice as quick as any()
+            if (node.op is None or node.serial < self.start) and node.tracks:
+                return True
+        return False
 
     def lift(self, seeds: Iterable[Any] = ()) -> Lift | None:
         """How much of a backward pass to record: all that could be differentiated later."""
         if context.recording and self._is_nested:
             return as_tensors
-        return gradient_as_tensor if context.recording and any(map(tracks, seeds)) else None
+        is_needed = seeds and context.recording and any(map(tracks, seeds))
+        return gradient_as_tensor if is_needed else None
 
     def pusher(self, paths: Paths) -> Callable[[list[Any]], Any]:
         """A function from the inputs' tangents to the output's.
@@ -108,11 +117,10 @@ class Call:
         """
         # Any seed would do, but one of zeros would slip past a rule that refuses some.
         like = paths.root.value
-        probe = _variable(np.cos(np.arange(like.size)).reshape(like.shape).astype(like.dtype))
-        origin = node_of(probe)
+        origin = _variable(np.cos(np.arange(like.size)).reshape(like.shape).astype(like.dtype))
         lift = self.lift() or gradient_as_tensor
         with Recording(True), np.errstate(all="ignore"):  # only the slopes of these matter
-            pulled = paths.pull(probe, lift)
+            pulled = paths.pull(_tensor_of(origin), lift)
         transposed = {
             number: Paths(history(node_of(gradient), origin.serial), [origin])
             for number, gradient in enumerate(pulled)
@@ -123,18 +131,18 @@ class Call:
             parts = (
                 each.pull(tangents[i], self.lift(tangents))[0] for i, each in transposed.items()
             )
-            return sum(parts, zeros(probe))
+            return sum(parts, zeros(like))
 
         return push
 
     def finish(self, results: list[Any], seeds: Iterable[Any] = ()) -> list[Any]:
         """Each as a tensor if it still depends on one that tracks gradients, else as an array."""
-        counts = iter(list(map(sys.getrefcount, results)))  # 2 if only the list and map hold it
-        return [self._finish(result, seeds, next(counts) == 2) for result in results]
+        holders = list(map(sys.getrefcount, results))  # 2 if only the list and map hold it
+        return list(map(self._finish, results, holders, itertools.repeat(seeds)))
 
-    def _finish(self, result: Any, seeds: Iterable[Any], is_unshared: bool) -> Any:
-        if is_unshared and type(result) is np.ndarray and result.base is None:
-            result.setflags(write=True)
+    def _finish(self, result: Any, holders: int, seeds: Iterable[Any]) -> Any:
+        if holders == 2 and type(result) is np.ndarray and result.base is None:
+            result.flags.writeable = True
             return result
         if tracks(result) and self.lift(seeds):
             nodes = history(node_of(result), self.start)

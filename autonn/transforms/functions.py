@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from autonn.core.tensor import Tensor
 from autonn.core.values import builder_of, map_leaves
 from autonn.transforms.call import Argnums, Call, Function, named, rebuild
 from autonn.transforms.paths import fitted
@@ -37,7 +39,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
 
 
 def _gradient(call: Call) -> Any:
-    if builder_of(call.result) or call.result.size != 1:
+    if not isinstance(call.result, Tensor) or call.result.size != 1:
         raise ValueError(
             "grad needs a function that returns one number, but this returned shape "
             f"{map_leaves(np.shape, call.result)}. Sum the result, or use an.jacobian or an.vjp."
@@ -76,7 +78,7 @@ def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any,
     if not (isinstance(args, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp takes tuples of arguments and of tangents: jvp(f, (x,), (v,)).")
     call = Call(f, range(len(args)), args, {})
-    seeds = _matched(tangents, call.arguments, "tangent")
+    seeds = _matched(tangents, map_leaves(attrgetter("value"), call.arguments), "tangent")
     pushed = call.finish([call.pusher(paths)(seeds) for paths in call.paths], seeds)
     return call.value(), rebuild(call.result, pushed)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autonn.core.context import Recording, context
-from autonn.core.node import history
+from autonn.core.node import Node, history
 from autonn.core.tensor import Tensor, node_of
 from autonn.core.values import Array
 from autonn.ops.compose import constant
@@ -44,8 +44,8 @@ def _jacobian(f: Function, argnums: Argnums, order: int) -> Function:
 
     def derivatives(*args: Any, **kwargs: Any) -> Any:
         call = Call(f, argnums, args, kwargs)
-        rows = sum(y.size for y in call.outputs) * sum(x.size for x in call.inputs) ** (order - 1)
-        size = rows * sum(x.nbytes for x in call.inputs)
+        rows = sum(y.size for y in call.outputs) * _count_inputs(call) ** (order - 1)
+        size = rows * sum(x.value.nbytes for x in call.targets)
         if size > LARGEST:
             raise MemoryError(
                 f"These derivatives would take {size / 2**30:,.1f} GiB, and the limit is "
@@ -58,6 +58,10 @@ def _jacobian(f: Function, argnums: Argnums, order: int) -> Function:
         return rebuild(call.result, (rebuild(call.arguments, each) for each in blocks))
 
     return derivatives
+
+
+def _count_inputs(call: Call) -> int:
+    return sum(x.value.size for x in call.targets)
 
 
 def _blocks(call: Call, output: Tensor, paths: Paths) -> list[Any]:
@@ -79,7 +83,7 @@ def _blocks(call: Call, output: Tensor, paths: Paths) -> list[Any]:
 
 
 def _by_unit_seeds(call: Call, output: Tensor, paths: Paths) -> list[Any]:
-    if 0 < 4 * sum(x.size for x in call.inputs) < output.size:
+    if 0 < 4 * _count_inputs(call) < output.size:
         with suppress(TypeError, ValueError, AttributeError):  # a custom rule that needs arrays
             return _by_columns(call, output, paths)
     return _by_rows(call, output, map(paths.pull, _units(output), itertools.repeat(call.lift())))
@@ -95,15 +99,16 @@ def _row(call: Call, output: Tensor, index: tuple[int, ...]) -> list[Any]:
 def _by_columns(call: Call, output: Tensor, paths: Paths) -> list[Any]:
     push = call.pusher(paths)
 
-    def block(x: Tensor) -> Any:
-        tangents = ([unit if y is x else zeros(y) for y in call.inputs] for unit in _units(x))
+    def block(target: Node) -> Any:
+        x, nodes = target.value, call.targets
+        tangents = ([unit if y is target else zeros(y.value) for y in nodes] for unit in _units(x))
         columns = ([cast(push(each), x.dtype)] for each in tangents)
         return _stacked(call, x.shape, columns, [(output.shape, x.dtype)], is_last=True)[0]
 
-    return list(map(block, call.inputs))
+    return list(map(block, call.targets))
 
 
-def _units(like: Tensor) -> Iterable[Array]:
+def _units(like: Any) -> Iterable[Array]:
     shape, dtype = like.shape, like.dtype
     for position in range(like.size):
         unit = np.zeros(shape, dtype)
@@ -112,7 +117,9 @@ def _units(like: Tensor) -> Iterable[Array]:
 
 
 def _by_rows(call: Call, output: Tensor, rows: Iterable[list[Any]]) -> list[Any]:
-    return _stacked(call, output.shape, rows, [(x.shape, x.dtype) for x in call.inputs])
+    return _stacked(
+        call, output.shape, rows, [(x.value.shape, x.value.dtype) for x in call.targets]
+    )
 
 
 def _stacked(
@@ -123,8 +130,8 @@ def _stacked(
     if 0 not in shape and (call.lift() or context.tracer):
         stacks = (np.stack(parts, -is_last) for parts in zip(*rows, strict=True))
         return list(map(np.reshape, stacks, shapes))
-    blocks = [np.empty(whole, dtype) for whole, (_, dtype) in zip(shapes, specs, strict=True)]
-    for index, row in zip(np.ndindex(shape), rows, strict=True):  # so that no row is held twice
-        for block, part in zip(blocks, row, strict=True):
-            block[(..., *index) if is_last else index] = part
+    blocks: Any = [np.empty(whole, spec[1]) for whole, spec in zip(shapes, specs, strict=True)]
+    for index, row in zip(itertools.product(*map(range, shape)), rows, strict=True):
+        for number, part in enumerate(row):  # as they come, so that no row is held twice
+            blocks[number][(..., *index) if is_last else index] = part
     return blocks
