@@ -27,8 +27,8 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
         raise shape_error("linear", "(out, in)", shape, "a weight")
     if input.shape[-1:] != shape[-1:]:
         raise shape_error("linear", f"(..., {shape[-1]})", f"{input.shape} for a weight of {shape}")
-    product = (matmul_transposed if len(shape) == 2 else matmul)(input, weight)
-    return product if bias is None else add(product, bias)
+    product = (matmul_transposed if len(shape) == 2 else matmul).apply((input, weight), {})
+    return product if bias is None else add.apply((product, bias), {})
 
 
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:

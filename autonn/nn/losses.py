@@ -14,6 +14,7 @@ from autonn.ops.checks import require
 from autonn.ops.compose import plain, real
 from autonn.ops.elementwise import bounded, cast, or_one, square, sub
 from autonn.ops.reduce import average
+from autonn.ops.shortcuts import has_count
 
 
 def _pair(loss: str, prediction: Any, target: Any) -> tuple[Any, Any]:
@@ -232,20 +233,23 @@ def cross_entropy(
         weight = _class_weights(weight, along_classes, dtype)
     if given.shape == rows:
         shares, counted = _one_hot(given, along_classes, axis, ignore_index, dtype)
-        count = (counted if weight is None else shares * weight).sum()
+        weights = counted if weight is None else shares * weight
+        count = given.size if weights is None else weights.sum()
     elif ignore_index != -100:
         raise ValueError("ignore_index needs labels, but the target holds probabilities.")
     else:
         _require_probabilities(given, "cross_entropy", "target")
-        shares, counted, count = cast(target, dtype), 1.0, math.prod(rows)
+        shares, counted, count = cast(target, dtype), None, math.prod(rows)
     if label_smoothing:
         smoothing = fraction("label_smoothing", label_smoothing)
-        shares = shares * (1 - smoothing) + counted * (smoothing / classes)
+        shares = (
+            shares * (1 - smoothing) + (1 if counted is None else counted) * smoothing / classes
+        )
     if weight is not None:
         shares = shares * weight
     log_p = log_softmax(logits, axis)
     if _checked(reduction) == "mean":  # where no row counts, that is 0 and not 0/0
-        return _nll(log_p, shares * (1 / or_one(count)), axis=None)
+        return _nll.apply((log_p, shares * (1 / or_one(count))), {"axis": None})
     return _reduced(_nll(log_p, shares, axis=axis), reduction)
 
 
@@ -267,14 +271,17 @@ def _row_shape(shape: tuple[int, ...], axis: int, target: Array) -> tuple[int, .
 def _one_hot(
     labels: Array, along_classes: tuple[int, ...], axis: int, ignored: int, dtype: Any
 ) -> tuple[Array, Array]:
-    """Each row's shares of the classes, and whether it counts, as 0s and 1s of `dtype`."""
+    """Each row's shares of the classes, and whether it counts (None if all do), as 0s and 1s."""
     classes = along_classes[0]
     exact = np.float32 if dtype.itemsize < 8 and classes < 2**24 else np.float64
     labels = labels.reshape((*labels.shape[:axis], 1, *labels.shape[axis:]))
     numbers = labels.astype(exact)
+    is_hot = numbers == np.arange(classes, dtype=exact).reshape(along_classes)
+    shares, ignores_a_class = is_hot.astype(dtype), 0 <= ignored < classes
+    if has_count(is_hot, labels.size) and not ignores_a_class:
+        return shares, None
     counted = (numbers != ignored).astype(dtype)
-    shares = (numbers == np.arange(classes, dtype=exact).reshape(along_classes)).astype(dtype)
-    if 0 <= ignored < classes:
+    if ignores_a_class:
         shares = shares * counted
     is_valid = np.add.reduce(shares, axis, keepdims=True) == counted
     require(is_valid, labels, functools.partial(_bad_label, classes))

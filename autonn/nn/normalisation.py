@@ -38,13 +38,17 @@ def _moments(x: Array, axis: Axes) -> tuple[Array, Array, Array]:
 
 def _standardised(x: Array, axis: Axes, eps: float) -> Array:
     _, deviations, variance = _moments(x, axis)
-    return deviations * (1 / np.sqrt(variance + eps))
+    deviations *= 1 / np.sqrt(variance + eps)
+    return deviations
 
 
 def _standardise_rule(g: Array, out: Array, x: Array, axis: Axes, eps: float) -> Array:
     # Shifting or stretching x leaves `out` as it is, so those two parts of g are taken out.
     variance = _moments(x, axis)[2]
-    return (g - _mean(g, axis) - out * _mean(g * out, axis)) * (1 / np.sqrt(variance + eps))
+    share = g - _mean(g, axis)
+    share -= out * _mean(g * out, axis)
+    share *= 1 / np.sqrt(variance + eps)
+    return share
 
 
 _standardise = Op("standardise", _standardised, _standardise_rule)

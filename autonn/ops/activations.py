@@ -9,8 +9,8 @@ from autonn.core.op import Op
 from autonn.core.values import Array
 from autonn.ops.compose import real
 from autonn.ops.elementwise import bounded, elementwise, floating, sigmoid, zero_where
-from autonn.ops.error_function import normal_cdf, normal_density
-from autonn.ops.reduce import Axes, axes_of, quick_total, total, with_axes
+from autonn.ops.error_function import normal_cdf, normal_density, polynomial
+from autonn.ops.reduce import Axes, axes_of, quick_peak, quick_total, total, with_axes
 from autonn.ops.shortcuts import is_ordinary
 
 _softplus = elementwise(
@@ -30,32 +30,49 @@ def softplus(x: Any, beta: float = 1.0) -> Any:
     return _softplus(x) if beta == 1 else _softplus(x * beta) / beta
 
 
-def _gated(name: str, gate: Any, gate_slope: Any, limit: float) -> Op:
-    """x * gate(x). Past ±limit the gate is exactly 0 or 1, which keeps inf * 0 out of it."""
+def _gated(name: str, product: Any, gate: Any, gate_slope: Any, limit: float) -> Op:
+    """`product` is x * gate(x). Past ±limit the gate is exactly 0 or 1, so inf * 0 is kept out."""
 
     def rule(g: Array, out: Array, x: Array) -> Array:
         near = bounded(x, -limit, limit)
         opening = out / x if is_ordinary(x) else gate(near)
-        return g * (opening + near * gate_slope(near, opening))
+        return (gate_slope(near, opening) * near + opening) * g
 
+    @np.errstate(over="ignore")  # which only closes the gate
     def forward(x: Array) -> Array:
-        x = bounded(floating(x), -limit)
-        return x * gate(bounded(x, high=limit))
+        return product(bounded(floating(x), -limit))
 
     return elementwise(name, forward, rule)
 
 
+def _sigmoid_gated(name: str, against: Any, steepness: Any, limit: float) -> Op:
+    """The gate is sigmoid(u), where `against` gives −u and `steepness` gives the slope of u."""
+
+    def product(x: Array) -> Array:
+        odds = np.exp(against(x))
+        odds += 1.0
+        return x / odds
+
+    def gate_slope(x: Array, gate: Array) -> Array:
+        return (1.0 - gate) * gate * steepness(x)
+
+    return _gated(name, product, lambda x: sigmoid(-against(x)), gate_slope, limit)
+
+
+# In the usual approximation the gate is (1 + tanh(u)) / 2, which is sigmoid(2u).
 _LINEAR, _CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
 _GELUS = {
-    "none": _gated("gelu", normal_cdf, lambda x, gate: normal_density(x), 40),
-    "tanh": _gated(
+    "none": _gated(
+        "gelu", lambda x: normal_cdf(x) * x, normal_cdf, lambda x, gate: normal_density(x), 40
+    ),
+    "tanh": _sigmoid_gated(
         "gelu",
-        lambda x: sigmoid(x * (_LINEAR + _CUBIC * (x * x))),  # (1 + tanh(u)) / 2 is sigmoid(2u)
-        lambda x, gate: gate * (1 - gate) * (_LINEAR + 3 * _CUBIC * (x * x)),
+        lambda x: polynomial(x * x, (-_LINEAR, -_CUBIC)) * x,
+        lambda x: polynomial(x * x, (_LINEAR, 3 * _CUBIC)),
         40,
     ),
 }
-silu = _gated("silu", sigmoid, lambda x, gate: gate * (1 - gate), 750)
+silu = _sigmoid_gated("silu", np.negative, lambda x: 1.0, 750)
 silu.__doc__ = "`silu(x)` is `x * sigmoid(x)`.\n\n>>> an.silu(an.Parameter(0.5)).backward()"
 
 
@@ -105,7 +122,7 @@ def leaky_relu(x: Any, negative_slope: float = 0.01) -> Any:
 
 def _below_peak(x: Array, axis: Axes) -> tuple[Array, Array]:
     """x − peak, and the peak. Both are kept from inf − inf."""
-    peak = np.maximum.reduce(x, axis, keepdims=True) if x.size else total(x, axis, True)
+    peak = quick_peak(x, axis) if x.size else total(x, axis, True)
     if is_ordinary(peak):
         return x - peak, peak
     largest = np.finfo(x.dtype).max
@@ -114,12 +131,13 @@ def _below_peak(x: Array, axis: Axes) -> tuple[Array, Array]:
 
 
 def _mass(weights: Array, axis: Axes) -> Array:
-    return np.maximum(quick_total(weights, axis), 1)  # the peak weighs 1, unless it is −inf
+    return np.maximum(quick_total(weights, axis), 1.0)  # the peak weighs 1, unless it is −inf
 
 
 def _softmax_forward(x: Array, axis: Axes) -> Array:
     weights = np.exp(_below_peak(x, axis)[0])
-    return weights / _mass(weights, axis)
+    weights /= _mass(weights, axis)
+    return weights
 
 
 def _log_softmax_forward(x: Array, axis: Axes) -> Array:
@@ -134,7 +152,7 @@ def _logsumexp_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
 
 
 _softmax = Op(
-    "softmax", _softmax_forward, lambda g, out, x, axis: out * (g - quick_total(g * out, axis))
+    "softmax", _softmax_forward, lambda g, out, x, axis: (g - quick_total(g * out, axis)) * out
 )
 _log_softmax = Op(
     "log_softmax",

@@ -214,7 +214,7 @@ def cast(data: Any, dtype: Any) -> Any:
     if not isinstance(data, Tensor):
         data = as_array(data)
         return data if data.dtype == dtype else data.astype(dtype)
-    if data.dtype == dtype:
+    if data._value.dtype == dtype:
         return data
     result = data.astype(dtype)
     # No graph leads back to plain data, so its name would be missing from the picture.

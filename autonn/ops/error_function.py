@@ -32,18 +32,20 @@ def _tail_coefficients(degree: int) -> tuple[float, ...]:
     return tuple(np.polynomial.chebyshev.cheb2poly(fit).tolist())
 
 
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """With the constant first. It works in place, which saves a large array's cache."""
     total = x * coefficients[-1]
     for coefficient in coefficients[-2:0:-1]:
         total += coefficient
         total *= x
-    return total + coefficients[0]
+    total += coefficients[0]
+    return total
 
 
 def _erfc(size: Array) -> Array:
     """1 − erf, with a small relative error, for numbers that are not negative."""
     x = bounded(size, high=_FARTHEST)
-    factor = _polynomial(_squeezed(x), _tail_coefficients(22 if x.itemsize > 4 else 10))
+    factor = polynomial(_squeezed(x), _tail_coefficients(22 if x.itemsize > 4 else 10))
     return factor / (x + 1) * _bell(size)
 
 
@@ -57,7 +59,7 @@ def _erf(x: Array) -> Array:
     near = bounded(x, -0.5, 0.5)  # where 1 − erfc would cancel, Taylor's series takes over
     terms = range(13 if x.itemsize > 4 else 6)
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms]
-    small = near * _polynomial(near * near, series)
+    small = near * polynomial(near * near, series)
     return np.where(near == x, small, np.sign(x) * (1 - _erfc(np.abs(x))))
 
 

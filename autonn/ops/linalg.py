@@ -19,11 +19,15 @@ def _rows_times(x: Array, matrix: Array) -> Array:
     """`x @ matrix`, by the quickest way that plain arrays have."""
     if type(x) is not ndarray or type(matrix) is not ndarray:
         return x @ matrix
-    if x.ndim <= 2:
-        return x.dot(matrix)
-    product = np.empty((*x.shape[:-1], matrix.shape[1]), np.result_type(x, matrix))
-    np.matmul(_rows(x), matrix, out=_rows(product))
-    return product
+    if x.ndim > 2:
+        return _rows_times(_rows(x), matrix).reshape(x.shape[:-1] + matrix.shape[1:])
+    # dot starts sooner, but clears its result first.
+    return x.dot(matrix) if x.size <= 4096 or x.shape[-1] == 1 else x @ matrix
+
+
+def _product(a: Array, b: Array) -> Array:
+    is_by_matrix = type(a) is type(b) is ndarray and a.ndim and 0 < b.ndim <= 2
+    return _rows_times(a, b) if is_by_matrix else np.matmul(a, b)
 
 
 def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -45,7 +49,7 @@ def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
 matmul = implements(np.matmul)(
     Op(
         "matmul",
-        np.matmul,
+        _product,
         _left_rule,
         _right_rule,
         hint="the first needs as many columns as the second has rows, and any leading axes must "

@@ -9,7 +9,7 @@ from autonn.core.shares import Sparse
 from autonn.ops.compose import checked_by, composes, operand
 from autonn.ops.elementwise import zero_where
 from autonn.ops.index import scatter_add
-from autonn.ops.shortcuts import is_nowhere
+from autonn.ops.shortcuts import has_count
 
 _STATISTICS: dict[str, Any] = {
     "maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median,
@@ -30,7 +30,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
         given = {normalize_axis_index(axis, array.ndim): n for axis, n in pad_width.items()}
         pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
     widths = np.asarray(pad_width) + np.zeros((array.ndim, 2), np.int8)
-    if mode == "constant" and not options and widths.dtype.kind == "i" and is_nowhere(widths < 0):
+    if mode == "constant" and not options and widths.dtype.kind == "i" and has_count(widths < 0, 0):
         return pad_zeros(array, widths.tolist())
     return checked_by(np.pad, _pad)(array, widths, mode, **options)
 

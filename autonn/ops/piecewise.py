@@ -12,7 +12,7 @@ from autonn.core.tensor import Tensor
 from autonn.core.values import PYTHON_NUMBERS, Array
 from autonn.ops.compose import constant, operand
 from autonn.ops.elementwise import bounded, cast, numpys, zero_where
-from autonn.ops.shortcuts import is_nowhere
+from autonn.ops.shortcuts import has_count
 
 absolute = numpys("absolute", lambda g, out, x: g * np.sign(x))
 fabs = numpys("fabs", *absolute.vjps)
@@ -32,7 +32,7 @@ def _contest(name: str, loses: Any) -> Op:
 
     def rule(g: Array, out: Array, mine: Array, other: Array) -> Array:
         share, ties = zero_where(g, loses(out, mine, other)), mine == other
-        return share if is_nowhere(ties) else share / (1 + ties.astype(g.dtype))
+        return share if has_count(ties, 0) else share / (1 + ties.astype(g.dtype))
 
     return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a), kind="selects")
 

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
@@ -12,7 +13,7 @@ from autonn.core.op import Op
 from autonn.core.values import Array, ones, spread
 from autonn.ops.compose import along
 from autonn.ops.elementwise import cast, or_one, zero_where
-from autonn.ops.shortcuts import is_nowhere, is_ordinary
+from autonn.ops.shortcuts import has_count, is_ordinary
 
 Axes = tuple[int, ...]
 
@@ -60,16 +61,25 @@ def total(x: Array, axis: Any, keepdims: Any) -> Array:
     return np.add.reduce(x, axis, keepdims=keepdims)
 
 
+def _short_rows(x: Array, axis: Axes) -> Array | None:
+    """`x` as a matrix, if it has many short rows to reduce. NumPy starts afresh on each of them."""
+    if type(x) is ndarray and axis == (x.ndim - 1,) and 0 < 32 * x.shape[-1] <= min(x.size, 4096):
+        return x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
+    return None
+
+
 def quick_total(x: Array, axis: Axes) -> Array:
-    """With the axes kept. NumPy starts afresh on each row, so short ones go to BLAS instead."""
-    if (
-        type(x) is np.ndarray
-        and axis == (x.ndim - 1,)
-        and 0 < 32 * x.shape[-1] <= min(x.size, 4096)
-    ):
-        rows = x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
-        return rows.dot(ones(x.shape[-1], x.dtype)).reshape(*x.shape[:-1], 1)
-    return total(x, axis, True)
+    """The sum, with the axes kept."""
+    if (rows := _short_rows(x, axis)) is None:
+        return total(x, axis, True)
+    return rows.dot(ones(x.shape[-1], x.dtype)).reshape(*x.shape[:-1], 1)
+
+
+def quick_peak(x: Array, axis: Axes) -> Array:
+    """The maximum, with the axes kept."""
+    if x.size < 2048 or (rows := _short_rows(x, axis)) is None:
+        return np.maximum.reduce(x, axis, keepdims=True)
+    return rows[np.arange(len(rows)), rows.argmax(1)].reshape(*x.shape[:-1], 1)
 
 
 def average(x: Array, axis: Axes | None = None, keepdims: bool = False) -> Array:
@@ -91,7 +101,7 @@ def _extreme(name: str, forward: Any, skips_nan: bool = False) -> Op:
     def rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
         """The elements that tie for the result share its gradient."""
         g, loses = with_axes(g, x, axis), x != with_axes(out, x, axis)
-        if is_nowhere(np.isnan(out)) and np.count_nonzero(loses) == x.size - out.size:
+        if has_count(loses, x.size - out.size) and has_count(out != out, 0):
             return zero_where(g, loses)  # there is no tie
         if not skips_nan:
             loses = loses & (x == x)

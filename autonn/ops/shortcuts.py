@@ -13,6 +13,7 @@ from autonn.core.values import PYTHON_NUMBERS, USUAL_TYPES, Array
 
 Formula = Callable[..., Array]
 _PLAIN = USUAL_TYPES | set(PYTHON_NUMBERS)
+_MASKS = (ndarray, np.bool)
 
 
 def shortcut(textbook: Formula) -> Callable[[Formula], Formula]:
@@ -47,5 +48,6 @@ def is_ordinary(values: Array) -> bool:
     )
 
 
-def is_nowhere(mask: Array) -> bool:
-    return (type(mask) is ndarray or type(mask) is np.bool) and not np.count_nonzero(mask)
+def has_count(mask: Array, count: int) -> bool:
+    """Whether `mask` is true in just so many places."""
+    return type(mask) in _MASKS and np.count_nonzero(mask) == count

@@ -5,25 +5,15 @@ it stands.
 """
 
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from autonn.compiler import TraceError, jit
-from autonn.core.context import context
 from autonn.core.tensor import Tensor
 from autonn.core.values import leaves
 from autonn.optim.group import Group, NoRule, Rate, Rule, State, listed, unique_parameters
-
-# NumPy takes some fifteen passes over memory for an update with state, where a kernel takes one.
-# So from this many elements on, even an eager step runs the rule compiled.
-LARGE = 2**16
-# By group, and then by shape, since one compiled function keeps only so many programs. Their
-# buffers go with the group, and stay out of its pickle.
-_compiled_updates: WeakKeyDictionary[Group, dict[Any, Any]] = WeakKeyDictionary()
+from autonn.optim.updates import update_group
 
 
 class Optimizer:
@@ -129,17 +119,7 @@ class Optimizer:
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
         for group in self.param_groups:
-            rate, rule = group._next_rate(), group.rule
-            for parameter, state in group.members:
-                if not parameter._tracks or parameter._grad is None:
-                    continue
-                if not state:
-                    gradient = parameter._grad_value()
-                    parameter._set_value(rule.update(parameter._value, gradient, rate))
-                elif parameter.size < LARGE or context.tracer:
-                    _update(rule, rate, parameter, *state)
-                else:
-                    _update_large(group, rate, parameter, *state)
+            update_group(group)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the options. Parameters go by their position in `params`."""
@@ -183,18 +163,3 @@ class Optimizer:
         loaded = [group._loaded(options, state_dict["state"]) for group, options in pairs]
         for group, source in zip(self.param_groups, loaded, strict=True):
             group._copy_from(source)
-
-
-def _update(rule: Rule, rate: float, parameter: Tensor, *state: Tensor) -> None:
-    old_state = [tensor._value for tensor in state]
-    results = rule.update(parameter._value, parameter._grad_value(), rate, *old_state)
-    for tensor, result in zip((parameter, *state), results, strict=True):
-        tensor._set_value(result)
-
-
-def _update_large(group: Group, rate: float, parameter: Tensor, *state: Tensor) -> None:
-    compiled = _compiled_updates.setdefault(group, defaultdict(lambda: jit(_update)))
-    try:
-        compiled[parameter.shape](group.rule, rate, parameter, *state)
-    except TraceError:  # as at a debugger's prompt, where nothing can be traced
-        _update(group.rule, rate, parameter, *state)

@@ -10,7 +10,7 @@ import pytest
 
 import autonn as an
 from autonn import optim
-from autonn.optim import optimizer
+from autonn.optim import updates
 from tests.nn.cases import OPTIMISERS, Autonn, assert_as_recorded, numbers, ten_steps
 
 both_ways = pytest.mark.parametrize("wrap", [lambda f: f, an.jit], ids=["eager", "compiled"])
@@ -79,7 +79,7 @@ def test_a_pickle_or_a_state_dict_goes_on_as_the_original_does(name):
 
 @pytest.mark.parametrize("name", STATEFUL)
 def test_a_large_parameter_steps_as_its_rows_do_and_resumes_bit_for_bit(name):
-    values = numbers(0, 4, optimizer.LARGE // 4).astype(np.float32) + 2
+    values = numbers(0, 4, updates.LARGE // 4).astype(np.float32) + 2
     whole, rows = make(name, [an.Parameter(values)]), make(name, list(map(an.Parameter, values)))
     whole.lr = rows.lr = optim.cosine(0.01, 10)
     np.testing.assert_allclose(descend(whole)[0], descend(rows), 1e-5)
@@ -88,7 +88,7 @@ def test_a_large_parameter_steps_as_its_rows_do_and_resumes_bit_for_bit(name):
 
 
 def large(rows=1):
-    w = an.Parameter(np.zeros((rows, optimizer.LARGE), np.float32))
+    w = an.Parameter(np.zeros((rows, updates.LARGE), np.float32))
     w.grad = np.ones(w.shape)
     return w
 
@@ -128,7 +128,7 @@ def test_options_of_a_large_parameter_may_change_at_every_step():
 def test_the_kernels_of_a_large_parameter_go_with_its_optimiser():
     opt = optim.Adam([large()])
     opt.step()
-    (kernel,) = map(weakref.ref, optimizer._compiled_updates[opt.param_groups[0]].values())
+    (kernel,) = map(weakref.ref, updates._compiled_updates[opt.param_groups[0]].values())
     del opt
     gc.collect()
     assert kernel() is None
