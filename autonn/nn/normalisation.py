@@ -45,8 +45,7 @@ def _standardised(x: Array, axis: Axes, eps: float) -> Array:
 def _standardise_rule(g: Array, out: Array, x: Array, axis: Axes, eps: float) -> Array:
     # Shifting or stretching x leaves `out` as it is, so those two parts of g are taken out.
     variance = _moments(x, axis)[2]
-    share = g - _mean(g, axis)
-    share -= out * _mean(g * out, axis)
+    share = g - (out * _mean(g * out, axis) + _mean(g, axis))
     share *= 1 / np.sqrt(variance + eps)
     return share
 

@@ -34,9 +34,12 @@ def _gated(name: str, product: Any, gate: Any, gate_slope: Any, limit: float) ->
     """`product` is x * gate(x). Past ±limit the gate is exactly 0 or 1, so inf * 0 is kept out."""
 
     def rule(g: Array, out: Array, x: Array) -> Array:
-        near = bounded(x, -limit, limit)
-        opening = out / x if is_ordinary(x) else gate(near)
-        return (gate_slope(near, opening) * near + opening) * g
+        if is_ordinary(x):
+            opening = out / x
+        else:
+            x = bounded(x, -limit, limit)
+            opening = gate(x)
+        return (gate_slope(x, opening) * x + opening) * g
 
     @np.errstate(over="ignore")  # which only closes the gate
     def forward(x: Array) -> Array:
