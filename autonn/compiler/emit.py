@@ -18,8 +18,10 @@ from autonn.compiler.products import Product
 from autonn.compiler.program import Value
 from autonn.compiler.scalar_math import CYCLES
 
-LEAST_LINES = 400  # of IR, for one more module to repay the cost of starting it
-FUNCTION_LINES = 30  # a function takes LLVM as long as so many more lines
+# Unoptimised, a kernel takes half as long to compile and four times as long to run. That is best
+# for one that takes less than so many cycles, or this share of the program's.
+MINOR_CYCLES, MINOR_SHARE = 60, 0.001
+KERNELS_IN_A_MODULE = 4  # fewer would not repay the cost of starting it
 
 _WRITERS: dict[str, type[Kernel]] = {
     "loop": loops.Loop,
@@ -38,45 +40,45 @@ class Kernels:
         alike = defaultdict(list)
         for step in steps:
             alike[_signature(step)].append(step)
-        target = native.target()
-        definitions: dict[str, str] = {}
-        shares = threads.parts_for([_cycles(group[0], target) for group in alike.values()])
-        self._kernels: dict[Step, tuple[str, int]] = {}
-        for group, parts in zip(alike.values(), shares, strict=True):
-            _choose_literals(group)
-            name = f"kernel{len(definitions)}"
-            kernel = _WRITERS[group[0].kind](group[0], target, parts)
+        self._groups = {group[0]: group for group in alike.values()}
+        self._target = native.target()
+        cycles = {step: _cycles(step, self._target) for step in self._groups}
+        self._parts = dict(zip(cycles, threads.parts_for([*cycles.values()]), strict=True))
+        self._kernels: dict[Step, tuple[native.Code, str, int]] = {}
+        totals = {step: cycles[step] * len(self._groups[step]) for step in cycles}
+        least = max(MINOR_CYCLES, MINOR_SHARE * sum(totals.values()))
+        major = [step for step in totals if totals[step] >= least]
+        minor = [step for step in totals if totals[step] < least]
+        # LLVM compiles each module on a thread of its own, while the next one is written.
+        count = min(threads.limit(), math.ceil(len(major) / KERNELS_IN_A_MODULE))
+        self.code = [self._module(major[start::count], True) for start in range(count)]
+        self.code += [self._module(minor, False)] if minor else []
+
+    def _module(self, steps: list[Step], is_optimised: bool) -> native.Code:
+        kernels = {}
+        for number, step in enumerate(steps):
+            _choose_literals(self._groups[step])
+            kernel = _WRITERS[step.kind](step, self._target, self._parts[step])
             kernel.write()
-            definitions[name] = kernel.code.definition(name)
-            self._kernels |= dict.fromkeys(group, (name, kernel.parts))
-        self.code = _compiled(definitions)
+            kernels[f"kernel{number}"] = kernel
+        text = "".join(kernel.code.definition(name) for name, kernel in kernels.items())
+        code = native.load(text, native.processor(), is_optimised)
+        for name, kernel in kernels.items():
+            self._kernels |= dict.fromkeys(self._groups[kernel.step], (code, name, kernel.parts))
+        return code
 
     def plan(self, steps: Sequence[Step], locate: Callable[[Value], tuple[int, int]]) -> Any:
         """The rows for `steps`. `locate` gives the argument and the offset of a value's memory."""
         rows = []
         for step in steps:
-            name, parts = self._kernels[step]
-            kernel = self.code[name].address(name)
+            code, name, parts = self._kernels[step]
+            kernel = code.address(name)
             function = kernel if parts == 1 else threads.dispatcher(parts)
             rows.append([function, kernel, parts, len(step.arrays)])
             for array in step.arrays:
                 argument, offset = locate(array.owner)
                 rows[-1] += [argument, offset + array.offset * array.dtype.itemsize]
         return rows
-
-
-def _compiled(definitions: dict[str, str]) -> dict[str, native.Code]:
-    """The code of each function. They are dealt out to modules, which LLVM compiles at once."""
-    lines = {name: text.count("\n") for name, text in definitions.items()}
-    count = min(threads.limit(), len(lines), 1 + sum(lines.values()) // LEAST_LINES)
-    modules: list[list[str]] = [[] for _ in range(count)]
-    for name in sorted(lines, key=lambda name: -lines[name]):
-        min(modules, key=lambda names: sum(lines[x] + FUNCTION_LINES for x in names)).append(name)
-    code: dict[str, native.Code] = {}
-    for names in modules:
-        text = "".join(definitions[name] for name in names)
-        code |= dict.fromkeys(names, native.load(text, native.processor()))
-    return code
 
 
 def _cycles(step: Step, target: Target) -> float:

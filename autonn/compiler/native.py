@@ -73,8 +73,9 @@ class Code:
     A thread makes it, without the GIL, and only `address` waits for that.
     """
 
-    def __init__(self, text: str, cpu: tuple[str, str]) -> None:
-        machine = llvm.Target.from_default_triple().create_target_machine(*cpu, opt=1, jit=True)
+    def __init__(self, text: str, cpu: tuple[str, str], is_optimised: bool = True) -> None:
+        triple = llvm.Target.from_default_triple()
+        machine = triple.create_target_machine(*cpu, opt=int(is_optimised), jit=True)
         llvm_context = llvm.create_context()
         module = llvm.parse_assembly(text, llvm_context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
