@@ -21,7 +21,7 @@ class Data:
         full, self.last = divmod(self.rows, batch_size)
         if self.last == 1 and full:  # batch norm cannot train on one row, so it joins the others
             full, self.last = full - 1, batch_size + 1
-        self.sizes = np.repeat([batch_size, self.last], [full, self.last > 0])  # of each batch
+        self.sizes = np.repeat([batch_size, self.last], [full, self.last > 0])  # of the batches
         batch_bytes = batch_size * sum(array[:1].nbytes for array in arrays)
         self.block_rows = batch_size * (1 + BLOCK_BYTES // (batch_bytes + 1))
 
@@ -118,12 +118,12 @@ def _remedy(data: Any, is_target: bool) -> str | None:
         return f"drop or encode the columns {list(data.select_dtypes(exclude=['number', 'bool']))}."
     if hasattr(data, "toarray"):
         return "make it dense, with .toarray()."
-    if isinstance(data, dict | tuple):
-        return "several targets go side by side, as columns." if is_target else _SEVERAL
     if is_target and data is None:
         return "where there is no target, pass x as y too."
-    if is_target:
-        return "if these are names of classes, number them: np.unique(y, return_inverse=True)[1]."
+    if np.iterable(data) and not isinstance(data, dict) and isinstance(next(iter(data), 0), str):
+        return "number the names, as np.unique(names, return_inverse=True)[1] does."
+    if isinstance(data, dict | tuple):
+        return "several targets go side by side, as columns." if is_target else _SEVERAL
     return None
 
 

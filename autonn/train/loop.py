@@ -121,6 +121,11 @@ def _require_parts(model: Any, loss: Any, optimizer: Any) -> None:
             "The optimiser has none of this model's parameters, so the model would not learn. "
             "Make a new one from model.parameters()."
         )
+    if not any(parameter.requires_grad for parameter in optimizer.params):
+        raise ValueError(
+            "All of the optimiser's parameters are frozen, so the model would not learn. Set "
+            "requires_grad = True on some, or make a new optimiser after you add a layer."
+        )
 
 
 def _require_options(

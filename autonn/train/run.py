@@ -40,9 +40,10 @@ def step_and_score(
     def checked_loss(*batch: Array) -> Tensor:
         cost = loss(model(*batch[:-1]), batch[-1])
         if not (isinstance(cost, Tensor) and cost.size == 1):
+            found = f"has shape {cost.shape}" if isinstance(cost, Tensor) else "is no tensor"
             raise ValueError(
-                f"loss must return a tensor of one number, but gave a {type(cost).__name__} "
-                f"of shape {np.shape(cost)}. Take the mean, and keep to tensors."
+                f"loss must return a tensor of one number, but its result {found}. "
+                "Take the mean, and keep to tensors."
             )
         require(np.abs(cost.numpy()) < np.inf, cost.numpy(), _NotFinite)
         return cost

@@ -150,6 +150,8 @@ frame = pd.DataFrame(X, columns=list("abc"))
         ({"max_grad_norm": -1}, "max_grad_norm"),
         ({"loss": "mse"}, "function"),
         ({"loss": functools.partial(nn.cross_entropy, reduction="none")}, "one number"),
+        ({"loss": lambda p, y: (p.sum(), p.mean())}, "is no tensor"),
+        ({"y": np.ma.masked_equal(Y, 2)}, "Masked"),
         ({"optimizer": optim.Adam}, "optimizer"),
         ({"optimizer": optim.SGD([an.Parameter(1.0)])}, "none of this model's"),
     ],
@@ -159,6 +161,16 @@ def test_mistakes_are_named_and_change_nothing(options, message):
     with pytest.raises((ValueError, TypeError, IndexError), match=message):
         fit(model, shuffle=False, **options)
     assert state(model) == state(network()) and model.training
+
+
+def test_an_optimiser_from_before_the_new_head_is_refused():
+    model = network()
+    opt = optim.SGD(model.parameters())
+    for parameter in model.parameters():
+        parameter.requires_grad = False
+    model[-1] = nn.Linear(4, 3)
+    with pytest.raises(ValueError, match="frozen"):
+        fit(model, optimizer=opt)
 
 
 @both_ways
