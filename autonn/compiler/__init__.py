@@ -5,7 +5,7 @@ record     takes a first call through all that follows
 trace      records NumPy calls on `traced` arrays, with `operands` and `calls`; `tracer` adds ops
 shadows    finds the tensors that the function reads and writes
 watch      finds the Python state that it reads, which `state` turns into `places`
-arguments  makes each place an input or else one of the `facts`, going by its `history`
+binder     makes each place an input or else one of the `facts`, going by its `history`
 proxies    stand for numbers and tables, and write the `prelude` of a run
 results    rebuilds what the function returned and changed, with `graphs`
 lowering   turns NumPy calls into the instructions of `program`, with `primitives` and `moves`

@@ -2,12 +2,11 @@
 
 import contextvars
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from autonn.compiler.errors import TraceError
+from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.program import Spec
 from autonn.core.values import leaves, map_leaves
 
@@ -29,7 +28,7 @@ def is_numeric_array(thing: Any) -> bool:
     return type(thing) in (np.ndarray, np.memmap) and thing.dtype.kind in "fiubc"
 
 
-def describe(results: list[Any]) -> list[Any]:
+def _describe(results: list[Any]) -> list[Any]:
     """What must be the same in every run. A slice in an index, say, stands for itself."""
     return [Spec(leaf.shape, leaf.dtype) if is_array(leaf) else leaf for leaf in results]
 
@@ -44,21 +43,17 @@ class Slot:
         return operand if issubclass(self.kind, np.ndarray) else self.kind(operand)
 
 
-@dataclass(eq=False)
 class Call:
     """A NumPy function or an op for which there is no kernel."""
 
-    name: str
-    function: Callable[..., Any]
-    arguments: Any  # (args, kwargs), with a Slot for each operand
-    specs: list[Any]  # of its results, which later kernels rely on
-    line: str
-    errors: Any = None  # what `np.errstate` had set, if that matters
-    is_repeatable: bool = True  # whether the same operands are sure to give the same results
-
-    @property
-    def is_pure(self) -> bool:
-        return isinstance(self.function, np.ufunc) and not self.errors
+    def __init__(
+        self, name: str, function: Any, arguments: Any, result: Any, is_repeatable: bool
+    ) -> None:
+        self.name, self.function, self.line = name, function, user_line()
+        self.arguments = arguments  # (args, kwargs), with a Slot for each operand
+        self.specs = _describe(leaves(result))  # which later kernels rely on
+        self.is_repeatable = is_repeatable  # whether the same operands give the same results
+        self.is_pure = isinstance(function, np.ufunc)
 
     def run(self, *operands: Any) -> list[Any]:
         remaining = iter(operands)
@@ -67,14 +62,13 @@ class Call:
             return leaf.fill(next(remaining)) if type(leaf) is Slot else leaf
 
         args, kwargs = map_leaves(fill, self.arguments)
-        function = np.errstate(**self.errors)(self.function) if self.errors else self.function
-        returned = leaves(function(*args, **kwargs))
+        returned = leaves(self.function(*args, **kwargs))
         # Any function but a ufunc might return a view of memory that the program will reuse.
         results = [
             np.array(result, order="C", copy=None if self.is_pure else True)
             for result in filter(is_array, returned)
         ]
-        specs = describe(returned)
+        specs = _describe(returned)
         if specs != self.specs:
             raise TraceError(
                 f"The result of {self.name} depends on the data for its shape or dtype: it was "
@@ -86,12 +80,11 @@ class Call:
         return results
 
 
-@dataclass(eq=False)
 class HostInput:
     """A function that supplies a new value to every run, such as a rate or a random draw."""
 
-    name: str
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    first: Any  # what it gave to the trace, which the first run uses again
     is_pure = is_repeatable = False
+
+    def __init__(self, name: str, function: Callable[..., Any], args: Any, first: Any) -> None:
+        self.name, self.function, self.args = name, function, args
+        self.first = first  # what it gave to the trace, which the first run uses again

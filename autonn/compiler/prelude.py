@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from autonn.compiler.calls import is_numeric_array
 from autonn.compiler.origins import is_generator
 from autonn.compiler.places import ABSENT
@@ -16,10 +14,12 @@ from autonn.core.context import context
 from autonn.core.values import builder_of, leaves
 
 if TYPE_CHECKING:
-    from autonn.compiler.arguments import Binder, Input
+    from autonn.compiler.binder import Binder, Input
 
 
 class Prelude:
+    """Makes proxies, and writes what is done to them into `source`."""
+
     def __init__(self, binder: Binder) -> None:
         self.binder, self.trace, self.source = binder, binder.trace, binder.source
         self._paths: dict[str, str] = {}  # by expression
@@ -68,8 +68,7 @@ class Prelude:
         if is_constant:
             return result
         arguments = [text for _, text in spelled] + [f"**{options_text}"] * bool(kwargs)
-        errors = self.trace.special_errors()
-        called = self.source.refer(np.errstate(**errors)(function) if errors else function)
+        called = self.source.refer(self.trace.with_error_settings(function))
         expression = self.source.assign(f"{called}({', '.join(arguments)})")
         path = self._paths[proxies[0].expression] if proxies else f"{function.__name__}()"
         shown = self.binder.bind(

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autonn.compiler.arguments import Binder
+from autonn.compiler import runtime  # noqa: F401  (first, so that LLVM works on it meanwhile)
+from autonn.compiler.binder import Binder
 from autonn.compiler.calls import ERROR_SETTINGS
 from autonn.compiler.errors import TraceError, side_effect
 from autonn.compiler.history import History

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler import origins
-from autonn.compiler.arguments import Binder
+from autonn.compiler.binder import Binder
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.graphs import Graphs
 from autonn.compiler.native import allocator
@@ -196,7 +196,7 @@ class Results:
             self.carried[f"{tensor}._value"] = self._trace.dense(value)
         if "_tracks" in shadow.written:
             lines.append(f"{tensor}._tracks = {fields['_tracks']}")
-        if self.shadows.has_changed(shadow):
+        if shadow.has_changed():
             node = fields["_node"] if fields["_node"] and fields["_node"].op else None
             if node or not shadow.is_nodeless:
                 lines.append(f"{tensor}._node = {self._graphs.node(node)}")

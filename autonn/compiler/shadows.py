@@ -7,7 +7,6 @@ to a shadow of the tensor, so the trace misses no tensor, however it is reached,
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -38,17 +37,23 @@ def dead_end(value: Any, reason: str) -> Node:
     return Node(like, True, _ELSEWHERE, Unreachable(reason))
 
 
-@dataclass
 class Shadow:
-    tensor: Tensor
-    expression: str  # for the tensor in each run
-    is_fixed: bool  # whether that is always this same tensor, unlike an argument
-    is_nodeless: bool = False
-    fields: dict[str, Any] = field(default_factory=dict)
-    written: set[str] = field(default_factory=set)
+    """The `fields` that the traced function sees in `tensor`, and those that it has `written`."""
+
+    def __init__(self, tensor: Tensor, expression: str, is_fixed: bool) -> None:
+        self.tensor, self.expression = tensor, expression  # which gives the tensor in each run
+        self.is_fixed = is_fixed  # whether that is always this same tensor, unlike an argument
+        self.is_nodeless = False  # whether each run checks that it has no node
+        self.fields: dict[str, Any] = {}
+        self.written: set[str] = set()
+
+    def has_changed(self) -> bool:
+        return bool(self.written & {"_value", "_tracks"})
 
 
 class Shadows:
+    """The shadows of one trace, by the id of their tensors."""
+
     def __init__(self, trace: Tracer, facts: Facts) -> None:
         self.trace, self.source, self._facts = trace, trace.source, facts
         self.known: dict[int, Shadow] = {}
@@ -116,7 +121,7 @@ class Shadows:
             shadow.fields[name] = content
             shadow.written.add(name)
             self.took_gradient |= name == "_grad" and content is not None
-            if name == "_node" and content and not content.op and not self.has_changed(shadow):
+            if name == "_node" and content and not content.op and not shadow.has_changed():
                 self.outer_nodes[content] = shadow
 
         return property(read, write)
@@ -131,10 +136,6 @@ class Shadows:
 
     def is_new(self, tensor: Tensor) -> bool:
         return id(tensor) in self._created
-
-    @staticmethod
-    def has_changed(shadow: Shadow) -> bool:
-        return bool(shadow.written & {"_value", "_tracks"})
 
     def _shadow(self, tensor: Tensor) -> Shadow | None:
         key = id(tensor)

@@ -50,6 +50,8 @@ def _same(value: Any, known: Any) -> bool:
 
 
 class Source:
+    """The `lines` of a function of (args, kwargs), and the `namespace` that they run in."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {"__name__": "autonn.compiler.generated"}

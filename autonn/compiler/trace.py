@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autonn.compiler import operands, primitives
-from autonn.compiler.calls import ERROR_SETTINGS, Call, Slot, describe, is_array
+from autonn.compiler.calls import ERROR_SETTINGS, Call, Slot, is_array
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.instructions import copy, is_storable
 from autonn.compiler.operands import each
@@ -35,7 +35,7 @@ _ELSEWHERE = (
 
 
 class Trace:
-    """The program so far."""
+    """The `program` so far, and the `source` of the checks that must pass before it may run."""
 
     def __init__(self) -> None:
         self.program, self.source = Program(), Source()
@@ -213,10 +213,10 @@ class Trace:
             self._settings, self._errors = settings, np.geterr()
         return not {"ignore", "warn"}.issuperset(self._errors.values())
 
-    def special_errors(self) -> Any:
-        """What `np.errstate` has set, if code that runs in Python must be told."""
+    def with_error_settings(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, for the runs to call under what `np.errstate` has set at this point."""
         is_special = self._must_raise() or self._settings is not self._outer_settings
-        return self._errors if is_special else None
+        return np.errstate(**self._errors)(function) if is_special else function
 
     def dense(self, value: Value) -> Value:
         """`value` in memory of its own, which no caller holds."""
@@ -266,9 +266,8 @@ class Trace:
             value = self.program.add("result", leaf.shape, leaf.dtype, [call], next(positions))
             return Traced(self, value, leaf)
 
-        errors, specs = self.special_errors(), describe(leaves(result))
         arguments = map_leaves(placeholder, arguments)
-        detail = Call(name, function, arguments, specs, user_line(), errors, is_repeatable)
+        detail = Call(name, self.with_error_settings(function), arguments, result, is_repeatable)
         call = self.program.add("call", (), bool, values, detail)
         return map_leaves(stand_in, result)
 

@@ -32,6 +32,8 @@ _HOLDS_DATA = (
 
 
 class Tracer(Trace):
+    """A trace that knows of ops, and of the Python state around the function."""
+
     def __init__(self) -> None:
         super().__init__()
         self.places = Places()

@@ -20,6 +20,7 @@ from autonn.compiler.proxies import Number, Proxy, is_number, with_dynamic_parts
 from autonn.compiler.source import is_immutable
 from autonn.compiler.state import is_stateless
 from autonn.compiler.traced import Traced
+from autonn.compiler.unrepeatable import RANDOM_REMEDY
 from autonn.core.context import context
 from autonn.core.node import Node
 from autonn.core.op import Op
@@ -27,10 +28,9 @@ from autonn.core.tensor import Parameter, Tensor, wrap
 from autonn.core.values import as_array, leaves, map_leaves
 
 if TYPE_CHECKING:
-    from autonn.compiler.arguments import Binder
+    from autonn.compiler.binder import Binder
 
 LOGGING = ("debug", "info", "warning", "error", "critical", "log", "isEnabledFor")
-RANDOM_REMEDY = "Use an.rand or an.randn"
 _SEEDING = ("seed", "manual_seed", "set_state", "setstate")
 
 

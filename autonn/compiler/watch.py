@@ -8,58 +8,36 @@ and containers.
 import builtins
 import dis
 import inspect
-import io
 import os
-import pickle
 import random
 import sys
-import time
-from collections.abc import Iterable
-from contextlib import suppress
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
-from autonn.compiler import bytecode, origins, understudies
-from autonn.compiler.arguments import Binder
-from autonn.compiler.facts import namespace_of
+from autonn.compiler import bytecode, origins, understudies, unrepeatable
+from autonn.compiler.binder import Binder
 from autonn.compiler.origins import LIBRARIES, is_users, package_of
 from autonn.compiler.places import ITEM
-from autonn.compiler.understudies import RANDOM_REMEDY
+from autonn.compiler.unrepeatable import RANDOM_REMEDY, SUSPECTS, Generators
 from autonn.core.context import context
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor
 
 _COMPUTES_NAMES = {"getattr", "setattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
-_UNREPEATABLE = {
-    "input", "globals", "eval", "exec", "datetime.now", "datetime.today", "datetime.utcnow",
-    "date.today",
-}  # fmt: skip
-_SUSPECTS = {name.rpartition(".")[2] for name in (*_UNREPEATABLE, *dir(time))}
-_LOOKS_AT_FILES = {open, os.stat, os.lstat, os.listdir, os.scandir, os.mkdir, os.remove, os.unlink}
-_SUSPECTS |= {"cache_clear", "seed", "urandom", "write", *(f.__name__ for f in _LOOKS_AT_FILES)}
-_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
-# These use files for purposes of their own, and no result depends on it.
-_BYSTANDERS = {"importlib", "linecache", "logging", "warnings", "_py_warnings", "inspect"}
 _ASSIGNMENTS = {f"{a}_{b}" for a in ("STORE", "DELETE") for b in ("ATTR", "GLOBAL", "DEREF")}
-_CONCURRENCY = {"threading", "concurrent", "multiprocessing"}
-_NO_THREADS = (
-    "The function hands work to another thread or process, which a compiled call would not "
-    "repeat. Compile that work itself."
-)
-_OUTSIDE = "Do that outside, and pass the result as an array"
-_WRITES = "writes to a file", "Use print, or do it outside"
 
 
 class Watcher:
+    """Owns the hook, and tells `state` the roots and the names that the code mentions."""
+
     def __init__(self, binder: Binder) -> None:
         self.binder, self.state, self.trace = binder, binder.state, binder.trace
         self.trace.hook, self.trace.watch = self._hook, self.watch
-        self._scanned: set[tuple[int, int]] = set()
-        self._kept: list[Any] = []  # so that the ids above stay theirs
+        self._scanned: dict[tuple[int, int], Any] = {}  # kept, so that their ids stay theirs
         self._searched = set(LIBRARIES)  # for generators
-        self._generators: dict[int, tuple[Any, bytes]] = {}
+        self._generators = Generators()
         for kind in (Tensor, Op):
             self.watch(kind, kind.__name__)
         for holder, name in understudies.ALWAYS_CAST:
@@ -74,7 +52,7 @@ class Watcher:
         sys.setprofile(None)
         if not self._scanned:
             self.trace.refuse_later("ran unobserved in a debugger's hook", "Call it once outside")
-        if any(_state_of(generator) != state for generator, state in self._generators.values()):
+        if self._generators.have_changed():
             self.trace.refuse_later("draws from a global random generator", RANDOM_REMEDY)
         self._catch_up()
 
@@ -82,33 +60,10 @@ class Watcher:
         if event == "call":
             key = id(frame.f_globals), id(frame.f_code)
             if key not in self._scanned and context.tracer:
-                self._scanned.add(key)
-                self._kept += [frame.f_globals, frame.f_code]
                 self._scan(frame.f_code, frame.f_globals)
-        elif event == "c_call" and function.__name__ in _SUSPECTS and context.tracer:
-            self._check_builtin(function, frame)
-
-    def _check_builtin(self, function: Any, frame: FrameType) -> None:
-        name, owner = function.__name__, function.__self__
-        if name == "write" and (isinstance(owner, _FILES) or owner in _streams()):
-            self._refuse_at_any_depth(*_WRITES)
-        elif name == "cache_clear" and is_users(frame.f_globals):
-            self.trace.refuse_later("clears a cache", "Do that outside")
-        elif function in _LOOKS_AT_FILES:
-            self._refuse_at_any_depth("opens a file or a folder", _OUTSIDE)
-        elif function is os.urandom or (
-            frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None
-        ):
-            self._refuse_at_any_depth("seeds a random generator", RANDOM_REMEDY)
-        elif (
-            function.__qualname__ in _UNREPEATABLE
-            or (function.__module__ == "time" and function.__name__ != "sleep")
-        ) and is_users(frame.f_globals):
-            self.trace.refuse_later(f"calls {name}()", _OUTSIDE)
-
-    def _refuse_at_any_depth(self, cause: str, remedy: str) -> None:
-        if not origins.callers() & _BYSTANDERS:
-            self.trace.refuse_later(cause, remedy)
+                self._scanned[key] = frame.f_globals, frame.f_code
+        elif event == "c_call" and function.__name__ in SUSPECTS and context.tracer:
+            unrepeatable.check_builtin(self.trace, function, frame)
 
     def _scan(self, code: CodeType, namespace: dict[str, Any]) -> None:
         module = str(namespace.get("__name__"))
@@ -117,25 +72,20 @@ class Watcher:
         elif is_users(namespace):
             self._scan_users(code, namespace)
         else:
-            if self._scan_librarys(code, namespace, package_of(module)):
-                self._catch_up()
-            return
+            return self._scan_librarys(code, namespace, package_of(module))
         self.state.names.update(code.co_names, [code.co_name])
-        self._catch_up()
+        return self._catch_up()
 
-    def _scan_librarys(self, code: CodeType, namespace: dict[str, Any], package: str) -> bool:
-        """A library is taken to be pure, but for these. Say whether there is more to follow."""
-        if package in _CONCURRENCY and code.co_name in ("start", "submit", "map"):
-            self._scanned.remove((id(namespace), id(code)))  # an op may take this refusal back
-            self.trace.refuse(_NO_THREADS)  # at once, since that work might wait for this trace
-        elif package == "os" and code.co_qualname.startswith("_Environ."):
+    def _scan_librarys(self, code: CodeType, namespace: dict[str, Any], package: str) -> None:
+        """A library is taken to be pure, but for these."""
+        unrepeatable.check_library_code(self.trace, code, package)
+        if package == "os" and code.co_qualname.startswith("_Environ."):
             self.state.add(os.environ._data, "os.environ")  # type: ignore[attr-defined]
-        elif code.co_qualname in (f"{type(stream).__name__}.write" for stream in _streams()):
-            self._refuse_at_any_depth(*_WRITES)  # as in a notebook
         elif package not in LIBRARIES:
             self.state.libraries.add(package)
-            self._watch_generators(namespace.get(name) for name in code.co_names)
-        return package in ("os", "logging") or package not in self._searched
+            self._generators.watch(namespace.get(name) for name in code.co_names)
+        if package in ("os", "logging") or package not in self._searched:
+            self._catch_up()
 
     def _scan_users(self, code: CodeType, namespace: dict[str, Any]) -> None:
         state, places = self.state, self.trace.places
@@ -187,27 +137,7 @@ class Watcher:
         for package in self.state.libraries - self._searched:
             self._searched.add(package)
             if package in sys.modules and not is_users(vars(sys.modules[package])):
-                self._watch_generators([random, np.random, *vars(sys.modules[package]).values()])
+                self._generators.watch([random, np.random, *vars(sys.modules[package]).values()])
         # Other threads use the global generators too, so blame only code that could have.
         if "random" in self.state.names or "random" in self.state.libraries:
-            self._watch_generators([random, np.random])
-
-    def _watch_generators(self, things: Iterable[Any]) -> None:
-        for thing in things:
-            is_instance = not isinstance(thing, type | ModuleType) and type(thing).__dictoffset__
-            for part in (thing, *(namespace_of(thing).values() if is_instance else ())):
-                is_global = part is random or part is sys.modules.get("numpy.random")
-                if (is_global or origins.is_generator(part)) and id(part) not in self._generators:
-                    self._generators[id(part)] = part, _state_of(part)
-
-
-def _streams() -> tuple[Any, Any]:
-    return sys.stdout, sys.stderr
-
-
-def _state_of(generator: Any) -> bytes:
-    read = getattr(generator, "getstate", None) or getattr(generator, "get_state", None)
-    with suppress(Exception):  # pickle raises whatever the object does
-        state = read() if read else generator
-        return pickle.dumps(np.asarray(state) if hasattr(state, "__array__") else state)
-    return b""
+            self._generators.watch([random, np.random])
