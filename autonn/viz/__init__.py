@@ -1,6 +1,6 @@
 """Pictures, equations and reports that show what a backward pass does.
 
-`recorded` reads a graph, `names` names its nodes, and `outline` folds it. From there,
+`recorded` reads a graph, `origins` and `names` name its nodes, and `outline` folds it. From there,
 `graph` draws: `view` chooses boxes, `labels` fills them, `grid` and `layout` place them, and
 `painting` writes the DOT. `explanation` prints `equations`, which get `terms` from the ops' rules.
 `diagnosis` reports `flaws` and their `remedies`.

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autonn.core.helpers import collector_paused, counted, norm
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
 from autonn.viz import remedies
 from autonn.viz.flaws import Flaw, culprit, first_flaws, headline
 from autonn.viz.names import Names
-from autonn.viz.notation import as_text
 from autonn.viz.outline import Opening, Outline, loops_around
-from autonn.viz.recorded import Graph, collector_paused, op_name
-from autonn.viz.summaries import counted, flaws_text, norm, number, range_text, shape_text
+from autonn.viz.recorded import Graph, op_name
+from autonn.viz.summaries import flaws_text, joined, number, printable, range_text, shape_text
 
 MOST_ROWS = 30
 STEEP = 1000  # a gradient that changes by this factor from end to end vanishes or explodes
@@ -67,13 +67,13 @@ def diagnose(tensor: Tensor) -> Diagnosis:
     sections = sections or [["No op made a NaN or inf, forward or backward."]]
     layers = _layers(graph, names)
     sizes = {
-        title: norm(*(graph.gradients.get(leaf, 0.0) for leaf in leaves))
+        title: norm(joined([graph.gradients.get(leaf, 0.0) for leaf in leaves]))
         for title, leaves in layers.items()
     }
     verdicts = _depth_verdict(layers, sizes) or _loop_verdicts(graph, names)
     sections += [_gradient_lines(graph, layers, sizes) + verdicts]
     sections += [_unit_lines(graph, names)]
-    text = "\n\n".join("\n  ".join(map(as_text.literal, lines)) for lines in sections)
+    text = "\n\n".join("\n  ".join(map(printable, lines)) for lines in sections)
     blamed = culprit(flaws)
     return Diagnosis(text, op_name(blamed) if blamed and blamed.op else None, sizes)
 
@@ -130,7 +130,7 @@ def _gradient_lines(
 
     rows = [["layer", "‖θ‖", "‖∇θ‖", "log scale"]]
     for title, size in sizes.items():
-        weight = norm(*(leaf.value for leaf in layers[title]))
+        weight = norm(joined([leaf.value for leaf in layers[title]]))
         rows.append([title, number(weight), number(size), bar(size) if 0 < size < math.inf else ""])
     of_what = "" if graph.is_scalar else ", for the sum of the result's elements"
     lines = [f"Gradient size by layer{of_what}", *_table(rows)]

@@ -1,6 +1,7 @@
 """The equations of each op, forward and backward. The op's own rules supply them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from autonn.core.values import Array
 from autonn.viz.names import ACTIVATIONS, Name, Names
 from autonn.viz.notation import as_text
 from autonn.viz.outline import Step
-from autonn.viz.recorded import Graph, op_name, settings
+from autonn.viz.recorded import Graph, op_name, op_title, settings
 from autonn.viz.summaries import shape_text
 from autonn.viz.terms import Call, Symbol, Term, apply, noting_ops, op_term, term_of, value_of
 
@@ -68,12 +69,12 @@ class Equations:
                 continue  # the oldest user is the last to send its share
             summed = uses[::-1] if is_one_line else own
             total = reduce(lambda a, b: Call("add", (a, b)), [self._share(*use) for use in summed])
-            note = ", ".join(dict.fromkeys(op_name(user) for user, _ in summed))
+            note = ", ".join(dict.fromkeys(op_title(user) for user, _ in summed))
             relation = "=" if len(summed) == len(uses) else "+="
             equations += self._finish(Equation(self.names.gradient(operand), total, note, relation))
         return equations
 
-    def listed(self, node: Node) -> list[Node]:
+    def listed(self, node: Node) -> Sequence[Node]:
         """The operands, or just the first and the last of many that are folded away."""
         operands = self.graph.operands[node]
         folded = [x for x in operands if x not in self.shown and (x.op or not self._all_leaves)]
@@ -172,7 +173,7 @@ class Equations:
 
     def _helper(self, term: Term) -> Name:
         self._helpers += 1
-        self._pending.append(Equation(Name(self.names.unused("t"), self._helpers), term))
+        self._pending.append(Equation(self.names.extra("t", self._helpers), term))
         return self._pending[-1].left
 
     def _constant(self, array: Array) -> Term:
@@ -180,7 +181,7 @@ class Equations:
             return Call("ones", (array.shape,))
         if 0 < array.size <= 4:
             return array
-        name = Name(self.names.unused("k"), len(self.constants) + 1)
+        name = self.names.extra("k", len(self.constants) + 1)
         name = self._constant_names.setdefault((array.shape, array.dtype, array.tobytes()), name)
         self.constants[name] = array
         return name

@@ -4,15 +4,17 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from autonn.core.helpers import collector_paused, counted
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
 from autonn.viz.equations import LONGEST, Equation, Equations
 from autonn.viz.names import Name, Names
 from autonn.viz.notation import as_latex, as_text
+from autonn.viz.origins import is_frozen
 from autonn.viz.outline import Frame, Outline, Step
-from autonn.viz.recorded import Graph, collector_paused, is_frozen
-from autonn.viz.summaries import counted, shape_text
+from autonn.viz.recorded import Graph
+from autonn.viz.summaries import shape_text
 
 MOST_STEPS = 100  # of ops and closed parts, unless `depth` asks for more
 MOST_STEPS_ASKED = 5000
@@ -64,7 +66,7 @@ def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
     Given
     ...
       ∇u = y                exp
-      ∇w = ∇u · w + ∇u · w  hadamard
+      ∇w = ∇u · w + ∇u · w  multiply
     """
     graph = Graph(tensor, "explain")
     names = Names(graph)
@@ -95,7 +97,7 @@ def _given(equations: Equations, steps: list[Step]) -> dict[Name, tuple[Array, s
     graph, names = equations.graph, equations.names
     defined = {graph.ops[step.part.stop - 1] for step in steps}
     used = [operand for node in equations.shown for operand in equations.listed(node)]
-    given = {names[x]: (x.value, _role(graph, x)) for x in [*used, graph.root] if x not in defined}
+    given = {names[x]: (x.value, _role(names, x)) for x in [*used, graph.root] if x not in defined}
     given.pop(Name(""), None)  # plain numbers stand for themselves
     given |= {name: (value, "constant") for name, value in equations.constants.items()}
     if not graph.is_scalar:
@@ -103,20 +105,20 @@ def _given(equations: Equations, steps: list[Step]) -> dict[Name, tuple[Array, s
     return given
 
 
-def _role(graph: Graph, node: Node) -> str:
+def _role(names: Names, node: Node) -> str:
     if node.op:
         return "from a part that is folded"
+    if node in names.origins:
+        return names.origins[node].words
     role = "parameter" if node.tracks else "frozen parameter" if is_frozen(node) else "data"
-    return f"{role} {graph.parameter_title(node)}".strip()
+    return f"{role} {names.graph.parameter_title(node)}".strip()
 
 
 def _lines(equations: Equations, steps: list[Step], is_forward: bool) -> Iterator[Line]:
     graph, names = equations.graph, equations.names
     before: tuple[Frame, ...] = ()
     for part, frames in steps:
-        for frame in reversed(before):
-            if frame.part.kind == "loop" and frame not in frames:
-                yield f"End of the loop {frame.part.title}."
+        yield from _loop_ends(before, frames)
         for frame in frames:
             if frame.part.kind == "loop" and frame not in before:
                 yield f"A loop {frame.part.title}, of which this is the last pass:"
@@ -133,7 +135,12 @@ def _lines(equations: Equations, steps: list[Step], is_forward: bool) -> Iterato
         else:
             yield from equations.backward(node)
         before = frames
-    yield from (f"End of the loop {f.part.title}." for f in before[::-1] if f.part.kind == "loop")
+    yield from _loop_ends(before, ())
+
+
+def _loop_ends(before: tuple[Frame, ...], after: tuple[Frame, ...]) -> list[str]:
+    ended = [frame.part for frame in reversed(before) if frame not in after]
+    return [f"End of the loop {part.title}." for part in ended if part.kind == "loop"]
 
 
 def _text(title: str, lines: list[Line]) -> str:

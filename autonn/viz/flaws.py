@@ -87,7 +87,9 @@ def _forward_flaw(graph: Graph, spoilt: list[Node]) -> Flaw | None:
 
     def is_mask(operand: Node, user: Node) -> bool:
         is_added = op_name(user) == "add" and np.all(operand.value < np.inf)
-        return bool(operand.op or (not operand.tracks and (is_added or op_name(user) in _MASKING)))
+        is_margin = op_name(user) == "concatenate" and np.all(operand.value == -np.inf)  # pooling
+        is_meant = is_added or is_margin or op_name(user) in _MASKING
+        return bool(operand.op or (is_meant and not operand.tracks))
 
     for node in spoilt:
         flawed = [x for x in graph.operands[node] if not is_finite(x.value)]

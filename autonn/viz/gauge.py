@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from autonn.core.helpers import norm
 from autonn.core.node import Node
 from autonn.core.values import Array
 from autonn.viz import markup as m
 from autonn.viz.markup import cell, table, text
 from autonn.viz.outline import Part
-from autonn.viz.summaries import flaws_text, is_small, joined, norm, number
+from autonn.viz.summaries import flaws_text, is_small, joined, number
 from autonn.viz.view import View
 
 MOST_BARS = 40  # in the chart of a loop
@@ -34,7 +35,7 @@ class Gauge:
         return [self.gradients[node] for node in nodes if node in self.gradients]
 
     def _size(self, nodes: list[Node]) -> float:
-        return norm(*self._of(nodes))
+        return norm(joined(self._of(nodes)))
 
     def _bar(self, size: float, longest: int) -> tuple[int, str]:
         if not math.isfinite(size):

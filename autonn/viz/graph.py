@@ -2,6 +2,7 @@
 
 import os
 
+from autonn.core.helpers import collector_paused
 from autonn.core.tensor import Tensor
 from autonn.viz import captions
 from autonn.viz.flaws import culprit, first_flaws
@@ -12,7 +13,7 @@ from autonn.viz.names import Names
 from autonn.viz.outline import Outline
 from autonn.viz.painting import Painter
 from autonn.viz.picture import Picture, measure
-from autonn.viz.recorded import Graph, collector_paused
+from autonn.viz.recorded import Graph
 from autonn.viz.view import views
 
 

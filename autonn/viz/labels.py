@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from autonn.core.node import Node
+from autonn.core.helpers import counted
+from autonn.core.node import Node, by_age
 from autonn.viz import markup as m
 from autonn.viz.flaws import Flaw
 from autonn.viz.gauge import Gauge
 from autonn.viz.markup import cell, table, text
 from autonn.viz.names import Names
 from autonn.viz.notation import as_text
-from autonn.viz.recorded import is_frozen, op_name, settings
+from autonn.viz.origins import is_frozen
+from autonn.viz.recorded import op_name, op_title, settings
 from autonn.viz.summaries import (
-    counted,
     flaws_text,
     is_finite,
     is_small,
@@ -70,6 +71,8 @@ class Labels:
         look, colour = (m.PARAMETER, m.BLUE_INK) if first.tracks else (m.DATA, m.INK)
         if len(box.nodes) == 1:
             note = f"{self.graph.parameter_title(first)} {'frozen' * is_frozen(first)}".strip()
+            if first in self.names.origins:
+                note = self.names.origins[first].words
             rows = self._value_rows(first, colour, note * (note != str(self.names[first])))
         else:
             rows = self._group_rows(box.nodes, colour)
@@ -78,12 +81,18 @@ class Labels:
     def _op(self, box: Box) -> str:
         node, part = box.nodes[0], self.view.steps[box.step].part
         if part.kind == "op":
-            title = op_name(node)
+            title = op_title(node)
             details = [f"{key}={_setting(x)}" for key, x in settings(node).items()]
             details = [detail for detail in details if not _PLAIN.fullmatch(detail)][:3]
         else:
             title = part.title or "…"
             details = [part.detail] * bool(part.detail) + [counted(len(part), "op")]
+            # Only its last result has a box. Arrows from the others start here.
+            arrows = [arrow for arrow in self.view.outgoing[box.step] if arrow.source is box]
+            if others := sorted(
+                {a.node for a in arrows if not a.loops} - {box.nodes[-1]}, key=by_age
+            ):
+                details.append(f"also {self._title(others)}")
         rows = [cell(text(title, "white", bold=part.kind != "op"))]
         rows += [cell(text(detail, "white", most=24)) for detail in details]
         for name in dict.fromkeys(map(op_name, self.culprits(box))):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autonn.core.values import Array
-from autonn.viz.summaries import number
+from autonn.viz.summaries import number, printable
 
 LONGEST_TEXT = 80
 
@@ -36,9 +36,8 @@ def text(
     shown = str(words)
     if len(shown) > most:
         shown = shown[: most - 1] + "…"
-    shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in shown)
     # Graphviz expands \N and its kin even in HTML labels, and rejects an empty element.
-    lines = html.escape(shown).replace("\\", "\\\\").split("\n")
+    lines = (html.escape(printable(line)).replace("\\", "\\\\") for line in shown.split("\n"))
     shown = "<br/>".join(line or " " for line in lines)
     return (
         f'<font color="{colour}" point-size="{size}">{f"<b>{shown}</b>" if bold else shown}</font>'

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from autonn.viz.names import Name
-from autonn.viz.summaries import number
+from autonn.viz.summaries import number, printable
 from autonn.viz.terms import Call, Term, is_number
 
 # How tightly each kind of term binds. A product of matrices is bracketed among other products.
@@ -65,11 +65,11 @@ class Text:
             if name == "T":
                 return self(args[0], ATOM) + ("ᵀ", r"^\top")[self.column], POWER
         options = [
-            f"{self.word(key)}={self(value)}"
+            f"{self.literal(key)}={self(value)}"
             for key, value in call.options.items()
             if not (key == "keepdims" and value is False)
         ]
-        function = self.functions.get(name) or self.word(name)
+        function = self.functions.get(name) or self.literal(name)
         return f"{function}({', '.join([*map(self, args), *options])})", ATOM
 
     def _infix(self, name: str, left: Term, right: Term) -> tuple[str, int]:
@@ -120,10 +120,7 @@ class Text:
         return str(name._replace(base=base if is_plain else f"“{base}”"))
 
     def literal(self, text: str) -> str:
-        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-    def word(self, text: str) -> str:
-        return self.literal(text)
+        return printable(text)
 
     def signed(self, digits: str) -> str:
         return digits
@@ -176,11 +173,11 @@ class Latex(Text):
         base, digits = name.base, str(name.number or "")
         if not digits and (numbered := re.fullmatch(r"([^\W\d_])([1-9][0-9]*)", base)):
             base, digits = numbered.groups()
-        text = self.word(base) if len(base) > 1 else self._escaped(base)
+        text = self.literal(base) if len(base) > 1 else self._escaped(base)
         return r"\nabla " * bool(name.prefix) + text + (f"_{{{digits}}}" if digits else "")
 
     def _escaped(self, text: str) -> str:
-        text = "".join(c if c == "\n" else Text.literal(self, c) for c in text)
+        text = "\n".join(map(printable, text.split("\n")))
         return "".join(_ESCAPES.get(c, c if c.isascii() else f"\\text{{{c}}}") for c in text)
 
     def literal(self, text: str) -> str:

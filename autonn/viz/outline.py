@@ -1,14 +1,15 @@
 """A graph as a tree of module calls and loops, and the steps that show it at a chosen depth."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from autonn.core.node import Node
 from autonn.viz.names import ACTIVATIONS, Names
-from autonn.viz.recorded import Graph, op_name
+from autonn.viz.recorded import Graph, op_name, scopes_beyond
 from autonn.viz.repeats import Run, best_runs
 
 LONGEST = 24  # parts in a row; of more, the middle is cut into stretches
@@ -30,7 +31,7 @@ class Part:
     stop: int
     signature: int
     carried: int = 0
-    items: list["Part"] = field(default_factory=list)
+    items: Sequence["Part"] = ()
     title: str = ""
     detail: str = ""
     passes: int = 1
@@ -41,7 +42,7 @@ class Part:
     @cached_property
     def children(self) -> list["Part"]:
         """The items, with their loops found. Only the parts that get shown pay for the search."""
-        return _shortened(_with_loops(self.items))
+        return _shortened(_with_loops([*self.items]))
 
     def end_of_pass(self, number: int) -> int:
         return self.start + (number + 1) * len(self) // self.passes - 1
@@ -81,6 +82,7 @@ class Outline:
     def __init__(self, graph: Graph, names: Names, focus: Node | None = None) -> None:
         self.graph, self.names = graph, names
         self.focus = graph.ops.index(focus) if focus and focus.op else -1
+        self._forms: dict[tuple[Any, ...], int] = {}
         items = self._parts_by_module()
         self.top = _group("stretch", self._with_loss(items)) if items else Part("stretch", 0, 0, 0)
 
@@ -150,37 +152,34 @@ class Outline:
                 is_open.remove(id(closed))
                 self._append(stack[-1][1], self._module(closed, items))
 
+        # For each op, how many results it is the last to need.
+        last_needs = Counter(uses[-1][0] for node, uses in self.graph.uses.items() if node.op)
         carried = 0
         for index, node in enumerate(self.graph.ops):
-            scope, entered = node.scope, []
-            while id(scope) not in is_open:
-                entered.append(scope)
-                scope = scope[0]
-            close_down_to(scope)
-            is_open.update(map(id, entered))
-            stack += [(call, []) for call in reversed(entered)]
+            if node.scope is not stack[-1][0]:
+                entered, around = scopes_beyond(node.scope, is_open)
+                close_down_to(around)
+                is_open.update(map(id, entered))
+                stack += [(call, []) for call in entered]
             self._append(stack[-1][1], Part("op", index, index + 1, self._signature(node), carried))
-            carried += 1 - self._last_uses(node)
+            carried += 1 - last_needs.get(node, 0)
         close_down_to(None)
         return stack[0][1]
 
-    def _last_uses(self, node: Node) -> int:
-        """How many results `node` is the last to need."""
-        return len(
-            {x for x in self.graph.operands[node] if x.op and self.graph.uses[x][-1][0] is node}
-        )
-
     def _signature(self, node: Node) -> int:
         # Layers of different widths are not passes of one loop.
-        shapes = [x.value.shape for x in self.graph.operands[node] if self.names.layer_number(x)]
-        return hash((op_name(node), len(node.sources), *shapes))
+        operands = self.graph.operands[node]
+        shapes = [x.value.shape for x in operands if x in self.names.layers]
+        form = (op_name(node), len(operands), *shapes)
+        # Numbered in order, as hashes of text differ between runs and the picture must not.
+        return self._forms.setdefault(form, len(self._forms))
 
     def _module(self, scope: Any, items: list[Part]) -> Part:
         ops = [self.graph.ops[item.start] for item in items if item.kind == "op"]
         if len(items) == len(ops) == 1 and all(x.op for x in self.graph.operands[ops[0]]):
             return items[0]  # a frame around a lone op would only repeat its name
         path, kind = self.graph.module_path(scope), scope[1]
-        numbers = [self.names.layer_number(x) for op in ops for x in self.graph.operands[op]]
+        numbers = [self.names.layers.get(x) for op in ops for x in self.graph.operands[op]]
         if path.isdigit() and any(numbers):
             return _group("module", items, f"Layer {next(filter(None, numbers))}", kind)
         if path in ("", kind) or path.isdigit():
@@ -192,9 +191,9 @@ class Outline:
         node, layer = self.graph.ops[part.start], parts[-1] if parts else None
         if (
             layer
+            and layer.kind == "module"
             and len(part) == 1
             and op_name(node) in ACTIVATIONS
-            and layer.kind == "module"
             and len(layer.items) == len(layer) <= _SMALL
             and self.graph.operands[node][0] is self.graph.ops[layer.stop - 1]
         ):
@@ -216,8 +215,8 @@ def loops_around(steps: Iterable[Step]) -> list[Frame]:
     return [frame for frame in frames if frame.part.kind == "loop"]
 
 
-def _group(kind: Any, items: list[Part], title: str = "", detail: str = "") -> Part:
-    signature = hash((kind, *(item.signature for item in items)))
+def _group(kind: Any, items: Sequence[Part], title: str = "", detail: str = "") -> Part:
+    signature = hash((kind == "loop", *(item.signature for item in items)))
     return Part(
         kind, items[0].start, items[-1].stop, signature, items[0].carried, items, title, detail
     )
@@ -226,10 +225,8 @@ def _group(kind: Any, items: list[Part], title: str = "", detail: str = "") -> P
 def _with_loops(parts: list[Part]) -> list[Part]:
     """Each round folds the loops of one period. A later round finds loops made of those."""
     for _ in range(_MOST_PERIODS):
-        # Numbered in order, as hashes of text differ between runs and the picture must not.
-        numbers: dict[int, int] = {}
-        kinds = [numbers.setdefault(part.signature, len(numbers)) for part in parts]
-        runs = best_runs(kinds, list(map(len, parts))) if len(numbers) < len(parts) else []
+        bounds = [part.start for part in parts] + [part.stop for part in parts[-1:]]
+        runs = best_runs([part.signature for part in parts], bounds)
         if not runs:
             break
         folded, done = [], 0

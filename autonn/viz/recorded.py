@@ -1,9 +1,7 @@
 """The graph behind a tensor, with the look-ups that pictures, equations and reports share."""
 
-import gc
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,22 +10,11 @@ import numpy as np
 from autonn.core.backward import backpropagate
 from autonn.core.context import context
 from autonn.core.node import Node, history
-from autonn.core.tensor import Parameter, Tensor, node_of
+from autonn.core.tensor import Tensor, node_of
 from autonn.core.values import Array
+from autonn.nn import Module
 
 MOST_OPS = 250_000  # past this, folding a graph takes more seconds than a glance is worth
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Python's cycle collector would walk a large graph again and again, and find nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Graph:
@@ -42,7 +29,7 @@ class Graph:
                 f"This graph has {len(self.ops):,} ops, and {caller} takes at most {most_ops:,}. "
                 "Pass an earlier tensor, run fewer steps, or cut off the start with .detach()."
             )
-        self.operands = {node: _operands(node) for node in self.ops}
+        self.operands: dict[Node, Sequence[Node]] = {node: _operands(node) for node in self.ops}
         self.uses: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
         for node, operands in self.operands.items():
             for position, operand in enumerate(operands):
@@ -58,30 +45,36 @@ class Graph:
             return dict(backpropagate(self.root, seed, self.nodes))
 
     @cached_property
-    def _paths(self) -> dict[int, str]:
-        """Attribute paths by the id of a module or parameter, from the outermost living modules."""
-        seen: set[int] = set()
-        paths: dict[int, dict[int, str]] = {}
-        models = []
+    def calls(self) -> list[Any]:
+        """The scope of each call of a module that recorded an op, outer ones before inner ones."""
+        calls: dict[int, Any] = {}
         for node in self.ops:
-            for scope in scopes(node.scope, seen):
-                module = scope[2]()
-                if module is None or id(module) in seen:
-                    continue
-                parameters = module.named_parameters()
-                members = [*module.named_modules(), *parameters]
-                paths[id(module)] = {id(part): path for path, part in members}
-                seen.update(paths[id(module)])
-                if parameters:
-                    models.append(module)
-        merged: dict[int, str] = {}
-        kinds = Counter(type(model).__name__ for model in models)
-        for number, model in enumerate(models, 1):
+            for scope in scopes_beyond(node.scope, calls)[0] if node.scope else ():
+                calls[id(scope)] = scope
+        return list(calls.values())
+
+    @cached_property
+    def models(self) -> list[Module]:
+        """The outermost modules that are alive and have parameters."""
+        models: list[Module] = []
+        seen = {id(None)}
+        for module in (scope[2]() for scope in self.calls):
+            if id(module) not in seen:
+                seen.update(id(inner) for _, inner in module.named_modules())
+                models += [module] * bool(module.named_parameters())
+        return models
+
+    @cached_property
+    def _paths(self) -> dict[int, str]:
+        """Attribute paths, by the id of a module or parameter."""
+        paths, kinds = {}, Counter(type(model).__name__ for model in self.models)
+        for number, model in enumerate(self.models, 1):
             # Two models may both have a "0.weight".
             kind = type(model).__name__
-            prefix = "" if len(models) == 1 else kind if kinds[kind] == 1 else f"{kind}#{number}"
-            merged |= {key: f"{prefix}.{path}".strip(".") for key, path in paths[id(model)].items()}
-        return merged
+            prefix = "" if kinds.total() == 1 else kind if kinds[kind] == 1 else f"{kind}#{number}"
+            for path, part in [*model.named_modules(), *model.named_parameters()]:
+                paths[id(part)] = f"{prefix}.{path}".strip(".")
+        return paths
 
     def module_path(self, scope: Any) -> str:
         """Such as "blocks.0.attention". It is empty for the model itself."""
@@ -119,6 +112,11 @@ def op_name(node: Node) -> str:
     return node.op.name if node.op else ""
 
 
+def op_title(node: Node) -> str:
+    """Nobody speaks of the Hadamard product of two numbers."""
+    return "multiply" if op_name(node) == "hadamard" and not node.value.ndim else op_name(node)
+
+
 def settings(node: Node) -> dict[str, Any]:
     """The params of an op, less those that say what a reader assumes anyway."""
     every_axis = tuple(range(np.ndim(node.inputs[0])))
@@ -134,22 +132,19 @@ def settings(node: Node) -> dict[str, Any]:
     }
 
 
-def is_frozen(leaf: Node) -> bool:
-    return not leaf.tracks and isinstance(leaf.owner and leaf.owner(), Parameter)
-
-
-def scopes(scope: Any, seen: set[int]) -> list[Any]:
-    """The module calls around and at `scope` that are not yet `seen`, outermost first."""
+def scopes_beyond(scope: Any, known: Container[int]) -> tuple[list[Any], Any]:
+    """The calls at and around `scope` with new ids, outermost first, and the call around those."""
     calls = []
-    while scope and id(scope) not in seen:
-        seen.add(id(scope))
+    while scope and id(scope) not in known:
         calls.append(scope)
         scope = scope[0]
-    return calls[::-1]
+    return calls[::-1], scope
 
 
-def _operands(node: Node) -> list[Node]:
+def _operands(node: Node) -> Any:
     """The engine keeps no node for a plain number or array, so here it gets one."""
+    if None not in node.sources:
+        return node.sources
     pairs = zip(node.sources, node.inputs, strict=True)
     return [source or Node(np.asarray(value), tracks=False) for source, value in pairs]
 

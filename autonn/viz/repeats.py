@@ -15,21 +15,19 @@ class Run(NamedTuple):
     start: int
     period: int
     passes: int
-    slack: (
-        int  # items after the last pass that begin another, so that it could start that much later
-    )
+    slack: int  # items after the last pass that begin another, so it could start that much later
 
     @property
     def stop(self) -> int:
         return self.start + self.period * self.passes
 
 
-def best_runs(kinds: Sequence[int], sizes: Sequence[int]) -> list[Run]:
-    """The runs of the one period that hides most ops. Item i has `kinds[i]` and `sizes[i]` ops."""
-    sequence, before = np.array(kinds), [0, *np.cumsum(sizes).tolist()]
+def best_runs(kinds: Sequence[int], bounds: Sequence[int]) -> list[Run]:
+    """The runs of the one period that hides most ops. Item i is the ops from `bounds[i]` on."""
+    sequence = np.array(kinds)
 
     def saved(run: Run) -> int:
-        return before[run.stop] - before[run.start + run.period]
+        return bounds[run.stop] - bounds[run.start + run.period]
 
     def is_worthwhile(run: Run) -> bool:  # two short passes are more often chance than a loop
         return saved(run) >= FEWEST_SAVED * (2 if run.passes == 2 else 1)
@@ -53,6 +51,8 @@ def _likely_periods(sequence: Array) -> list[int]:
         distances, counts = np.unique(
             np.diff(order)[np.diff(patterns[order]) == 0], return_counts=True
         )
+        if not counts.size:  # so no longer pattern comes twice either
+            break
         periods.update(distances[np.argsort(-counts, kind="stable")[:_GUESSES]].tolist())
         # A hash of two patterns side by side. A collision only wastes a guess.
         patterns = patterns[:-length] * (1_000_003 + 2 * length) + patterns[length:]

@@ -1,4 +1,4 @@
-"""Arrays in a few characters."""
+"""Arrays, numbers and names in a few characters."""
 
 import math
 
@@ -19,8 +19,9 @@ def number(x: float, digits: int = 3) -> str:
     return text.replace("-", "−").replace("nan", "NaN")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def printable(text: str) -> str:
+    """With an escape such as \\n for each character that would not show."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shape_text(value: Array) -> str:
@@ -34,7 +35,7 @@ def is_small(array: Array) -> bool:
 
 
 def joined(arrays: list[Array]) -> Array:
-    return np.concatenate([array.ravel() for array in arrays])
+    return np.concatenate([*arrays, []], axis=None)
 
 
 def is_finite(value: Array) -> bool:
@@ -54,15 +55,3 @@ def range_text(value: Array, digits: int = 3) -> str:
         return "" if value.size else "empty"
     low, high = number(finite.min(), digits), number(finite.max(), digits)
     return low if low == high else f"{low} … {high}"
-
-
-def norm(*arrays: Array) -> float:
-    """The Euclidean norm of all their elements together."""
-    sizes = []
-    with np.errstate(all="ignore"):
-        for array in arrays:
-            # Scaled first, because squares would underflow just where a gradient vanishes.
-            largest = float(np.abs(array).max(initial=0))
-            is_plain = 0 < largest < np.inf
-            sizes.append(largest * (np.linalg.norm(array / largest) if is_plain else 1.0))
-        return float(np.hypot.reduce(np.array(sizes, float), initial=0))

@@ -23,6 +23,7 @@ Term: TypeAlias = Any
 _WRITTEN_OUT = {
     "add", "sub", "hadamard", "scale", "divide", "power", "negative", "square", "matmul", "slice",
     "gather", "transpose", "reshape", "broadcast_to", "sum", "zero_where", "astype", "copy",
+    "dropout",
 }  # fmt: skip
 
 

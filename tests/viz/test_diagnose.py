@@ -121,3 +121,8 @@ def test_dead_and_saturated_units():
 def test_the_report_of_a_large_graph_is_short():
     total = sum(an.relu(Parameter([-1.0, 1.0])).sum() for _ in range(500)) + chain(2000)
     assert len(str(an.diagnose(total)).splitlines()) < 100
+
+
+def test_the_margin_of_a_pooling_layer_is_no_flaw():
+    total = nn.MaxPool2d(2, padding=1)(Parameter(normal(1, 1, 4, 4))).sum()
+    assert "No op made a NaN or inf" in str(an.diagnose(total))

@@ -8,6 +8,7 @@ import pytest
 
 import autonn as an
 from autonn import Parameter, nn
+from autonn.core.values import leaves
 from tests.viz.graphs import (
     chain,
     network,
@@ -66,6 +67,40 @@ def test_a_frozen_parameter_is_marked_and_has_no_gradient():
     shown = texts(an.draw(layer(np.ones(5)).sum()))
     assert "bias frozen" in shown
     assert shown.count("‖∇‖") == 1
+
+
+def frozen_start():
+    model = nn.MLP([5, 6, 7])
+    for parameter in model[0].parameters():
+        parameter.requires_grad = False
+    return model
+
+
+@pytest.mark.parametrize(
+    ("build", "shape", "given"),
+    [
+        (frozen_start, (9, 5), {"f": "from 1 frozen layer"}),
+        (lambda: nn.Conv1d(5, 6, 3, padding=1), (9, 5, 8), {"x": "padded data"}),
+        (lambda: nn.Conv1d(5, 6, 3), (9, 5, 8), {"x": "data"}),
+        (lambda: nn.LayerNorm(5), (9, 5), {"x": "normalised data"}),
+        (lambda: nn.Sequential(nn.Linear(5, 6), nn.Dropout()), (9, 5), {"x": "data", "k": "mask"}),
+        (lambda: nn.RNN(5, 6), (9, 1, 5), {"x": "data", "k": "constant"}),
+    ],
+)
+def test_only_data_is_called_data(build, shape, given):
+    model = build()
+    total = leaves(model(normal(*shape)))[0].sum()
+    lines = re.findall(r"(\S+) +\S+, (?!parameter)(.*)", str(an.explain(total)).split("Forward")[0])
+    assert dict(lines) == given
+    assert {*given, *given.values()} <= set(texts(an.draw(total)))
+
+
+def test_a_closed_module_names_its_other_results():
+    class Pair(nn.Module):
+        def forward(self, x):
+            return np.sin(x).named("s"), np.cos(x).named("c")
+
+    assert "also s" in texts(an.draw(np.divide(*Pair()(Parameter(1.0))), depth=0))
 
 
 def test_a_vanishing_gradient_is_a_staircase():

@@ -220,6 +220,12 @@ def test_letters_give_way_to_the_names_of_the_user():
     assert_gives_the_gradients(an.tanh(a * z + u) * a - 1, {"a": a, "z": z, "C": u})
 
 
+def test_constants_of_layers_and_of_rules_have_names_of_their_own():
+    t = Parameter(normal(9), name="t")
+    text = assert_gives_the_gradients(nn.Dropout()(t[np.arange(9) // 2]).std(), {"t": t})
+    assert {"k", "k₂", "r₁"} <= set(text.split())
+
+
 def test_long_graphs_fold():
     for result, remark in ((chain(10_000), "×5,000"), (recurrence(), "×30"), (tangle(2000), "ops")):
         text = str(an.explain(result))
