@@ -56,7 +56,7 @@ class Kernels:
 
     def _module(self, steps: list[Step], is_optimised: bool) -> native.Code:
         kernels = {}
-        for number, step in enumerate(steps):
+        for number, step in enumerate(steps, len(self._kernels)):
             _choose_literals(self._groups[step])
             kernel = _WRITERS[step.kind](step, self._target, self._parts[step])
             kernel.write()
