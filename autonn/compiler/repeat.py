@@ -15,7 +15,7 @@ import numpy as np
 from autonn.compiler import memory, runtime
 from autonn.compiler.origins import slots_of
 from autonn.compiler.program import Spec, Value
-from autonn.compiler.replay import Writer
+from autonn.compiler.replay import Writer, dense
 from autonn.compiler.source import Miss
 from autonn.ops import random
 
@@ -32,22 +32,26 @@ def repeat(step: Any, count: int, *stacks: Any) -> Iterator[Any]:
     """
     done, may_repeat = 0, count > FEWEST_STEPS
     if may_repeat:
-        stacks = tuple(np.require(x, x.dtype.newbyteorder("="), ["C", "A"]) for x in stacks)
+        stacks = tuple(map(dense, stacks))
+    known = (replay.repeater for replay in step.programs.replays)
+    repeaters = [repeater for repeater in known if repeater and repeater.has_run]
     while done < count:
-        # A plain call finds the program. If that fits the next call too, it fits all the rest.
-        yield [step(*[stack[done % len(stack), ...] for stack in stacks]).item()]
-        done, replay = done + 1, step.programs.replays[0]
-        while may_repeat and replay.writer and count - done >= FEWEST_STEPS:
-            replay.repeater = replay.repeater or Repeater(replay.writer)
-            picks = np.arange(done, min(count, done + replay.repeater.length))
-            if len(picks) < FEWEST_STEPS:
-                break
-            block = Block(tuple(x[0, ...] for x in stacks), stacks, picks, np.empty(len(picks)))
-            if type(outcome := replay.repeater.run(block, {})) is Miss:
-                may_repeat = outcome is not _FAILED
-                break
-            done += len(picks)
-            yield block.results
+        for repeater in repeaters:
+            while may_repeat and (length := min(repeater.length, count - done)) >= FEWEST_STEPS:
+                rows, picks = tuple(x[0, ...] for x in stacks), np.arange(done, done + length)
+                block = Block(rows, stacks, picks, np.empty(length))
+                if type(outcome := repeater.run(block, {})) is Miss:
+                    may_repeat = outcome is not _FAILED
+                    break
+                done, repeater.has_run = done + length, True
+                yield block.results
+        if done < count:
+            # A plain call finds the program. If that fits the next call too, it fits all the rest.
+            yield [step(*[stack[done % len(stack), ...] for stack in stacks]).item()]
+            done, replay, repeaters = done + 1, step.programs.replays[0], []
+            if may_repeat and replay.writer:
+                replay.repeater = replay.repeater or Repeater(replay.writer)
+                repeaters = [replay.repeater]
 
 
 class Block(NamedTuple):
@@ -65,6 +69,7 @@ class Repeater:
 
     def __init__(self, writer: Writer) -> None:
         self.writer, refer = writer, writer.source.refer
+        self.has_run = False  # which shows that a call leaves things fit for the next
         steps = [step for step in writer.steps if step.kind != "call"]
         self.hosts = [step for step in writer.steps if step.kind == "call"]
         work = sum(value.size for step in steps for value in step.loads)

@@ -204,7 +204,7 @@ def _owned(data: Any, spec: Spec) -> Any:
 
 
 def _conform(inputs: list[Any], expected: list[tuple[str, Spec]]) -> list[Any] | Miss:
-    """The inputs as dense, aligned arrays in native byte order, if shapes and dtypes are right."""
+    """The inputs as `dense` arrays, if their shapes and dtypes are right."""
     arrays = []
     for array, (label, spec) in zip(inputs, expected, strict=True):
         if type(array) not in (np.ndarray, np.memmap) and not isinstance(array, np.generic):
@@ -212,9 +212,14 @@ def _conform(inputs: list[Any], expected: list[tuple[str, Spec]]) -> list[Any] |
         found = Spec(array.shape, array.dtype.newbyteorder("="))
         if found != spec:
             return _changed(label, spec, found)
-        dense = np.asarray(array, spec.dtype, order="C")
-        arrays.append(dense if dense.flags.aligned else dense.copy())
+        arrays.append(dense(array))
     return arrays
+
+
+def dense(array: Any) -> Any:
+    """`array` as kernels need it: in C order, aligned, and in native byte order."""
+    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    return array if array.flags.aligned else array.copy()
 
 
 @functools.lru_cache  # an epoch's last batch misses every time, and naming a dtype is slow

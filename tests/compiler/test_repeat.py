@@ -121,3 +121,13 @@ def test_state_that_is_read_after_its_update_or_across_elements_is_not_overwritt
 
     expected = results(lambda step, xs: [step(xs[i, ...]).item() for i in range(9)])
     assert results(lambda step, xs: repeat(step, 9, xs)) == expected
+
+
+def test_later_epochs_give_the_same_though_other_calls_come_between():
+    def results(run):
+        step, state = trainer()
+        epochs = [(run(step), step(X[0, :4], LABELS[0, :4]).item()) for _ in range(3)]
+        return epochs, state()
+
+    expected = results(lambda step: [step(x, y).item() for x, y in zip(X, LABELS, strict=True)])
+    assert results(lambda step: repeat(step, 5, X, LABELS).tolist()) == expected
