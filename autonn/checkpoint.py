@@ -19,7 +19,7 @@ from autonn.nn.module import Module
 from autonn.ops import random
 from autonn.optim.optimizer import Optimizer
 
-VERSION = 1
+VERSION = "1"
 _PREFIX = "optimizer/"
 
 Arrays = dict[str, Any]
@@ -39,7 +39,7 @@ def save(path: str | os.PathLike[str], model: Module, optimizer: Optimizer | Non
     True
     """
     _require_arguments("save", path, model, optimizer)
-    tensors, metadata = model.state_dict(), {"autonn.version": str(VERSION)}
+    tensors, metadata = model.state_dict(), {"autonn.version": VERSION}
     if optimizer is not None:
         state, description = _describe(optimizer, model)
         tensors |= state
@@ -117,8 +117,7 @@ def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[file.tell() :]
     metadata = header.pop("__metadata__", None) or {}
-    version = metadata.get("autonn.version", "1")
-    if version not in map(str, range(1, VERSION + 1)):
+    if (version := metadata.get("autonn.version", VERSION)) != VERSION:
         raise ValueError(
             f"{path} has format version {version}, which is newer than the {VERSION} that this "
             "autonn reads. Upgrade autonn."

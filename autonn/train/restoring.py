@@ -10,7 +10,7 @@ from autonn.optim import Optimizer
 
 @contextmanager
 def training_mode(model: Module) -> Iterator[Callable[[bool], None]]:
-    """Yields a function like `model.train`, which on a small model takes as long as an epoch."""
+    """Yields a quicker `model.train`, whose search for modules can take as long as an epoch."""
     modules = [module for _, module in model.named_modules()]
     # In a model that is in training, a layer in eval mode was put there on purpose.
     held = [module for module in modules if model.training and not module.training]
