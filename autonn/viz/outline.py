@@ -153,7 +153,7 @@ class Outline:
                 self._append(stack[-1][1], self._module(closed, items))
 
         # For each op, how many results it is the last to need.
-        last_needs = Counter(uses[-1][0] for node, uses in self.graph.uses.items() if node.op)
+        last_needs = Counter(uses[-1][0] for x, uses in self.graph.uses.items() if x.op and uses)
         carried = 0
         for index, node in enumerate(self.graph.ops):
             if node.scope is not stack[-1][0]:

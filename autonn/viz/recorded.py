@@ -34,7 +34,8 @@ class Graph:
         for node, operands in self.operands.items():
             for position, operand in enumerate(operands):
                 self.uses[operand].append((node, position))
-        self.leaves = [node for node in self.uses or self.nodes if not node.op]
+        self.uses[self.root] = []
+        self.leaves = [node for node in self.uses if not node.op]  # in the order of first use
         self.is_scalar = self.root.value.size == 1
 
     @cached_property

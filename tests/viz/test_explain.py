@@ -222,7 +222,8 @@ def test_letters_give_way_to_the_names_of_the_user():
 
 def test_constants_of_layers_and_of_rules_have_names_of_their_own():
     t = Parameter(normal(9), name="t")
-    text = assert_gives_the_gradients(nn.Dropout()(t[np.arange(9) // 2]).std(), {"t": t})
+    result = np.where(np.arange(9) > 2, t[np.arange(9) // 2], 0).std()
+    text = assert_gives_the_gradients(result, {"t": t})
     assert {"k", "k₂", "r₁"} <= set(text.split())
 
 
