@@ -29,7 +29,8 @@ def backpropagate(
     tracer = None if lift else context.tracer
     pending = {root: seed}  # for each node, the sum of the shares that it has been sent
     pieces: dict[Node, list[Sparse]] = {}  # and its sparse shares, which are not added up yet
-    masks = None  # of unused elements, once some op has left any out
+    suspects: set[Node | None] = set()  # the nodes of which some elements may be unused
+    masks = None
     for node in nodes[::-1]:
         # Every use of this node is younger, and has already sent its share.
         gradient = pending.pop(node, None)
@@ -43,9 +44,8 @@ def backpropagate(
         op = node.op
         if op is None:
             continue
-        if op.kind == "selects" or (masks and op.kind and node in masks.suspects):
-            masks = masks or Masks(nodes, is_plain=not (lift or tracer))
-            masks.suspects.update(node.sources)
+        if op.kind == "selects" or (suspects and op.kind and node in suspects):
+            suspects.update(node.sources)
         arguments, position = (gradient, node.value, *node.inputs), -1
         for source in node.sources:
             position += 1  # by hand, since enumerate is slow beside a scalar op
@@ -56,7 +56,8 @@ def backpropagate(
                 continue
             if tracer:
                 rule = tracer.through(op, rule)
-            if masks and op.kind in MULTIPLYING and node in masks.suspects:
+            if suspects and node in suspects and op.kind in MULTIPLYING:
+                masks = masks or Masks(nodes, is_plain=not (lift or tracer))
                 rule = partial(masks.apply, node, rule)
             if lift:
                 arguments = lift(node, gradient)

@@ -116,6 +116,8 @@ class ArrayMethods:
 
     def flatten(self: Any, order: str = "C") -> Any:
         """A copy with one axis."""
+        if isinstance(order, int):
+            raise TypeError("flatten joins all axes. To keep the first, use .reshape(len(t), -1).")
         return (self.ravel() if order == "C" else self.ravel(order)).copy()
 
     def reshape(self: Any, *shape: Any, **kwargs: Any) -> Any:

@@ -88,15 +88,13 @@ class Op:
 
     def apply(self, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         """A call with no checks, for a caller that knows that `params` can never change."""
-        inputs = []
         for operand in operands:
             if isinstance(operand, Tensor):
                 return self.record(operands, params)
-            inputs.append(operand if type(operand) in _NUMBERS else as_array(operand))
         # With no array beside them, numbers would follow Python's arithmetic and not NumPy's.
-        if type(inputs[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, inputs)):
-            inputs = list(map(as_array, inputs))
-        return self._compute(inputs, params)
+        is_numbers = type(operands[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, operands))
+        keep = () if is_numbers else _NUMBERS
+        return self._compute([x if type(x) in keep else as_array(x) for x in operands], params)
 
     def record(self, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
         """The op's result as a tensor, with a node if a gradient could flow through it."""

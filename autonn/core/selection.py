@@ -24,7 +24,6 @@ class Masks:
     def __init__(self, nodes: list[Node], is_plain: bool) -> None:
         self.nodes = nodes
         self.is_plain = is_plain  # whether the rules run on arrays, whose values can be looked at
-        self.suspects: set[Node | None] = set()  # the nodes that may have unused elements
 
     @cached_property
     def unused(self) -> dict[Node, Array]:

@@ -260,9 +260,9 @@ class Tensor(Protocols, Operators, ArrayMethods):
     def _escape(self, action: str) -> Array:
         if self._tracks and context.recording:
             raise TypeError(
-                f"{action} would cut the graph and lose the gradient. Keep to operations that "
-                "autonn differentiates (np.stack for np.array, np.exp for math.exp), define one "
-                "with Op, or leave the graph on purpose with .item(), .numpy() or .detach()."
+                f"{action} would cut the graph and lose the gradient. To leave the graph on "
+                "purpose, use .item(), .numpy() or .detach(). To stay on it, keep to what autonn "
+                "differentiates (np.stack for np.array, np.exp for math.exp), or define an Op."
             )
         return self.numpy()
 

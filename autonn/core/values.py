@@ -41,7 +41,7 @@ def as_array(data: Any) -> Array:
         given, data = data, np.asarray(data)
         # A DataFrame with columns of several types comes out as objects.
         is_mixed = data.dtype == object and not isinstance(given, np.ndarray)
-        if is_mixed and all(isinstance(entry, (Real, np.bool)) for entry in data.flat):
+        if is_mixed and all(issubclass(kind, Real | np.bool) for kind in set(map(type, data.flat))):
             data = data.astype(float)
     if data.dtype.kind not in "fiub":
         raise TypeError(

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor
 from autonn.nn.base import fraction, is_integer, shape_error
 from autonn.ops.checks import require
 from autonn.ops.compose import plain, real
-from autonn.ops.elementwise import add, cast, hadamard
+from autonn.ops.elementwise import add, cast
 from autonn.ops.linalg import matmul, matmul_transposed
 from autonn.ops.random import uniform
 
@@ -64,6 +65,10 @@ def row_number(padding_idx: int, rows: int) -> int:
     return int(padding_idx) % rows
 
 
+# A name of its own lets a picture tell the mask from data.
+_dropout = Op("dropout", np.multiply, lambda g, out, x, mask: g * mask, None, kind="elementwise")
+
+
 def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
     """Zero each element with probability `p`, and scale the rest so that the mean stays.
 
@@ -76,4 +81,4 @@ def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
     input = real(input)
     # Always float32, so that a seed gives the same mask in any dtype.
     is_kept = uniform(input.shape, np.float32) >= p
-    return hadamard(input, is_kept * input.dtype.type(1 / (1 - p) if p < 1 else 0))
+    return _dropout(input, is_kept * input.dtype.type(1 / (1 - p) if p < 1 else 0))

@@ -64,7 +64,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Any:
-    order = order and order.upper()
+    order = order.upper() if isinstance(order, str) else order
     if order == "F" or (order == "A" and a.numpy().flags.fnc):
         result = reshape(a.T, np.atleast_1d(shape)[::-1].tolist()).T
     elif order in ("C", "A", None):

@@ -101,7 +101,6 @@ def grouped_tensordot(a: Array, b: Array, depth: int) -> Array:
     groups, rows, columns = len(a), a.shape[1 : a.ndim - depth], b.shape[1 + depth :]
     m, k, n = math.prod(rows), math.prod(b.shape[1 : 1 + depth]), math.prod(columns)
     product = a.reshape(groups, m, k) @ b.reshape(groups, k, n)
-    product.setflags(write=False)  # so that the engine need not copy views of it
     return product.reshape(groups, *rows, *columns)
 
 

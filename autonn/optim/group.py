@@ -77,7 +77,7 @@ class Group:
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "lr":
-            self._set_rate(value)
+            self._lr = value if callable(value) else checked_rate(value)
         elif name in self.rule._asdict():
             self._set_rule(self.rule._replace(**{name: value}))
         else:
@@ -130,10 +130,6 @@ class Group:
         for (_, tensors), (_, sources) in zip(self.members, other.members, strict=True):
             for tensor, source in zip(tensors, sources, strict=True):
                 tensor._set_value(source._value)
-
-    @host_input
-    def _set_rate(self, rate: Rate) -> None:
-        self._lr = rate if callable(rate) else checked_rate(rate)
 
     @host_input
     def _peek_rate(self) -> float:

@@ -150,3 +150,13 @@ def test_no_grad_belongs_to_one_thread():
         thread.start()
         thread.join()
     assert seen == [True]
+
+
+@pytest.mark.parametrize("form", [lambda i: i, lambda i: (i, ...), lambda i: ([i], None)])
+@pytest.mark.parametrize("kind", [np.array, list])
+def test_an_index_may_be_overwritten_before_backward(form, kind):
+    x, index = Parameter([2.0, 3.0]), kind([0, 0])
+    y = x[form(index)].sum()
+    index[0] = 1
+    y.backward()
+    assert x.grad.tolist() == [2, 0]

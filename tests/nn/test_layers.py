@@ -14,7 +14,7 @@ from autonn.ops import window
 from tests.nn.cases import CASES, Autonn, assert_as_recorded, build, inputs_of, outputs_of, results
 
 # Here PyTorch's gradient is on purpose not the slope of the function.
-BY_CONVENTION = ("embedding, padding", "bce, certain")
+BY_CONVENTION = ("bce, certain",)
 WINDOWED = re.compile("conv|pool", re.IGNORECASE)
 
 

@@ -60,6 +60,17 @@ def test_an_element_that_is_used_elsewhere_keeps_its_infinite_slope(gradients):
     assert gradients(twice, [0, 0]) == [[np.inf, 0]]
 
 
+def test_uses_of_opposite_sign_do_not_cancel(gradients):
+    assert gradients(lambda x: np.diff(np.sqrt(x))[1:], [0, 1, 4]) == [[0, -0.5, 0.25]]
+    with np.errstate(invalid="ignore"):
+        assert np.isnan(gradients(lambda x: np.diff(np.sqrt(x))[:2], [1, 0, 4])[0][1])
+
+
+def test_a_used_infinite_slope_still_warns_behind_a_selection():
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
+        assert an.grad(lambda x: np.sqrt(x)[:2].sum())(np.array([0.0, 4.0]))[0] == np.inf
+
+
 def test_a_jacobian_is_finite_beside_an_infinite_entry():
     assert an.jacobian(np.sqrt)(np.array([0.0, 4.0])).tolist() == [[np.inf, 0], [0, 0.25]]
 

@@ -87,6 +87,28 @@ def test_a_large_parameter_steps_as_its_rows_do_and_resumes_bit_for_bit(name):
     assert descend(twin) == expected
 
 
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_parameters_step_together_exactly_as_each_does_alone(name):
+    """Whatever their shapes, orders and dtypes, and also when some have missed a step."""
+    shapes = [(3, 2), (2,), (), (0, 2), (4,), (2, 3), (150, 150), (120, 120), (5,), (1,)]
+    dtypes = [np.float32] * 4 + [np.float64] * 6
+    values = [numbers(0, *s).astype(dtype) for s, dtype in zip(shapes, dtypes, strict=True)]
+    together, alone = ([an.Parameter(value) for value in values] for _ in range(2))
+    optimisers = [make(name, together), *(make(name, [parameter]) for parameter in alone)]
+    for step in range(4):
+        for opt in optimisers:
+            opt.zero_grad()
+        for params in (together, alone):
+            used = [p for number, p in enumerate(params) if (number, step) not in [(1, 0), (5, 2)]]
+            sum(np.sum(np.sin(p.T)) for p in used).backward()
+        for opt in optimisers:
+            opt.step()
+    for ours, theirs, opt in zip(together, alone, optimisers[1:], strict=True):
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy(), strict=True)
+        for key, kept in optimisers[0].state[ours].items():
+            np.testing.assert_array_equal(kept.numpy(), opt.state[theirs][key].numpy(), strict=True)
+
+
 def large(rows=1):
     w = an.Parameter(np.zeros((rows, updates.LARGE), np.float32))
     w.grad = np.ones(w.shape)
