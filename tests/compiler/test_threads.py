@@ -106,7 +106,7 @@ def test_code_can_be_made_for_processors_that_are_not_here(triple, processor, mo
         patch.setattr(native, "processor", lambda: processor)
         target = tiles()
     monkeypatch.setattr(native, "target", lambda: target)
-    monkeypatch.setattr(native, "load", lambda text, cpu: modules.append(text) or load(text, cpu))
+    monkeypatch.setattr(native, "load", lambda text, *how: modules.append(text) or load(text, *how))
     model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.GELU(), nn.MaxPool2d(2), nn.Flatten())
     an.jit(lambda x, y: nn.cross_entropy(np.sin(model(x))[y], y).backward())(X, np.arange(8))
     llvm.initialize_all_targets()
