@@ -87,4 +87,8 @@ class HostInput:
 
     def __init__(self, name: str, function: Callable[..., Any], args: Any, first: Any) -> None:
         self.name, self.function, self.args = name, function, args
-        self.first = first  # what it gave to the trace, which the first run uses again
+        self.first = first  # what it gave to the trace
+
+    def in_first_run(self, *args: Any) -> Any:
+        """A draw has been made for the trace already, but an assignment has been undone."""
+        return self.function(*args) if self.name == "assign" else self.first

@@ -119,6 +119,10 @@ class Places:
 
     def newly_written(self) -> list[Place]:
         """The places that have been assigned to since the last look."""
+        for holder, keys, path, owner, are_items in self._dicts:
+            for key in [key for key in list(holder) if key not in keys]:
+                if place := self.add(holder, key, path, owner, ITEM if are_items else key):
+                    place.original = place.shown = ABSENT
         written = [place for place in self if place.is_touched()]
         for place in written:
             place.shown, place.was_written = read(place.holder, place.key), True
@@ -147,10 +151,6 @@ class Places:
     def restore(self) -> list[Place]:
         """Take all stand-ins away and undo all assignments. Return the other changed places."""
         self._is_restored = True
-        for holder, keys, path, owner, are_items in self._dicts:
-            for key in [key for key in list(holder) if key not in keys]:
-                if place := self.add(holder, key, path, owner, ITEM if are_items else key):
-                    place.original = place.shown = ABSENT
         self.newly_written()
         others = []
         for place in self:

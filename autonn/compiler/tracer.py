@@ -114,7 +114,8 @@ class Tracer(Trace):
         """
         for place in self.places.newly_written():
             content = place.shown
-            is_at_hand = is_immutable(content) or is_number(content) or id(content) in self.captured
+            is_constant = all(is_immutable(x) or type(x) is np.ndarray for x in leaves(content))
+            is_at_hand = is_constant or is_number(content) or id(content) in self.captured
             if place.holder is owner and not is_at_hand:  # a new schedule
                 self.callbacks.append(content)
             if (is_at_hand and not place.owner) or place.holder is owner:
@@ -136,14 +137,9 @@ class Tracer(Trace):
         owner = data[0] if is_followed(type(data[0])) else None  # of a method
         if owner is not None and id(owner) not in self.captured:
             return function(*map(self._setting, args))  # it is made anew in each call
-        self.callbacks += filter(is_callback, data[1:])
         first = self._draw(function, data) if owner is None else self._call_method(function, data)
-        # A number that may set a shape, or that the function may read back, is a constant.
-        watched = [place.shown for place in self.places if place.holder is owner]
-        if first is not None or watched:
+        if first is not None:  # a number may have set its shape
             args = tuple(map(self._setting, args))
-        if first is None:  # it may have set one of them to the value that it had
-            map_leaves(self._setting, watched)
         return self._record_host(function.__name__.strip("_"), function, args, first)
 
     def _setting(self, leaf: Any) -> Any:

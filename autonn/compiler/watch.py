@@ -72,9 +72,10 @@ class Watcher:
         elif is_users(namespace):
             self._scan_users(code, namespace)
         else:
-            return self._scan_librarys(code, namespace, package_of(module))
+            self._scan_librarys(code, namespace, package_of(module))
+            return
         self.state.names.update(code.co_names, [code.co_name])
-        return self._catch_up()
+        self._catch_up()
 
     def _scan_librarys(self, code: CodeType, namespace: dict[str, Any], package: str) -> None:
         """A library is taken to be pure, but for these."""
@@ -99,6 +100,8 @@ class Watcher:
         state.has_computed_names |= not _COMPUTES_NAMES.isdisjoint(code.co_names)
         places.assigns_any |= not {"setattr", "vars", "__dict__"}.isdisjoint(code.co_names)
         places.assigned.add(code.co_name)  # as a cached_property does
+        if not {"setdefault", "update"}.isdisjoint(code.co_names):
+            places.assigned.add(ITEM)
         self.binder.compares_identity |= not {"id", "is_", "is_not"}.isdisjoint(code.co_names)
         for instruction in dis.get_instructions(code):
             self._scan_instruction(instruction, namespace, code.co_name != "<module>")

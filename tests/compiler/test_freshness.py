@@ -296,9 +296,9 @@ def test_what_cannot_be_repeated_is_refused_with_the_users_line(function, cause)
 
 
 def test_changing_a_container_among_the_arguments_is_refused():
-    for log in ([], [1], [X], {}):
+    for log in ([], [1], [X], {"a": X}):
         with pytest.raises(TraceError, match="changed"):
-            an.jit(lambda log, x: log.update(a=x) if log == {} else log.append(x))(log, X)
+            an.jit(lambda log, x: log.popitem() if type(log) is dict else log.append(x))(log, X)
 
 
 def test_a_refused_function_has_changed_no_tensor():

@@ -214,6 +214,24 @@ def test_gradients_through_changing_numbers(jit):
 
 
 @same_with_jit(traces=2)
+def test_a_rate_that_is_set_and_then_read(jit):
+    opt = optim.SGD([Parameter(X)], 1)
+
+    @jit
+    def warm_up(i):
+        opt.lr = i / 10
+        opt.step()
+        return opt.lr
+
+    @jit
+    def decay():
+        opt.lr *= 0.9
+        return opt.next_lr
+
+    return ((warm_up(i), decay()) for i in range(5))
+
+
+@same_with_jit(traces=2)
 def test_options_of_layers_and_optimisers(jit):
     model = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.Dropout(0.5))
     opt = optim.Adam(model.parameters(), weight_decay=0.1)
