@@ -217,7 +217,7 @@ class Deferred(Node):
 
 
 def _computed(op: Op, inputs: list[Array], params: dict[str, Any]) -> Array:
-    value = op._compute(inputs, params)
+    value = op.apply(inputs, params)
     value.setflags(write=False)
     return value
 

@@ -29,22 +29,22 @@ def backpropagate(
     tracer = None if lift else context.tracer
     pending = {root: seed}  # for each node, the sum of the shares that it has been sent
     pieces: dict[Node, list[Sparse]] = {}  # and its sparse shares, which are not added up yet
-    suspects: set[Node | None] = set()  # the nodes of which some elements may be unused
+    suspects: set[Node | None] = {None}  # the nodes of which some elements may be unused
     masks = None
-    for node in nodes[::-1]:
+    for node in reversed(nodes):
         # Every use of this node is younger, and has already sent its share.
         gradient = pending.pop(node, None)
         if pieces and node in pieces:
             gradient = add_up(pieces.pop(node), node.value, gradient)
         if gradient is None:
             continue
-        if type(gradient) not in SCALAR_TYPES and isinstance(gradient, ndarray):
+        if type(gradient) is ndarray or (tracer and isinstance(gradient, ndarray)):
             gradient.setflags(False)  # type: ignore[call-arg]  # no rule may edit what is shared
         yield node, gradient
         op = node.op
         if op is None:
             continue
-        if op.kind == "selects" or (suspects and op.kind and node in suspects):
+        if op.kind == "selects" or (node in suspects and op.kind):
             suspects.update(node.sources)
         arguments, position = (gradient, node.value, *node.inputs), -1
         for source in node.sources:
@@ -56,7 +56,7 @@ def backpropagate(
                 continue
             if tracer:
                 rule = tracer.through(op, rule)
-            if suspects and node in suspects and op.kind in MULTIPLYING:
+            if node in suspects and op.kind in MULTIPLYING:
                 masks = masks or Masks(nodes, is_plain=not (lift or tracer))
                 rule = partial(masks.apply, node, rule)
             if lift:

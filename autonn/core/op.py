@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from numpy import ndarray
 
 from autonn.core.context import context
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor, wrap
 from autonn.core.values import (
+    FLOAT_DTYPES,
     PYTHON_NUMBERS,
     SCALAR_TYPES,
     Array,
@@ -94,7 +96,8 @@ class Op:
         # With no array beside them, numbers would follow Python's arithmetic and not NumPy's.
         is_numbers = type(operands[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, operands))
         keep = () if is_numbers else _NUMBERS
-        return self._compute([x if type(x) in keep else as_array(x) for x in operands], params)
+        value = self._compute([x if type(x) in keep else as_array(x) for x in operands], params)
+        return value if type(value) in SCALAR_TYPES else as_array(value)
 
     def record(self, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
         """The op's result as a tensor, with a node if a gradient could flow through it."""
@@ -111,10 +114,12 @@ class Op:
                 sources.append(None)
         value = self._compute(inputs, params)
         if type(value) not in SCALAR_TYPES:  # which are floats, and cannot change
+            if type(value) is not ndarray or value.dtype not in FLOAT_DTYPES:
+                value = as_array(value)
+                tracks = tracks and value.dtype.kind == "f"
             if value.base is not None:
                 value = unshared(value)
             value.setflags(False)
-            tracks = tracks and value.dtype.kind == "f"
         node = None
         if tracks and context.recording:
             node = Node(value, True, self, sources, inputs, params, context.scope)
@@ -124,19 +129,18 @@ class Op:
         tracer = context.tracer
         forward = tracer.through(self, self.forward) if tracer else self.forward
         try:
-            value = forward(*inputs, **params) if params else forward(*inputs)
+            return forward(*inputs, **params) if params else forward(*inputs)
         except ValueError as error:
             if type(error) is not ValueError:  # a more specific error, which callers may catch
                 raise
             shapes = " and ".join(str(np.shape(value)) for value in inputs)
             raise ValueError(f"{self.name} failed on {shapes}: {self.hint or error}") from error
-        return value if type(value) in SCALAR_TYPES else as_array(value)
 
     def _fix_param(self, param: Any) -> Any:
         """Rules must see the params that `forward` saw, so arrays among them are copied."""
         if isinstance(param, Tensor):
             return param._escape(f"Passing a tensor to {self.name} by keyword")
-        return param.copy() if isinstance(param, np.ndarray) else param
+        return param.copy() if isinstance(param, ndarray) else param
 
 
 def _is_fixed(params: Iterable[Any]) -> bool:

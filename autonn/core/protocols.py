@@ -41,16 +41,15 @@ class Protocols:
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         implementation = IMPLEMENTATIONS.get(function)
-        is_plain = implementation and len(args) <= _count_supported(implementation)
-        if is_plain and _UNSUPPORTED_NAMES.isdisjoint(kwargs):
-            return implementation(*args, **kwargs)  # type: ignore[misc]
+        is_plain = len(args) == 1 or len(args) <= _count_supported(implementation)
+        if implementation and is_plain and (not kwargs or _UNSUPPORTED_NAMES.isdisjoint(kwargs)):
+            return implementation(*args, **kwargs)
         return _dispatch(function, args, kwargs, is_harmless=function in GRADIENT_FREE)
 
 
 def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], is_harmless: bool) -> Any:
     implementation = IMPLEMENTATIONS.get(function)
-    names = _positional_names(implementation) if implementation else ()
-    given = dict(zip(names, args, strict=False)) | kwargs  # `out` may come by position
+    given = dict(zip(_positional_names(implementation), args, strict=False)) | kwargs
     options = () if _UNSUPPORTED_NAMES.isdisjoint(given) else _refused(given)
     if implementation and not options:
         return implementation(*args, **_supported(kwargs))
@@ -90,13 +89,14 @@ def _supported(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache
-def _positional_names(implementation: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(implementation).parameters.values()
+def _positional_names(implementation: Callable[..., Any] | None) -> list[str]:
+    """`out` and its kin may come by position too."""
+    parameters = inspect.signature(implementation).parameters.values() if implementation else ()
     return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 @functools.cache
-def _count_supported(implementation: Callable[..., Any]) -> float:
+def _count_supported(implementation: Callable[..., Any] | None) -> float:
     """How many arguments can come by position before one that may have to be refused."""
     names = _positional_names(implementation)
     return min((names.index(name) for name in UNSUPPORTED if name in names), default=math.inf)

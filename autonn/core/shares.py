@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.node import Node
-from autonn.core.values import USUAL_TYPES, Array, as_array, ones, quickest, spread, unshared
+from autonn.core.values import USUAL_TYPES, Array, as_array, ones, spread, unshared
 
 # From a node and its gradient to the arguments of its rules, as tensors that record what they do.
 Lift = Callable[[Node, Any], Any]
@@ -55,7 +55,7 @@ def _unbroadcast(result: Array, operand: Array, op_name: str) -> Array:
     """Broadcasting uses an element many times, so its gradient is the sum over those uses."""
     shape = operand.shape
     if result.ndim == 0:  # the same for every element
-        return spread(quickest(result), shape)
+        return spread(result, shape)
     # NumPy adds rows one by one, so over many rows a float32 total would drift.
     dtype = np.float64 if result.size > 1000 * operand.size else None
     if result.shape[-1:] == shape and shape[0] and type(result) is ndarray and not dtype:

@@ -3,7 +3,7 @@
 import functools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -19,8 +19,9 @@ PYTHON_NUMBERS = (float, int, bool)
 # Nearly every value is one of these, and needs no conversion.
 SCALAR_TYPES = frozenset([np.float64, np.float32])
 USUAL_TYPES = SCALAR_TYPES | {ndarray}
+FLOAT_DTYPES = frozenset(map(np.dtype, SCALAR_TYPES))
 _CONTAINERS = (tuple, list, dict)
-_USUAL_DTYPES = frozenset(map(np.dtype, [*SCALAR_TYPES, np.int64, bool]))
+_USUAL_DTYPES = FLOAT_DTYPES | {np.dtype(np.int64), np.dtype(bool)}
 
 
 class StandIn:
@@ -76,7 +77,7 @@ def unshared(view: Array) -> Array:
     if not isinstance(view.base, ndarray):
         return view.copy()
     if view.base.base is None and sys.getrefcount(view.base) == 2:  # the view, and this call
-        view.base.setflags(write=False)
+        view.base.setflags(False)  # type: ignore[call-arg]
     return view.copy() if view.base.flags.writeable else view
 
 
@@ -119,3 +120,9 @@ def leaves(tree: Any) -> list[Any]:
         return [tree]
     branches = tree.values() if type(tree) is dict else tree
     return [leaf for branch in branches for leaf in leaves(branch)]
+
+
+def rebuild(tree: Any, items: Iterable[Any]) -> Any:
+    """`tree` with `items` in place of its leaves."""
+    remaining = iter(items)
+    return map_leaves(lambda _: next(remaining), tree)

@@ -171,8 +171,12 @@ class Module:
         ──────────────────────────────────────
         67 parameters, 268 B
         """
-        with trial(self):
-            return summarise(self, inputs, options)
+        state = random.get_state()
+        try:  # so that the run leaves no mark on statistics, or on later random draws
+            with in_mode(self, training=False):
+                return summarise(self, inputs, options)
+        finally:
+            random.set_state(state)
 
     def extra_repr(self) -> str:
         """What `repr` shows first between the brackets."""
@@ -200,19 +204,9 @@ def in_mode(model: Module, training: bool) -> Iterator[None]:
         model.train(training)
         yield
     finally:
+        model.train(modes[0][1])  # for a subclass whose `train` does more than set flags
         for module, mode in modes:
             module.training = mode
-
-
-@contextmanager
-def trial(model: Module) -> Iterator[None]:
-    """For a run of `model` that leaves no mark on its statistics, or on later random draws."""
-    state = random.get_state()
-    try:
-        with in_mode(model, training=False):
-            yield
-    finally:
-        random.set_state(state)
 
 
 _FOUND_ANYWHERE = (Parameter, Module, CompiledObject, Mapping, list, tuple, deque)

@@ -9,7 +9,7 @@ import numpy as np
 from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, Function
 from autonn.core.tensor import Tensor, handle, tracks
-from autonn.core.values import Array, as_array, leaves, map_leaves
+from autonn.core.values import Array, as_array, leaves, map_leaves, rebuild
 from autonn.ops.elementwise import cast, floating
 
 _ALL = (slice(None),)
@@ -83,8 +83,8 @@ def checked_by(function: Any, composition: Callable[..., Any]) -> Callable[..., 
         if not (context.recording and any(map(tracks, leaves((args, kwargs))))):
             return map_leaves(lambda array: _fitted(None, array), expected)
         with np.errstate(all="ignore"):  # NumPy has warned already
-            results = iter(leaves(composition(*args, **kwargs)))
-        return map_leaves(lambda array: _fitted(next(results), array), expected)
+            results = leaves(composition(*args, **kwargs))
+        return rebuild(expected, map(_fitted, results, leaves(expected)))
 
     return call
 

@@ -16,11 +16,11 @@ from autonn.ops.elementwise import zero_where
 _inv = Op("inv", np.linalg.inv, lambda g, out, a: -(out.mT @ g @ out.mT))
 IMPLEMENTATIONS[np.linalg.inv] = lambda a: _inv(a)
 
-_solve: Op = Op(
+_solve = Op(
     "solve",
     np.linalg.solve,
-    lambda g, out, a, b: -_solve(a.mT, g) @ out.mT,
-    lambda g, out, a, b: _solve(a.mT, g),
+    lambda g, out, a, b: -np.linalg.solve(a.mT, g) @ out.mT,
+    lambda g, out, a, b: np.linalg.solve(a.mT, g),
 )
 
 

@@ -95,7 +95,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 _clip = Op(
     "clip",
     lambda x, low, high: bounded(x, low, high) if x.dtype.kind == "f" else np.clip(x, low, high),
-    lambda g, out, x, low, high: zero_where(g, (out < x) | (out > x)),
+    lambda g, out, x, low, high: zero_where(g, (out != x) & (out == out)),
     lambda g, out, x, low, high: zero_where(g, (out == x) | (out != low)),
     lambda g, out, x, low, high: zero_where(g, (out == x) | (out == low) | (out != high)),
     hint=maximum.hint,

@@ -13,7 +13,7 @@ from autonn.core.node import Node, history
 from autonn.core.op import Op
 from autonn.core.shares import Lift
 from autonn.core.tensor import Tensor, handle, node_of, tracks, wrap
-from autonn.core.values import as_array, leaves, map_leaves, quickest, snapshot
+from autonn.core.values import as_array, leaves, map_leaves, quickest, rebuild, snapshot
 from autonn.ops.elementwise import floating
 from autonn.transforms.paths import Paths, as_tensors, gradient_as_tensor, zeros
 
@@ -26,11 +26,11 @@ _argument = Op("argument", lambda x: x, lambda g, out, x: g, kind="moves")
 
 
 def _variable(data: Any) -> Node:
-    source = None
     if isinstance(data, Tensor):
-        value, source = data._value, node_of(data) if data._tracks and context.recording else None
+        value = data._value
+        source = node_of(data) if data._tracks and context.recording else None
     else:
-        value = snapshot(data, None, "K")
+        value, source = snapshot(data, order="K"), None
     if value.dtype.kind != "f":
         value = snapshot(value, np.float64)
     value = quickest(value)
@@ -50,12 +50,6 @@ def _output(result: Any) -> Tensor:
 def named(transform: str, f: Function, transformed: Function) -> Function:
     transformed.__name__ = f"{transform}({getattr(f, '__name__', type(f).__name__)})"
     return transformed
-
-
-def rebuild(tree: Any, items: Iterable[Any]) -> Any:
-    """`tree` with `items` in place of its leaves."""
-    remaining = iter(items)
-    return map_leaves(lambda _: next(remaining), tree)
 
 
 class Call:
@@ -83,7 +77,7 @@ class Call:
         for output in self.outputs:
             nodes = history(node_of(output), self.start)
             self._is_nested |= self._leads_outside(nodes)
-            self.paths.append(Paths(nodes, self.targets, not self._is_nested))
+            self.paths.append(Paths(nodes, self.targets, is_narrow=not self._is_nested))
 
     def _add_input(self, data: Any) -> Any:
         if isinstance(data, dict):  # an OrderedDict or the like

@@ -10,10 +10,10 @@ import numpy as np
 from autonn.core.context import Recording, context
 from autonn.core.node import Node, history
 from autonn.core.tensor import Tensor, node_of
-from autonn.core.values import Array
+from autonn.core.values import Array, rebuild
 from autonn.ops.compose import constant
 from autonn.ops.elementwise import cast
-from autonn.transforms.call import Argnums, Call, Function, named, rebuild
+from autonn.transforms.call import Argnums, Call, Function, named
 from autonn.transforms.paths import Paths, zeros
 
 LARGEST = 4 * 2**30  # bytes
