@@ -39,7 +39,10 @@ class Input(NamedTuple):
 
 
 class Binder:
-    """Without a `history`, only the arrays and tensors among the arguments become inputs."""
+    """Holds all the parts of one trace, and decides what each thing that they find becomes.
+
+    Without a `history`, only the arrays and tensors among the arguments become inputs.
+    """
 
     def __init__(self, history: History | None, traces_new_arrays: bool = False) -> None:
         trace = Tracer()
@@ -174,11 +177,9 @@ class Binder:
     def _number(self, given: Input) -> Any:
         for function in bytecode.autonns_converters():
             self.state.add_variable(function, "__code__", function.__name__)
-        number = given.thing
-        is_int = type(number) is int and number.bit_length() < 64
-        return self.prelude.proxy(
-            Int if is_int else Float if type(number) is float else Number, given
-        )
+        is_huge = type(given.thing) is int and given.thing.bit_length() >= 64
+        kind = Number if is_huge else {int: Int, float: Float}.get(type(given.thing), Number)
+        return self.prelude.proxy(kind, given)
 
     def _slice(self, given: Input) -> slice:
         thing, expression, path, has_changed = given

@@ -15,7 +15,7 @@ from autonn.compiler.source import Miss
 from autonn.core.helpers import collector_paused, counted
 
 if TYPE_CHECKING:
-    from autonn.compiler.record import Recording
+    from autonn.compiler.record import Attempt
     from autonn.compiler.replay import Replay
 
 MOST_PROGRAMS = 32  # for one function; the one that has gone unused longest makes room
@@ -156,7 +156,7 @@ class Programs:
             raise error
         return self.function(*args, **kwargs)
 
-    def _trace(self, args: Any, kwargs: Any) -> "Recording":
+    def _trace(self, args: Any, kwargs: Any) -> "Attempt":
         from autonn.compiler.record import trace_call  # here, since LLVM is slow to import
 
         try:
@@ -166,9 +166,9 @@ class Programs:
             Programs._tracing_thread = None
 
     def _compile_and_run(self, args: Any, kwargs: Any, reason: str) -> Any:
-        recording = self._trace(args, kwargs)
-        replay, result = recording.compile_and_run(args, kwargs)
-        self.has_host_inputs |= bool(recording.trace.hosts)
+        attempt = self._trace(args, kwargs)
+        replay, result = attempt.compile_and_run(args, kwargs)
+        self.has_host_inputs |= bool(attempt.trace.hosts)
         self._promote(replay)
         self.reasons[reason if reason in self.reasons or len(self.reasons) < 20 else "other"] += 1
         if self.reasons.total() == MOST_PROGRAMS + 1:

@@ -12,11 +12,11 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from autonn.compiler.origins import is_namespace, is_users_class
-from autonn.compiler.proxies import is_number, is_stand_in
+from autonn.compiler.proxies import is_number, is_stand_in, pinned
 from autonn.compiler.source import Source, is_immutable
 from autonn.compiler.traced import Traced
 from autonn.core.tensor import Tensor
-from autonn.core.values import builder_of, snapshot
+from autonn.core.values import builder_of, map_leaves, snapshot
 
 ABSENT = object()
 ITEM = "[]"  # in place of a name, for any item of a list or a dict
@@ -85,10 +85,6 @@ class Place:
             f"{holder}.cell_contents" if kind is CellType else f"{holder}[{source.refer(self.key)}]"
         )
 
-    def assignment(self, source: Source, content: str) -> str:
-        holder = self.owner or source.refer(self.holder)
-        return f"{source.refer(write)}({holder}, {source.refer(self.key)}, {content})"
-
 
 class Places:
     """All the places that a trace has found."""
@@ -120,7 +116,7 @@ class Places:
     def newly_written(self) -> list[Place]:
         """The places that have been assigned to since the last look."""
         for holder, keys, path, owner, are_items in self._dicts:
-            for key in [key for key in list(holder) if key not in keys]:
+            for key in [map_leaves(pinned, key) for key in list(holder) if key not in keys]:
                 if place := self.add(holder, key, path, owner, ITEM if are_items else key):
                     place.original = place.shown = ABSENT
         written = [place for place in self if place.is_touched()]

@@ -23,7 +23,6 @@ from autonn.core.values import StandIn, leaves
 if TYPE_CHECKING:
     from autonn.compiler.prelude import Prelude
 
-NUMBERS = (int, float, np.number, np.bool)
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()  # noqa: SIM905
 _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
 _UNARY = {"neg": operator.neg, "pos": operator.pos, "abs": abs, "invert": operator.invert}
@@ -120,7 +119,10 @@ class _PassesForNumber(type):
 
 
 class Number(Proxy, metaclass=_PassesForNumber):
-    """A NumPy scalar, or an int beyond 64 bits, for which NumPy must not take it or it crashes."""
+    """Any number. Only its subclasses pass for Python's own types.
+
+    An int beyond 64 bits is no `Int`, since NumPy would recurse on that until it crashed.
+    """
 
     __slots__ = ()
     kind: Any = None
@@ -192,7 +194,7 @@ def _on_number(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Number, *others: Any) -> Any:
         if any(isinstance(other, Tensor | StandIn | np.ndarray) for other in others):
             return NotImplemented
-        if all(other is None or isinstance(other, NUMBERS) for other in others):
+        if all(other is None or isinstance(other, int | float | np.generic) for other in others):
             return self.derive(function, self, *others)
         return _on_value(function)(self, *others)
 

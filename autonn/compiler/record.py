@@ -21,7 +21,7 @@ from autonn.compiler.watch import Watcher
 from autonn.core.context import context
 
 
-class Recording:
+class Attempt:
     """One trace of one call. Whether it succeeds or not, it changes no tensor and no variable."""
 
     def __init__(self, function: Callable[..., Any], binder: Binder) -> None:
@@ -101,15 +101,15 @@ class Recording:
 
 def trace_call(
     function: Callable[..., Any], name: str, args: Any, kwargs: Any, history: History
-) -> Recording:
+) -> Attempt:
     """Trace with the usual stand-ins or, failing that, with more or with fewer."""
     errors: list[Exception] = []
     history.start_trace()
-    for binder in _attempts(history):
-        recording = Recording(function, binder)
+    for binder in _binders(history):
+        attempt = Attempt(function, binder)
         try:
-            recording.run(name, args, kwargs)
-            return recording
+            attempt.run(name, args, kwargs)
+            return attempt
         except Exception as error:
             if not binder.traces_new_arrays:
                 errors.append(error)
@@ -120,12 +120,12 @@ def trace_call(
             break
     if isinstance(errors[-1], TraceError):
         raise next(error for error in errors if isinstance(error, TraceError))
-    for show, values, options in recording.trace.messages:  # they may help to explain the error
+    for show, values, options in attempt.trace.messages:  # they may help to explain the error
         show(*values, **options)
     raise errors[-1]
 
 
-def _attempts(history: History) -> Iterator[Binder]:
+def _binders(history: History) -> Iterator[Binder]:
     yield (usual := Binder(history))
     if usual.trace.refusal and not NEW_ARRAYS.isdisjoint(usual.state.users_names):
         yield Binder(history, traces_new_arrays=True)

@@ -12,7 +12,7 @@ from autonn.compiler.binder import Binder
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.graphs import Graphs
 from autonn.compiler.native import allocator
-from autonn.compiler.places import ABSENT, read, write
+from autonn.compiler.places import ABSENT, Place, read, write
 from autonn.compiler.program import Value
 from autonn.compiler.proxies import is_python_number
 from autonn.compiler.shadows import Shadow
@@ -47,8 +47,7 @@ class Results:
 
         result = self.rebuild(returned)
         printing = [self._call(*message) for message in trace.messages]
-        written = [place for place in trace.places if place.was_written]
-        assigning = [place.assignment(self.source, self.rebuild(place.shown)) for place in written]
+        assigning = [self._assignment(place) for place in trace.places if place.was_written]
         storing = [line for shadow in self.shadows.known.values() for line in self._effects(shadow)]
         self._graphs.finish()
         self.has_python_effects = bool(printing or assigning or trace.passes_numbers)
@@ -119,6 +118,10 @@ class Results:
     def _call(self, function: Any, args: Any, kwargs: Any) -> str:
         arguments = f"*{self.rebuild(list(args))}, **{self.rebuild(dict(kwargs))}"
         return f"{self.source.refer(function)}({arguments})"
+
+    def _assignment(self, place: Place) -> str:
+        holder, key = place.owner or self.source.refer(place.holder), self.rebuild(place.key)
+        return f"{self.source.refer(write)}({holder}, {key}, {self.rebuild(place.shown)})"
 
     def _traced(self, array: Traced) -> str:
         if array.origin and not array.is_locked:  # a view, made again from what it is a view of
@@ -198,8 +201,7 @@ class Results:
             lines.append(f"{tensor}._tracks = {fields['_tracks']}")
         if shadow.has_changed():
             node = fields["_node"] if fields["_node"] and fields["_node"].op else None
-            if node or not shadow.is_nodeless:
-                lines.append(f"{tensor}._node = {self._graphs.node(node)}")
+            lines.append(f"{tensor}._node = {self._graphs.node(node)}")
         if "_name" in shadow.written:
             lines.append(f"{tensor}.named({self.source.refer(fields['_name'])})")
         if "_grad" in shadow.written:

@@ -43,7 +43,6 @@ class Shadow:
     def __init__(self, tensor: Tensor, expression: str, is_fixed: bool) -> None:
         self.tensor, self.expression = tensor, expression  # which gives the tensor in each run
         self.is_fixed = is_fixed  # whether that is always this same tensor, unlike an argument
-        self.is_nodeless = False  # whether each run checks that it has no node
         self.fields: dict[str, Any] = {}
         self.written: set[str] = set()
 
@@ -116,8 +115,6 @@ class Shadows:
             if shadow is None:
                 slot.__set__(tensor, content)
                 return
-            if name == "_node" and content is None and self._never_has_node(shadow):
-                shadow.is_nodeless = True
             shadow.fields[name] = content
             shadow.written.add(name)
             self.took_gradient |= name == "_grad" and content is not None
@@ -125,14 +122,6 @@ class Shadows:
                 self.outer_nodes[content] = shadow
 
         return property(read, write)
-
-    def _never_has_node(self, shadow: Shadow) -> bool:
-        """As for an optimiser's state. Checking that is quicker than clearing the node."""
-        tensor, slot = shadow.tensor, _SLOTS["_node"]
-        is_unused = "_node" not in shadow.fields and not isinstance(tensor, Parameter)
-        if is_plain := is_unused and shadow.is_fixed and slot.__get__(tensor) is None:
-            self._facts.slot(tensor, slot, "a tensor was used in an op")
-        return is_plain
 
     def is_new(self, tensor: Tensor) -> bool:
         return id(tensor) in self._created
