@@ -90,15 +90,21 @@ def gelu(x: Any, approximate: str = "none") -> Any:
     return _GELUS[approximate](x)
 
 
+def _one_or(x: Array, slope: float) -> Array:
+    """`np.where(x > 0, 1, slope)`, which would branch on each element and take far longer."""
+    is_positive = (x > 0).astype(x.dtype)
+    return is_positive + slope * (1.0 - is_positive)
+
+
 _elu = elementwise(
     "elu",
-    lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(bounded(x, high=0))),
-    lambda g, out, x, alpha: np.where(x > 0, g, g * alpha * np.exp(zero_where(x, x > 0))),
+    lambda x, alpha: bounded(x, 0) + alpha * np.expm1(bounded(x, high=0)),
+    lambda g, out, x, alpha: g * _one_or(x, alpha) * np.exp(zero_where(x, x > 0)),
 )
 _leaky_relu = elementwise(
     "leaky_relu",
-    lambda x, slope: np.where(x > 0, x, slope * x),
-    lambda g, out, x, slope: np.where(x > 0, g, slope * g),
+    lambda x, slope: x * _one_or(x, slope),
+    lambda g, out, x, slope: g * _one_or(x, slope),
 )
 
 

@@ -73,7 +73,7 @@ erf = elementwise(
 
 def _normal_cdf(x: Array) -> Array:
     tail = 0.5 * _erfc(np.abs(x) * math.sqrt(0.5))
-    return np.where(x < 0, tail, 1 - tail)
+    return np.abs((x >= 0).astype(x.dtype) - tail)  # the tail, or 1 less it, with no branch
 
 
 def normal_density(x: Array) -> Array:
