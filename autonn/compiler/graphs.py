@@ -21,7 +21,7 @@ from autonn.compiler.source import Source
 from autonn.compiler.traced import Traced
 from autonn.core.node import Node, by_age
 from autonn.core.op import Op
-from autonn.core.values import Array, leaves, map_leaves
+from autonn.core.values import Array, leaves, map_leaves, rebuild
 
 if TYPE_CHECKING:
     from autonn.compiler.results import Results
@@ -69,19 +69,14 @@ class Graphs:
                 writer.lines.append(f"{name}.serial = min({name}.serial, {node.serial})")
             writer.lines.append(f"return {name}")
             recipe = self._results.source.refer(_Recipe(root, writer.source))
-            kept = ", ".join([recipe, self._writer.op(root.op), *writer.kept])
-            self._results.lines.append(f"{names[root]}.kept = ({kept})")
+            self._results.lines.append(f"{names[root]}.kept = ({recipe}, {', '.join(writer.kept)})")
 
     def _defer_junctions(self) -> None:
         """A node that two graphs share starts a graph of its own, so that none is written twice."""
         roots = {root: root for root in self._deferred}
         for node in reversed(self._history(self._deferred)):
-            for source in node.sources:
-                if (
-                    source
-                    and source.op
-                    and roots.setdefault(source, roots[node]) is not roots[node]
-                ):
+            for source in (source for source in node.sources if source and source.op):
+                if roots.setdefault(source, roots[node]) is not roots[node]:
                     self.node(source)
                     roots[source] = source
 
@@ -137,11 +132,9 @@ class _Writer:
     def params(self, params: Any) -> str:
         if not any(map(is_stand_in, leaves(params))):
             return self.source.refer(params)
-        blank, parts = (
-            map_leaves(lambda _: None, params),
-            ", ".join(map(self.array, leaves(params))),
-        )
-        return f"{self.source.refer(_filled)}({self.source.refer(blank)}, [{parts}])"
+        blank = self.source.refer(map_leaves(lambda _: None, params))
+        parts = ", ".join(map(self.array, leaves(params)))
+        return f"{self.source.refer(rebuild)}({blank}, [{parts}])"
 
     def op(self, op: Any) -> str:
         """An op that the function made may hold the values of this call, so each run makes one."""
@@ -163,7 +156,8 @@ class _RecipeWriter(_Writer):
     def __init__(self, results: Results, nodes: list[Node]) -> None:
         source = Source()
         super().__init__(results, source, source.lines)
-        self.root, self.kept, self._viewed = nodes[-1], dict[str, int](), Counter[Any]()
+        self.root, self._viewed = nodes[-1], Counter[Any]()
+        self.kept = {self.op(self.root.op): 1, results.array(self.root.value): 2}  # see `Deferred`
         arrays = (x for node in nodes for x in leaves((node.value, node.inputs, node.params)))
         for value in {array.value for array in arrays if type(array) is Traced}:
             self._viewed[value.base] += value.size
@@ -171,7 +165,7 @@ class _RecipeWriter(_Writer):
     def take(self, expression: str) -> str:
         if expression in (constants := self.results.source.namespace):
             return self.source.refer(constants[expression])
-        return f"args[{self.kept.setdefault(expression, len(self.kept) + 2)}]"
+        return f"args[{self.kept.setdefault(expression, len(self.kept) + 1)}]"
 
     def array(self, array: Any) -> str:
         """Slices that make up most of an array, as in a loop over time, share one copy of it."""
@@ -185,7 +179,9 @@ class _RecipeWriter(_Writer):
     def value(self, node: Node, call: str) -> str:
         """Computed again, if that is sure to give the same."""
         op = node.op
-        if node is self.root or not op or is_users_code(op.forward) or op in self.trace.drawing_ops:
+        if node is self.root:
+            return "args[2]"
+        if not op or is_users_code(op.forward) or op in self.trace.drawing_ops:
             return self.array(node.value)
         return f"{self.source.refer(_computed)}({call})"
 
@@ -193,12 +189,11 @@ class _RecipeWriter(_Writer):
 class _Recipe:
     def __init__(self, root: Node, source: Source) -> None:
         self.labels = {name: getattr(root, name) for name in ("name", "scope", "serial", "tracks")}
-        self.labels["owner"] = None
         self.compiled = functools.cache(lambda: source.compile(source.lines))
 
 
 class Deferred(Node):
-    """A node whose history is made on first use. `kept` starts with its recipe and its op."""
+    """A node whose history is made on first use. `kept` starts with its recipe, op and value."""
 
     __slots__ = ("kept",)
     kept: tuple[Any, ...]
@@ -206,13 +201,13 @@ class Deferred(Node):
     def __getattr__(self, name: str) -> Any:
         if name not in Node.__slots__:
             raise AttributeError(name)
-        recipe, op = self.kept[:2]
-        if name == "op" or name in recipe.labels:
-            return recipe.labels.get(name, op)
+        recipe, op, value = self.kept[:3]
+        known = {**recipe.labels, "op": op, "value": value, "owner": None}
+        if name in known:
+            return known[name]
         with np.errstate(all="ignore"):
             made = recipe.compiled()(self.kept, {})
-        for field in ("inputs", "params", "sources", "value"):
-            setattr(self, field, getattr(made, field))
+        self.inputs, self.params, self.sources = made.inputs, made.params, made.sources
         return getattr(made, name)
 
 
@@ -220,8 +215,3 @@ def _computed(op: Op, inputs: list[Array], params: dict[str, Any]) -> Array:
     value = op.apply(inputs, params)
     value.setflags(write=False)
     return value
-
-
-def _filled(blank: Any, parts: list[Any]) -> Any:
-    remaining = iter(parts)
-    return map_leaves(lambda _: next(remaining), blank)

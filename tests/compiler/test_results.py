@@ -215,6 +215,6 @@ def test_the_results_of_a_training_step_share_the_nodes_that_they_have_in_common
         sum(outputs).backward()
         return outputs
 
-    found, expected = (sum(f(np.arange(20.0))) for f in (an.jit(step), step))
-    assert len(history(found._node)) - len(history(expected._node)) < 20  # a leaf for each use of w
+    found, expected = (sum(f(np.ones(600))) for f in (an.jit(step), step))
+    assert len(history(found._node)) - len(history(expected._node)) < 600  # w has a leaf per use
     assert an.gradients(found, w)[0].item() == pytest.approx(an.gradients(expected, w)[0].item())
