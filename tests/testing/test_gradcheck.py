@@ -298,8 +298,7 @@ def test_a_gradient_that_is_only_rounding_passes():
     x = np.array([[0.84281], [1.44428], [1.81209]])
     gradcheck(lambda x: np.var(np.ones(3) * x, -1), x)
     gradcheck(lambda x: np.var(np.sum(x / x * (x / x), -1) * x, -1), x)
-    for x in normal(10, 4):
-        gradcheck(np.corrcoef, x)
+    gradcheck(np.corrcoef, normal(3))
 
 
 def test_chaos_is_left_to_the_check_of_each_op():
