@@ -57,8 +57,8 @@ class Plan(NamedTuple):
     def packs(self) -> bool:
         """Whether the kernel should copy b piece by piece, for the rows to find it in the cache."""
         is_long = self.count(self.summed) > BLOCK
-        is_worthwhile = self.is_large(self.columns) or (self.needs_copy and is_long)
-        return not self.is_dot and self.count(self.rows) >= 32 and is_worthwhile
+        reasons = is_long + self.is_large(self.columns) + self.needs_copy
+        return not self.is_dot and self.count(self.rows) >= 32 and reasons >= 2
 
     @property
     def sums_over_samples(self) -> bool:

@@ -46,7 +46,9 @@ class Kernels:
         self._parts = dict(zip(cycles, threads.parts_for([*cycles.values()]), strict=True))
         self._kernels: dict[Step, tuple[native.Code, str, int]] = {}
         totals = {step: cycles[step] * len(self._groups[step]) for step in cycles}
-        least = max(MINOR_CYCLES, MINOR_SHARE * sum(totals.values()))
+        least = max(
+            MINOR_CYCLES * 32 / self._target.vector_bytes, MINOR_SHARE * sum(totals.values())
+        )
         major = [step for step in totals if totals[step] >= least]
         minor = [step for step in totals if totals[step] < least]
         # LLVM compiles each module on a thread of its own, while the next one is written.

@@ -12,7 +12,7 @@ import numpy as np
 
 from autonn.compiler.program import Program, Shape, Value, dense_strides
 
-BLOCKS, LEAST_IN_BLOCKS = 8, 2**14  # of a reduction; elements
+BLOCKS, LEAST_IN_BLOCKS = 8, 6000  # of a reduction; elements
 NARROW = 16  # elements in a row that is likely to waste lanes
 BLOCK_BYTES = 16  # every processor can transpose squares that are so wide
 
@@ -162,14 +162,14 @@ def first_axis(shape: Shape) -> int:
 
 
 def _blocks(value: Value, results: int) -> int:
-    """Into how many equal blocks to cut a reduced first axis, each with totals of its own.
+    """Into how many blocks to cut a reduced first axis, each with totals of its own.
 
     Threads can then keep to the rows that are in their caches, and go down few long rows at once.
     """
     rows = value.shape[first_axis(value.shape)]
     if value.size < max(LEAST_IN_BLOCKS, 4 * BLOCKS * results):
         return 1
-    return math.gcd(rows, max(BLOCKS, 1 << (rows // 64).bit_length()) if results >= 512 else BLOCKS)
+    return min(rows, max(BLOCKS, 1 << (rows // 64).bit_length()) if results >= 512 else BLOCKS)
 
 
 def check(program: Program, is_valid: Value, values: Value, error: Any) -> None:

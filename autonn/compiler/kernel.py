@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from autonn.compiler import scalar_math
 from autonn.compiler.builder import Builder, Target, Vector, Word, element_type
 from autonn.compiler.fuse import Step
-from autonn.compiler.instructions import first_axis
-from autonn.compiler.program import Shape, Value, dense_strides
+from autonn.compiler.program import Shape, Value
 
 
 @dataclass(eq=False)
@@ -21,6 +20,7 @@ class Axis:
     parts: int = 1  # its tiles are dealt out to so many threads, or passes
     part: Any = 0  # the word that says which of those this is
     overlaps: bool = False  # whether the last tile moves back, so as to be a whole one too
+    index: Any = 0  # the word that says which tile its loop has reached
 
     @property
     def tiles(self) -> int:
@@ -66,18 +66,8 @@ class Kernel:
         self.axes = _merged(*self._strides())
 
     def _strides(self) -> tuple[Shape, dict[Value, Shape]]:
-        """The first axis is split in two: the blocks of a reduction, and the places in a block."""
-        step, strides, first = self.step, {}, first_axis(self.step.shape)
-        reduced, blocks = step.reduction or ((), 1)
-        shape = [n // blocks if axis == first else n for axis, n in enumerate(step.shape)]
-        for array in step.arrays:
-            if array.kind == "reduce" and array in step.values:
-                kept = (1 if axis in reduced else n for axis, n in enumerate(shape))
-                strides[array] = dense_strides((blocks, *kept))
-            else:
-                between = array.strides[first] * shape[first] if blocks > 1 else 0
-                strides[array] = (between, *array.strides)
-        return (blocks, *shape), strides
+        """The shape of the loops, and how each array moves in them."""
+        return self.step.shape, {array: array.strides for array in self.step.arrays}
 
     def write(self) -> None:
         raise NotImplementedError
@@ -102,8 +92,8 @@ class Kernel:
         """The start and the length of a tile in a loop over whole ones, and then of the rest."""
         code, rest = self.code, axis.size % axis.tile
         first, stop = (0, axis.tiles) if axis.parts == 1 else self._own_tiles(axis)
-        with code.loop(stop, first) as index:
-            start = index * axis.tile
+        with code.loop(stop, first) as axis.index:
+            start = axis.index * axis.tile
             if rest and axis.overlaps:
                 start = code.call("llvm.umin", start, axis.size - axis.tile)
             yield start, axis.tile

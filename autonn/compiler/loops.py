@@ -10,13 +10,22 @@ from autonn.compiler import scalar_math
 from autonn.compiler.builder import Variable, Vector, element_type, joined
 from autonn.compiler.instructions import BLOCK_BYTES
 from autonn.compiler.kernel import Axis, Kernel, Tile
-from autonn.compiler.program import Value
+from autonn.compiler.program import Shape, Value, dense_strides
 
 LONGEST_FLOAT32_SUM = 128  # terms in one lane; longer sums are kept in float64
 
 
 class Loop(Kernel):
     """Elementwise work and reductions."""
+
+    def _strides(self) -> tuple[Shape, dict[Value, Shape]]:
+        """A new first axis counts the blocks of a reduction, which each have their own totals."""
+        shape, (reduced, blocks) = self.step.shape, self.step.reduction or ((), 1)
+        totals = dense_strides((blocks, *(1 if i in reduced else n for i, n in enumerate(shape))))
+        strides = {array: (0, *array.strides) for array in self.step.arrays}
+        return (blocks, *shape), strides | {
+            x: totals for x in self.step.stores if x.kind == "reduce"
+        }
 
     def write(self) -> None:
         if self.axes:
@@ -26,6 +35,8 @@ class Loop(Kernel):
         kept = [axis for axis in self.axes if all(axis.strides[value] for value in reductions)]
         self.share(kept)
         for tile in self.visit(kept, self.whole):
+            if reductions and (blocks := reductions[0].detail[2]) > 1:
+                self.axes[1].parts, self.axes[1].part = blocks, self.axes[0].index
             self._write_reductions(reductions, [x for x in self.axes if x not in kept], tile)
 
     def _choose_tile(self) -> None:
@@ -48,7 +59,7 @@ class Loop(Kernel):
         """Visit the tiles along `axes`, keeping a total in every lane for each of `values`."""
         widest = Tile(outer.pointers, outer.lengths | {axis: axis.tile for axis in axes})
         indices, totals = self.indices(widest), {}
-        is_long = math.prod(axis.tiles for axis in axes) > LONGEST_FLOAT32_SUM
+        is_long = math.prod(axis.tiles / axis.parts for axis in axes) > LONGEST_FLOAT32_SUM
         for value in values:
             is_wide = is_long and value.detail[0] == "add" and value.dtype.kind == "f"
             element = "double" if is_wide else element_type(value.dtype)

@@ -20,6 +20,7 @@ FAR = 2**19
 TALLEST, WIDEST = 8, 6  # registers in a tile
 LONGEST_UNROLLED = 4  # a shorter sum costs less written out than as a loop
 FIRST_CACHE = 28 * 1024  # bytes, leaving some for the other operand
+SECOND_CACHE_RATE = 24  # bytes in a cycle
 ADDITIONS_IN_FLIGHT = 8  # two units, each four cycles deep
 
 
@@ -42,7 +43,10 @@ def best_tile(
             if totals + (min(height, count) if along else count) >= target.registers:
                 continue
             # Two multiply-adds and two loads start in each cycle. Fewer loads break a tie.
-            cycles = steps * (max(totals, height + count) / 2 + (height + 2 * count) / 24)
+            step = max(totals, height + count) / 2
+            if not along and depth * width * itemsize > FIRST_CACHE:
+                step = max(step, count * target.vector_bytes / SECOND_CACHE_RATE)
+            cycles = steps * (step + (height + 2 * count) / 24)
             cycles += 4 + totals * (3 if along else 1)
             tiles = math.ceil(rows / height) * math.ceil(columns / width)
             tilings.append(Tiling(cycles * tiles, height, width))
@@ -85,6 +89,7 @@ class Product(Kernel):
             return
         # Stores go best along rows, in passes over as many columns of b as stay in the cache.
         fitting = FIRST_CACHE // (depth * size * column.tile)
+        fitting *= 1 if fitting >= 4 else 8  # or else in the second
         passes = math.ceil(column.tiles / fitting) if fitting >= 4 and column.parts == 1 else 1
         with self.code.loop(passes) as number:
             if passes > 1:
