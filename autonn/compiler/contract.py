@@ -169,7 +169,8 @@ def _copy_in_order(program: Program, value: Value, last: list[int]) -> Value:
 def _in_blocks(program: Program, plan: Plan, rank: int, terms: int) -> Value:
     """The outermost summed axis is cut into blocks, which make a batch and are then added up."""
     (axis, *inner), shape = plan.summed, plan.a.shape[:rank]
-    length = max(1, terms // plan.count(inner))
+    pairs = math.ceil(plan.count(plan.summed) / terms / 2)  # an odd block would idle a thread
+    length = max(1, plan.a.shape[axis] // (2 * pairs))
     blocks, rest = divmod(plan.a.shape[axis], length)
 
     def part(start: int, blocks: int, length: int) -> Value:
