@@ -42,7 +42,7 @@ class Replay:
     def run_first(self, args: Any, kwargs: Any) -> Any:
         """The call that was traced, whose host inputs have been drawn already."""
         namespace, hosts = self.run.__globals__, self._hosts
-        namespace.update({name: lambda *_, first=host.first: first for name, host in hosts})
+        namespace.update({name: host.in_first_run for name, host in hosts})
         try:
             return self.run(args, kwargs)
         finally:
