@@ -85,7 +85,7 @@ def test_assigning_to_items(kind):
         @jit
         def function(x, weights):
             totals["steps"] += 1
-            totals["sum"] = totals.get("sum", 0) + x.sum()
+            totals["sum"] = totals.setdefault("sum", 0) + x.sum()
             pair[0], pair[1] = pair[1], pair[0] + x
             weights["w"], weights["new"] = weights["w"] * 2, totals["steps"]
 
@@ -93,6 +93,17 @@ def test_assigning_to_items(kind):
             yield function(X + i, weights := kind(w=X + i)), weights, totals, pair
 
     tell(story, traces=3)
+
+
+@same_with_jit()
+def test_a_new_key_holds_real_numbers(jit):
+    table = {}
+
+    @jit
+    def function(x, i):
+        table[i, "sum"] = x.sum()
+
+    return ((function(X + i, i), table) for i in range(3))
 
 
 @pytest.mark.parametrize("remove", [lambda items: items.pop(0), lambda items: items.clear()])
@@ -124,6 +135,20 @@ def test_a_schedule_sees_what_the_function_has_assigned(jit):
 
     for _ in range(5):
         yield step(), w, state.epoch
+
+
+@same_with_jit(traces=1)
+def test_an_op_that_runs_whole_sees_what_the_function_has_added(jit):
+    state = types.SimpleNamespace()
+    op = an.Op("scaled", lambda x: x * getattr(state, "scales", [1])[0] if x[0] else x, None)
+
+    @jit
+    def function(x):
+        state.scales = (2, 3)
+        return op(x)
+
+    for _ in range(3):
+        yield function(X), vars(state).pop("scales")
 
 
 @same_with_jit(traces=2)
