@@ -69,7 +69,7 @@ def _foot(labels: Labels, frame: Frame) -> str:
     inside = [step for step in steps if frame in step.frames]
     if len(inside) > _MOST_OPS or any(s.frames[-1] != frame or s.part.kind != "op" for s in inside):
         return ""
-    equations = Equations(labels.graph, labels.names, steps)
+    equations = Equations(labels.names, steps)
     nodes = [ops[step.part.start] for step in inside]
     forward = [line for node in nodes for line in equations.forward(node)]
     backward = [

@@ -149,7 +149,7 @@ def _depth_verdict(layers: dict[str, list[Node]], sizes: dict[str, float]) -> li
 def _loop_verdicts(graph: Graph, names: Names) -> list[str]:
     """A recurrent network shares its weights, so only its passes show a gradient vanish."""
     lines = []
-    steps = Outline(graph, names).steps(Opening(modules=len(graph.nodes), loops=0))
+    steps = Outline(names).steps(Opening(modules=len(graph.nodes), loops=0))
     for loop, _ in loops_around(itertools.islice(steps, _MOST_STEPS)):
         ends = [graph.ops[loop.end_of_pass(k)] for k in (0, loop.passes - 1)]
         first, last = (norm(graph.gradients.get(node, 0.0)) for node in ends)

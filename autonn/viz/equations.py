@@ -14,7 +14,7 @@ from autonn.core.values import Array
 from autonn.viz.names import ACTIVATIONS, Name, Names
 from autonn.viz.notation import as_text
 from autonn.viz.outline import Step
-from autonn.viz.recorded import Graph, op_name, op_title, settings
+from autonn.viz.recorded import op_name, op_title, settings
 from autonn.viz.summaries import shape_text
 from autonn.viz.terms import Call, Symbol, Term, apply, noting_ops, op_term, term_of, value_of
 
@@ -36,9 +36,8 @@ class Equations:
     With `all_leaves`, an op such as `stack` lists its leaves however many they are.
     """
 
-    def __init__(
-        self, graph: Graph, names: Names, steps: list[Step], all_leaves: bool = False
-    ) -> None:
+    def __init__(self, names: Names, steps: list[Step], all_leaves: bool = False) -> None:
+        graph = names.graph
         self.graph, self.names, self._all_leaves = graph, names, all_leaves
         self.shown = dict.fromkeys(graph.ops[s.part.start] for s in steps if s.part.kind == "op")
         self.constants: dict[Name, Array] = {}

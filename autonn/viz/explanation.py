@@ -71,8 +71,8 @@ def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
     graph = Graph(tensor, "explain")
     names = Names(graph)
     most_steps = MOST_STEPS if depth is None else MOST_STEPS_ASKED
-    _, steps = Outline(graph, names).openings(most_steps, depth)[0]
-    equations = Equations(graph, names, steps, all_leaves=depth is not None)
+    _, steps = Outline(names).openings(most_steps, depth)[0]
+    equations = Equations(names, steps, all_leaves=depth is not None)
     forward = list(_lines(equations, steps, is_forward=True))
     backward = list(_lines(equations, steps[::-1], is_forward=False))
     if any(isinstance(line, Equation) and line.relation == "+=" for line in backward):

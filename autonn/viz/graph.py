@@ -39,11 +39,10 @@ def draw(
     True
     """
     graph = Graph(tensor, "draw")
-    names = Names(graph)
     gradients = graph.gradients if grads and graph.is_scalar else {}
     flaws = first_flaws(graph, bool(gradients)) if values or gradients else []
-    for view in views(Outline(graph, names, culprit(flaws)), depth):
-        labels = Labels(view, names, Gauge(view, gradients), values, flaws)
+    for view in views(Outline(Names(graph), culprit(flaws)), depth):
+        labels = Labels(view, Gauge(view, gradients), values, flaws)
         texts = labels.of_boxes() | captions.of_frames(labels)
         layout = best_layout(view, measure(texts))
         if layout.scale >= LEGIBLE:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from autonn.core.helpers import counted
-from autonn.core.node import Node, by_age
+from autonn.core.node import Node
 from autonn.viz import markup as m
 from autonn.viz.flaws import Flaw
 from autonn.viz.gauge import Gauge
 from autonn.viz.markup import cell, table, text
-from autonn.viz.names import Names
 from autonn.viz.notation import as_text
 from autonn.viz.origins import is_frozen
 from autonn.viz.recorded import op_name, op_title, settings
@@ -32,10 +31,8 @@ Key = tuple[str, Any]  # the kind of a label, and the box, arrow or frame that i
 
 
 class Labels:
-    def __init__(
-        self, view: View, names: Names, gauge: Gauge, values: bool, flaws: list[Flaw]
-    ) -> None:
-        self.view, self.graph, self.names = view, view.graph, names
+    def __init__(self, view: View, gauge: Gauge, values: bool, flaws: list[Flaw]) -> None:
+        self.view, self.graph, self.names = view, view.graph, view.names
         self.gauge, self.values, self.flaws = gauge, values, flaws
 
     def of_boxes(self) -> dict[Key, str]:
@@ -87,11 +84,8 @@ class Labels:
         else:
             title = part.title or "…"
             details = [part.detail] * bool(part.detail) + [counted(len(part), "op")]
-            # Only its last result has a box. Arrows from the others start here.
-            arrows = [arrow for arrow in self.view.outgoing[box.step] if arrow.source is box]
-            if others := sorted(
-                {a.node for a in arrows if not a.loops} - {box.nodes[-1]}, key=by_age
-            ):
+            last, uses = box.nodes[-1], self.graph.uses  # only its last result has a box
+            if others := [x for x in box.nodes[:-1] if uses[x][-1][0].serial > last.serial]:
                 details.append(f"also {self._title(others)}")
         rows = [cell(text(title, "white", bold=part.kind != "op"))]
         rows += [cell(text(detail, "white", most=24)) for detail in details]

@@ -11,7 +11,10 @@ ACTIVATIONS = {"sigmoid", "tanh", "relu", "gelu", "silu", "elu", "leaky_relu", "
 SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _DIGITS = "0123456789₀₁₂₃₄₅₆₇₈₉"
 _PARAMETER_LETTERS = {"weight": "W", "bias": "b"}
-_SPARE_LETTERS = dict(zip("azuCxyWbθtkf", "hsvLXYMβφrcF", strict=True))
+_SPARE_LETTERS = {
+    "a": "h", "z": "s", "u": "v", "C": "L", "x": "X", "y": "Y", "W": "M", "b": "β", "θ": "φ",
+    "t": "r", "k": "c", "f": "F",
+}  # fmt: skip
 
 
 class Name(NamedTuple):
@@ -41,6 +44,7 @@ class Names:
         self._activated = {graph.operands[x][0] for x in graph.ops if op_name(x) in ACTIVATIONS}
         for node in graph.leaves:
             self._name_leaf(node)
+        # For each weight of a layer, that layer's number.
         self.layers = {x: self.numbers[x] for x in graph.leaves if self.letters.get(x) == "W"}
         for node in graph.ops:
             self._name_result(node)

@@ -75,6 +75,8 @@ class Text:
     def _infix(self, name: str, left: Term, right: Term) -> tuple[str, int]:
         if name == "add" and isinstance(right, Call) and right.function == "negative":
             name, right = "subtract", right.args[0]
+        if name == "add" and is_number(right) and right < 0:
+            name, right = "subtract", -right
         binding, *signs = _INFIX[name]
 
         def side(term: Term, least: int) -> str:

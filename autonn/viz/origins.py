@@ -9,6 +9,7 @@ from typing import NamedTuple
 from autonn.core.helpers import counted
 from autonn.core.node import Node
 from autonn.core.tensor import Parameter
+from autonn.nn import Module
 from autonn.nn.base import Layer
 from autonn.viz.recorded import Graph, op_name
 
@@ -55,9 +56,10 @@ def _made_by_a_layer(graph: Graph, leaf: Node) -> Origin | None:
 def _unrecorded_layers(graph: Graph) -> int:
     """How many layers of the models are frozen, and have left no op in the graph."""
     recorded = {id(scope[2]()) for scope in graph.calls}
-    return sum(
-        bool(own) and not any(x.requires_grad for x in own) and id(module) not in recorded
-        for model in graph.models
-        for _, module in model.named_modules()
-        for own in [[x for x in vars(module).values() if isinstance(x, Parameter)]]
-    )
+    modules = [module for model in graph.models for _, module in model.named_modules()]
+    return sum(id(module) not in recorded and _has_only_frozen(module) for module in modules)
+
+
+def _has_only_frozen(module: Module) -> bool:
+    own = [x for x in vars(module).values() if isinstance(x, Parameter)]
+    return bool(own) and not any(parameter.requires_grad for parameter in own)

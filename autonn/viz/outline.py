@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from autonn.core.node import Node
 from autonn.viz.names import ACTIVATIONS, Names
-from autonn.viz.recorded import Graph, op_name, scopes_beyond
+from autonn.viz.recorded import op_name, scopes_beyond
 from autonn.viz.repeats import Run, best_runs
 
 LONGEST = 24  # parts in a row; of more, the middle is cut into stretches
@@ -79,9 +79,9 @@ class Opening(NamedTuple):
 class Outline:
     """`focus` is an op that should be in view. Without one, each loop shows its last pass."""
 
-    def __init__(self, graph: Graph, names: Names, focus: Node | None = None) -> None:
-        self.graph, self.names = graph, names
-        self.focus = graph.ops.index(focus) if focus and focus.op else -1
+    def __init__(self, names: Names, focus: Node | None = None) -> None:
+        self.graph, self.names = names.graph, names
+        self.focus = self.graph.ops.index(focus) if focus and focus.op else -1
         self._forms: dict[tuple[Any, ...], int] = {}
         items = self._parts_by_module()
         self.top = _group("stretch", self._with_loss(items)) if items else Part("stretch", 0, 0, 0)

@@ -35,7 +35,7 @@ def is_small(array: Array) -> bool:
 
 
 def joined(arrays: list[Array]) -> Array:
-    return np.concatenate([*arrays, []], axis=None)
+    return np.concatenate(arrays or [[]], axis=None)
 
 
 def is_finite(value: Array) -> bool:

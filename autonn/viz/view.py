@@ -7,8 +7,9 @@ from typing import Literal
 
 from autonn.core.node import Node
 from autonn.ops.linalg import matmul_transposed
+from autonn.viz.names import Names
 from autonn.viz.outline import Opening, Outline, Step, loops_around
-from autonn.viz.recorded import Graph, op_name
+from autonn.viz.recorded import op_name
 
 MOST_BOXES = 150
 MOST_BOXES_ASKED = 1000  # with `depth`; more take Graphviz too long
@@ -38,8 +39,9 @@ class Arrow:
 class View:
     """Each step has an op's box, nearly always a value's, and those of the leaves it first uses."""
 
-    def __init__(self, graph: Graph, steps: list[Step]) -> None:
-        self.graph, self.steps = graph, steps
+    def __init__(self, names: Names, steps: list[Step]) -> None:
+        graph = names.graph
+        self.graph, self.names, self.steps = graph, names, steps
         self.ops = [Box("op", graph.ops[p.start : p.stop], k) for k, (p, _) in enumerate(steps)]
         self.values = {
             box.step: Box("value", box.nodes[-1:], box.step)
@@ -84,7 +86,8 @@ class View:
         guests = defaultdict(list)
         for leaf, home in homes.items():
             is_plain_number = not (leaf.value.ndim or leaf.tracks or leaf.name)
-            if len(home.nodes) == 1 or not is_plain_number:
+            is_own_constant = self.names.letters.get(leaf) == "k" and len(graph.uses[leaf]) == 1
+            if len(home.nodes) == 1 or not (is_plain_number or is_own_constant):
                 guests[home].append(leaf)
         boxes = {} if self.steps else {graph.root: Box("leaf", [graph.root], 0)}
         for home, leaves in guests.items():
@@ -134,7 +137,7 @@ def views(outline: Outline, depth: int | None) -> Iterator[View]:
     for opening, steps in outline.openings(most // 2, depth):
         if chosen and opening.modules < 0:
             break
-        view = View(outline.graph, steps)
+        view = View(outline.names, steps)
         if len(view.boxes) <= most and (not chosen or _is_clearer(view, chosen)):
             chosen, modules = view, opening.modules
             if depth is not None or len(view.boxes) <= _FITS_A_SLIDE:
@@ -143,7 +146,7 @@ def views(outline: Outline, depth: int | None) -> Iterator[View]:
     if chosen and depth is None:
         steps = list(outline.steps(Opening(modules, loops=-1)))
         if chosen.loops and len(steps) < len(chosen.steps):
-            yield View(outline.graph, steps)
+            yield View(outline.names, steps)
 
 
 def _is_clearer(view: View, fuller: View) -> bool:

@@ -95,12 +95,14 @@ def test_only_data_is_called_data(build, shape, given):
     assert {*given, *given.values()} <= set(texts(an.draw(total)))
 
 
-def test_a_closed_module_names_its_other_results():
-    class Pair(nn.Module):
+def test_a_closed_module_names_its_other_results_and_hides_its_constants():
+    class Three(nn.Module):
         def forward(self, x):
-            return np.sin(x).named("s"), np.cos(x).named("c")
+            return np.sin(x).named("s"), np.cos(x).named("c"), nn.dropout(x)
 
-    assert "also s" in texts(an.draw(np.divide(*Pair()(Parameter(1.0))), depth=0))
+    shown = texts(an.draw(sum(Three()(Parameter(normal(5)))).sum(), depth=0))
+    assert "also s, c" in shown
+    assert "k" not in shown
 
 
 def test_a_vanishing_gradient_is_a_staircase():
