@@ -53,25 +53,29 @@ def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], is_harmless: boo
     options = () if _UNSUPPORTED_NAMES.isdisjoint(given) else _refused(given)
     if implementation and not options:
         return implementation(*args, **_supported(kwargs))
-    if any(isinstance(target, Protocols) for target in leaves(given.get("out"))):
+    if "out" in given and any(isinstance(target, Protocols) for target in leaves(given["out"])):
         raise TypeError("out= cannot write into a tensor. Use the result, or t.assign().")
+    if is_harmless:
+        return outside_graph(function, args, kwargs, None)
     name = f"{name_of(function)}({', '.join(f'{option}=' for option in options)})"
     remedy = " (for `array += t`, use `array = array + t`)" if "out" in options else ""
-    action = None if is_harmless else f"{name}, which has no rule{remedy},"
-    return outside_graph(function, args, kwargs, action)
+    return outside_graph(function, args, kwargs, f"{name}, which has no rule{remedy},")
 
 
 def outside_graph(function: Any, args: Any, kwargs: Any, action: str | None) -> Any:
     """Call a NumPy function on the tensors' values. With an `action`, refuse to lose a gradient."""
-    if not any(isinstance(leaf, Protocols) for leaf in leaves((args, kwargs))):
-        raise TypeError("NumPy functions take tensors alone or in lists and tuples. Use list().")
+    tensors = []
 
     def value_of(leaf: Any) -> Any:
         if not isinstance(leaf, Protocols):
             return leaf
+        tensors.append(leaf)
         return leaf._escape(action) if action else leaf.numpy()
 
-    return function(*map_leaves(value_of, args), **map_leaves(value_of, kwargs))
+    args, kwargs = map_leaves(value_of, args), kwargs and map_leaves(value_of, kwargs)
+    if not tensors:
+        raise TypeError("NumPy functions take tensors alone or in lists and tuples. Use list().")
+    return function(*args, **kwargs)
 
 
 def _refused(arguments: dict[str, Any]) -> list[str]:

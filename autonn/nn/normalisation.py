@@ -16,9 +16,9 @@ from autonn.nn.base import (
     require_flags,
     shape_error,
 )
-from autonn.ops.compose import plain, real
+from autonn.ops.compose import Axes, plain, real
 from autonn.ops.elementwise import cast, hadamard
-from autonn.ops.reduce import Axes, count, quick_total
+from autonn.ops.reduce import count, quick_total
 
 
 def _mean(x: Array, axis: Axes) -> Array:

@@ -7,10 +7,10 @@ import numpy as np
 
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.compose import real
+from autonn.ops.compose import Axes, axes_of, real
 from autonn.ops.elementwise import bounded, elementwise, floating, sigmoid, zero_where
 from autonn.ops.error_function import normal_cdf, normal_density, polynomial
-from autonn.ops.reduce import Axes, axes_of, quick_peak, quick_total, total, with_axes
+from autonn.ops.reduce import quick_peak, quick_total, total, with_axes
 from autonn.ops.shortcuts import is_ordinary
 
 _softplus = elementwise(

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, Function
 from autonn.core.tensor import Tensor, handle, tracks
 from autonn.core.values import Array, as_array, leaves, map_leaves, rebuild
 from autonn.ops.elementwise import cast, floating
+
+Axes = tuple[int, ...]
 
 _ALL = (slice(None),)
 
@@ -42,6 +45,22 @@ def constant(data: Any) -> Any:
 def plain(data: Any) -> Array:
     """The values of `data`, for what has no gradient, such as labels."""
     return data.numpy() if isinstance(data, Tensor) else as_array(data)
+
+
+def axes_of(x: Array, axis: Any) -> Axes:
+    """NumPy's argument `axis`, as a tuple of axes that are not negative."""
+    rank = x.ndim
+    if axis is None or (rank == 0 and axis in (0, -1)):
+        return tuple(range(rank))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, rank),)
+    return normalize_axis_tuple(axis, rank)
+
+
+def moved(x: Any, source: int, destination: int) -> Any:
+    """`np.moveaxis`, but with no op where the axis is in its place already."""
+    is_in_place = normalize_axis_index(source, x.ndim) == normalize_axis_index(destination, x.ndim)
+    return x if is_in_place else np.moveaxis(x, source, destination)
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 An op has one result, so a decomposition stacks its factors as the rows of one array.
 """
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from autonn.core.protocols import outside_graph
 from autonn.core.values import Array
 from autonn.ops.compose import composes, constant
 from autonn.ops.elementwise import or_one, zero_where
+from autonn.ops.shortcuts import has_count
 
 
 class EighResult(NamedTuple):
@@ -31,8 +33,7 @@ class QRResult(NamedTuple):
     R: Any
 
 
-# Changes no value. If an element under the mask is used, the gradient is NaN, not a wrong number.
-no_slope_where = Op(
+_no_slope_where = Op(
     "no_slope_where",
     lambda x, mask: x,
     lambda g, out, x, mask: g * np.where(mask, np.nan, 1).astype(g.dtype),
@@ -41,12 +42,22 @@ no_slope_where = Op(
 )
 
 
+def no_slope_where(x: Array, mask: Array) -> Array:
+    """`x`. If an element under the mask is used, the gradient is NaN, not a wrong number."""
+    return x if has_count(mask, 0) else _no_slope_where(x, mask)
+
+
+def noise(a: Array, dtype: Any) -> float:
+    """How far off the spectrum of `a` may be, as a fraction of its largest value."""
+    # NumPy decomposes in float64, whatever the dtype in which the result is then rounded.
+    return 2 * (max(a.shape[-2:]) * sys.float_info.epsilon + float(np.finfo(dtype).eps))
+
+
 def is_negligible(x: Array, values: Array, a: Array) -> Array:
     """Whether `x` is lost in the rounding of `values`, the spectrum of `a`."""
-    largest = np.max(abs(constant(values)), -1, initial=0)
-    # NumPy decomposes in float64, whatever the dtype in which the result is then rounded.
-    noise = 2 * (max(a.shape[-2:]) * np.finfo(float).eps + np.finfo(values.dtype).eps) * largest
-    return abs(constant(x)) <= noise.reshape(noise.shape + (1,) * (x.ndim - noise.ndim))
+    largest = np.maximum.reduce(abs(constant(values)), -1, initial=0)
+    limit = np.float64(noise(a, values.dtype)) * largest
+    return abs(constant(x)) <= limit.reshape(limit.shape + (1,) * (x.ndim - limit.ndim))
 
 
 def _gaps(values: Array) -> Array:

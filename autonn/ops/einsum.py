@@ -24,10 +24,12 @@ def _forward(*operands: Array, subscripts: str) -> Array:
 
 @functools.lru_cache
 def _is_worth_planning(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> bool:
-    """Whether NumPy's search for matrix products pays: with much work, and far more than data."""
-    labels = subscripts.partition("->")[0].replace(",", "")
-    work = math.prod(dict(zip(labels, itertools.chain(*shapes), strict=True)).values())
-    return work > max(50_000, *map(math.prod, shapes))
+    """Whether NumPy's search for matrix products pays. It does not for a batch of tiny ones."""
+    inputs, _, output = subscripts.partition("->")
+    terms = inputs.split(",")
+    work = math.prod(dict(zip("".join(terms), itertools.chain(*shapes), strict=True)).values())
+    is_batch = set(output).intersection(*terms)
+    return work > max(50_000, *map(math.prod, shapes if is_batch else [()]))
 
 
 @functools.lru_cache
@@ -89,7 +91,7 @@ def _on_diagonals(x: Any, labels: str) -> tuple[Any, str]:
 
 
 def _from_sublist(sublist: Any) -> str:
-    return "".join("..." if label is ... else _LETTERS[label] for label in sublist)
+    return "".join(["..." if label is ... else _LETTERS[label] for label in sublist])
 
 
 @implements(np.einsum)

@@ -37,7 +37,7 @@ _slice = Op(
     view=True,
     kind="selects",
 )
-_gather = Op("gather", _slice.forward, *_slice.vjps, kind="selects")
+gather = Op("gather", _slice.forward, *_slice.vjps, kind="selects")
 
 
 def _add_at(total: Array, index: Any, piece: Array) -> None:
@@ -65,7 +65,7 @@ def add_into_zeros(*pieces: Array, indices: Sequence[Any], shape: tuple[int, ...
 
 
 _scatter_add = variadic(
-    "scatter_add", add_into_zeros, lambda g, position, indices, shape: pick(g, indices[position])
+    "scatter_add", add_into_zeros, lambda g, position, indices, shape: _picked(g, indices[position])
 )
 
 
@@ -81,11 +81,14 @@ def scatter_add(pieces: Sequence[Sparse], shape: tuple[int, ...]) -> Array:
     return _scatter_add(len(pieces)).apply(values, {"indices": indices, "shape": shape})
 
 
+def _picked(x: Any, index: Any) -> Any:
+    return (_slice if is_basic(index) else gather).apply((x,), {"index": index})
+
+
+@implements(operator.getitem)
 def pick(x: Any, index: Any) -> Any:
     """`x[index]`, also for a plain array and an index that `jit` is tracing."""
-    if is_basic(index):
-        return _slice.apply((x,), {"index": index})
-    return _gather(x, index=index)
+    return _picked(x, _plain(index))
 
 
 def _overwrite(x: Array, values: Array, index: Any) -> Array:
@@ -99,12 +102,12 @@ def _put_target_rule(g: Array, out: Array, x: Array, values: Array, index: Any) 
 
 
 def _put_values_rule(g: Array, out: Array, x: Array, values: Array, index: Any) -> Array:
-    picked = pick(g, index)
+    picked = _picked(g, index)
     if not is_basic(index):
         # Where an index repeats only the last write survives, so only that one has a gradient.
         writes = np.arange(math.prod(picked.shape)).reshape(picked.shape)
         survivors = _put(np.full(x.shape, -1), writes, index=index)
-        picked = zero_where(picked, _gather(survivors, index=index) != writes)
+        picked = zero_where(picked, gather(survivors, index=index) != writes)
     # NumPy lets the values have extra leading axes of size 1.
     return picked.reshape((1,) * (np.ndim(values) - picked.ndim) + picked.shape)
 
@@ -134,12 +137,6 @@ def _plain(index: Any) -> Any:
     if isinstance(index, StandIn):
         return index.copy() if isinstance(index, ndarray) else index
     return index if isinstance(index, np.integer) else np.array(index)
-
-
-@implements(operator.getitem)
-def getitem(x: Tensor, index: Any) -> Tensor:
-    index = _plain(index)
-    return (_slice if is_basic(index) else _gather).record((x,), {"index": index})
 
 
 @implements(operator.setitem)

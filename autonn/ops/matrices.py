@@ -7,11 +7,11 @@ import numpy as np
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
-from autonn.core.tensor import handle
 from autonn.core.values import Array
 from autonn.ops.compose import composes, constant, follows, operand
-from autonn.ops.decompositions import is_negligible, no_slope_where, symmetric
-from autonn.ops.elementwise import zero_where
+from autonn.ops.decompositions import is_negligible, no_slope_where, noise, symmetric
+from autonn.ops.elementwise import cast, zero_where
+from autonn.ops.shortcuts import has_count, is_ordinary
 
 _inv = Op("inv", np.linalg.inv, lambda g, out, a: -(out.mT @ g @ out.mT))
 IMPLEMENTATIONS[np.linalg.inv] = lambda a: _inv(a)
@@ -22,12 +22,18 @@ _solve = Op(
     lambda g, out, a, b: -np.linalg.solve(a.mT, g) @ out.mT,
     lambda g, out, a, b: np.linalg.solve(a.mT, g),
 )
+_solve_vector = Op(
+    "solve",
+    np.linalg.solve,
+    lambda g, out, a, b: -np.linalg.solve(a.mT, g[..., None]) * out[..., None, :],
+    lambda g, out, a, b: np.linalg.solve(a.mT, g[..., None])[..., 0],
+)
 
 
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     a, b = operand(a), operand(b)
-    return handle(_solve(a, b[:, None])[..., 0]) if b.ndim == 1 else _solve(a, b)
+    return (_solve_vector if b.ndim == 1 else _solve).apply((a, b), {})
 
 
 def _cofactors_forward(a: Array) -> Array:
@@ -52,8 +58,14 @@ def _cofactors_rule(g: Array, out: Array, a: Array) -> Array:
     return zero_where(_cofactors(replaced), each_row).sum(-3)
 
 
+def _det_rule(g: Array, out: Array, a: Array) -> Array:
+    if is_ordinary(out):
+        return (g * out)[..., None, None] * np.linalg.inv(cast(a, float)).mT
+    return g[..., None, None] * _cofactors(a)
+
+
 _cofactors: Op = Op("cofactors", _cofactors_forward, _cofactors_rule)
-_det = Op("det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a))
+_det = Op("det", np.linalg.det, _det_rule)
 IMPLEMENTATIONS[np.linalg.det] = lambda a: _det(a)
 
 
@@ -63,8 +75,10 @@ class SlogdetResult(NamedTuple):
 
 
 def _slogdet_rule(g: Array, out: Array, a: Array) -> Array:
-    is_singular = (out[0] == 0)[..., None, None]
-    return g[1][..., None, None] * _inv(np.where(is_singular, np.eye(a.shape[-1]) > 0, a)).mT
+    is_singular = out[0] == 0
+    if not has_count(is_singular, 0):
+        a = np.where(is_singular[..., None, None], np.eye(a.shape[-1]) > 0, a)
+    return g[1][..., None, None] * np.linalg.inv(a).mT
 
 
 _slogdet = Op("slogdet", lambda a: np.stack(np.linalg.slogdet(a)), _slogdet_rule)
@@ -72,7 +86,8 @@ _slogdet = Op("slogdet", lambda a: np.stack(np.linalg.slogdet(a)), _slogdet_rule
 
 @composes(np.linalg.slogdet)
 def slogdet(a: Any) -> SlogdetResult:
-    sign, size = _slogdet(a)
+    both = _slogdet(a)
+    sign, size = both[0], both[1]
     return SlogdetResult(sign, no_slope_where(size, sign == 0))
 
 
@@ -103,12 +118,14 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, **options: Any) -> 
     a, rtol = operand(a), options.pop("rtol", 1e-15 if rcond is None else rcond)
     if options or (rcond is not None and rtol is not rcond):
         raise TypeError("pinv takes rcond or rtol, and hermitian.")
-    rounding = max(a.shape[-2:]) * np.finfo(np.result_type(a.dtype, 1.0)).eps
+    dtype = np.result_type(a.dtype, 1.0)
+    rounding = max(a.shape[-2:]) * np.finfo(dtype).eps
     rtol = np.asarray(rounding if rtol is None else constant(rtol))
     a = symmetric(a) if hermitian else a
     if a.shape[-2] > a.shape[-1]:  # the rule is cheap for a wide matrix
         return pinv(a.mT, rtol).mT
-    if np.any(rtol > rounding):  # the rule holds for singular values of 0, so make those 0
+    # The rule holds for singular values of 0, so make 0 of those that are cut and are not noise.
+    if np.any(rtol > max(rounding, noise(a, dtype))):
         u, s, vh = np.linalg.svd(a, full_matrices=False)
         stays = ((s > rtol[..., None] * s[..., :1]) | is_negligible(s, s, a))[..., None, :]
         a = a - (zero_where(u, stays) * s[..., None, :]) @ zero_where(vh, stays.mT)

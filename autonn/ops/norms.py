@@ -9,9 +9,9 @@ from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.tensor import handle
 from autonn.core.values import Array
-from autonn.ops.compose import constant, real
+from autonn.ops.compose import Axes, axes_of, constant, real
 from autonn.ops.elementwise import cast, floating, or_one, zero_where
-from autonn.ops.reduce import Axes, average, axes_of, count, total, with_axes
+from autonn.ops.reduce import average, count, total, with_axes
 from autonn.ops.shortcuts import is_ordinary
 
 
@@ -58,6 +58,10 @@ def _vector_norm(x: Any, order: Any, axis: Axes, keepdims: bool) -> Any:
     if order in (1, -math.inf):
         return (np.sum if order == 1 else np.min)(abs(x), axis, keepdims=keepdims)
     order = float(order)
+    with np.errstate(all="ignore"):
+        powers = total(abs(x) ** order, axis, keepdims)
+    if is_ordinary(constant(powers)):
+        return powers ** (1 / order)
     scale = _scale(x, axis, np.max if order > 0 else np.min)
     powers = total(abs(x / scale) ** order, axis, True)
     norms = (

@@ -8,11 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.op import Op
 from autonn.core.values import PYTHON_NUMBERS, Array
-from autonn.ops.compose import along, composes, follows, operand, real
+from autonn.ops.compose import along, axes_of, composes, follows, moved, operand, real
 from autonn.ops.elementwise import cast, or_one, zero_where
 from autonn.ops.index import pick
 from autonn.ops.padding import pad_zeros
-from autonn.ops.reduce import axes_of
 
 
 def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
@@ -54,16 +53,19 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
     axes = axes_of(f, axis)
     spacings = spacings if len(spacings) == len(axes) else (spacings or (1.0,)) * len(axes)
     return [
-        np.moveaxis(_slopes(np.moveaxis(f, axis, -1), real(spacing), edge_order), -1, axis)
+        moved(_slopes(moved(f, axis, -1), real(spacing), edge_order), -1, axis)
         for axis, spacing in zip(axes, spacings, strict=True)
     ]
 
 
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     """Along the last axis, the slope of the parabola through each point and its neighbours."""
+    across = f[..., 2:] - f[..., :-2]
+    if not spacing.ndim and edge_order == 1:
+        first, last = np.diff(f[..., :2]), np.diff(f[..., -2:])
+        return np.concatenate([first, across / 2, last], -1) / spacing
     steps = np.diff(spacing) if spacing.ndim else np.broadcast_to(spacing, f.shape[-1] - 1)
-    inner = (f[..., 2:] - f[..., :-2]) / (steps[:-1] + steps[1:])
-    chords = np.diff(f) / steps
+    inner, chords = across / (steps[:-1] + steps[1:]), np.diff(f) / steps
     bends = np.diff(chords) / (steps[:-1] + steps[1:])
     if spacing.ndim:  # between even steps the middle point does not count, not even as NaN
         lean = steps[:-1] - steps[1:]
@@ -165,10 +167,10 @@ def linspace(
 ) -> Any:
     start, stop = (x if type(x) in PYTHON_NUMBERS else real(x) for x in (start, stop))
     span, steps = stop - start, operator.index(num) - bool(endpoint)
-    counts = np.arange(num, dtype=np.result_type(span, 1.0)).reshape(-1, *[1] * span.ndim)
+    counts = np.arange(num, dtype=np.result_type(span.dtype, 1.0)).reshape(-1, *[1] * span.ndim)
     step = span / max(steps, 1)
     points = np.where(counts == max(steps, 1), stop, counts * step + start)
-    return np.moveaxis(points, 0, axis), step if steps > 0 else None
+    return moved(points, 0, axis), step if steps > 0 else None
 
 
 @composes(np.meshgrid)

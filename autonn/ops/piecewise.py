@@ -8,7 +8,7 @@ import numpy as np
 
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor
+from autonn.core.tensor import Tensor, tracks
 from autonn.core.values import PYTHON_NUMBERS, Array
 from autonn.ops.compose import constant, operand
 from autonn.ops.elementwise import bounded, cast, numpys, zero_where
@@ -148,9 +148,15 @@ def nan_to_num(
     if x.dtype.kind != "f":
         return x.copy()
     largest = np.finfo(x.dtype).max
-    result = where(np.isnan(x), cast(nan, x.dtype), x)
-    for infinity, given, usual in ((math.inf, posinf, largest), (-math.inf, neginf, -largest)):
-        result = where(x == infinity, usual if given is None else cast(given, x.dtype), result)
+    high = cast(largest if posinf is None else posinf, x.dtype)
+    low = cast(-largest if neginf is None else neginf, x.dtype)
+    values = constant(x)
+    is_finite = np.isfinite(values)
+    if has_count(is_finite, x.size) and not any(map(tracks, (nan, high, low))):
+        result = x.copy()
+    else:
+        infinities = where(values > 0, high, low)
+        result = where(is_finite, x, where(np.isnan(values), cast(nan, x.dtype), infinities))
     if copy:
         return result
     x[...] = result

@@ -8,10 +8,10 @@ import numpy as np
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.compose import composes, operand
+from autonn.ops.compose import axes_of, composes, moved, operand
+from autonn.ops.einsum import einsum
 from autonn.ops.linalg import matmul
 from autonn.ops.padding import pad_zeros
-from autonn.ops.reduce import axes_of, merged_last
 
 
 @composes(np.tensordot)
@@ -24,10 +24,11 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
             f"Axes {first} of shape {a.shape} and axes {second} of shape {b.shape} are summed "
             "together, so their sizes must be equal. Transpose one operand, or choose other axes."
         )
-    left, right = merged_last(a, first), merged_last(b, second)
-    columns = right.reshape(math.prod(right.shape[:-1]), right.shape[-1]).T
-    rows = left.reshape(math.prod(left.shape[:-1]), left.shape[-1])
-    return matmul(rows, columns).reshape(left.shape[:-1] + right.shape[:-1])
+    # As einsum's labels: those of `a`, and then those of `b`, but for the ones that they share.
+    shared = dict(zip(second, first, strict=True))
+    labels = range(a.ndim), [shared.get(axis, a.ndim + axis) for axis in range(b.ndim)]
+    kept = [label for each in labels for label in each if label not in first]
+    return einsum(a, labels[0], b, labels[1], kept)
 
 
 @composes(np.dot)
@@ -62,9 +63,14 @@ def vecdot(a: Any, b: Any, /) -> Any:
     return np.einsum("...i,...i->...", a, b)
 
 
+_outer = Op(
+    "outer", lambda a, b: a[:, None] * b, lambda g, out, a, b: g @ b, lambda g, out, a, b: a @ g
+)
+
+
 @implements(np.outer)
 def outer(a: Any, b: Any, out: None = None) -> Any:
-    return _flat(a)[:, None] * _flat(b)
+    return _outer(_flat(a), _flat(b))
 
 
 @composes(np.kron)
@@ -93,11 +99,11 @@ def cross(
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = np.moveaxis(operand(a), axisa, -1), np.moveaxis(operand(b), axisb, -1)
+    a, b = moved(operand(a), axisa, -1), moved(operand(b), axisb, -1)
     if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
         raise ValueError(f"cross takes vectors of length 3, not {a.shape[-1]} and {b.shape[-1]}.")
     in_space = (
         x if x.shape[-1] == 3 else pad_zeros(x, [(0, 0)] * (x.ndim - 1) + [(0, 1)]) for x in (a, b)
     )
     result = _cross(*in_space)
-    return result[..., 2] if a.shape[-1] == b.shape[-1] == 2 else np.moveaxis(result, -1, axisc)
+    return result[..., 2] if a.shape[-1] == b.shape[-1] == 2 else moved(result, -1, axisc)

@@ -9,10 +9,10 @@ from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.shares import Sparse
 from autonn.core.values import Array
-from autonn.ops.compose import along, composes, constant, operand
+from autonn.ops.compose import Axes, along, axes_of, composes, constant, operand
 from autonn.ops.elementwise import zero_where
-from autonn.ops.index import pick, scatter_add
-from autonn.ops.reduce import axes_of, total
+from autonn.ops.index import gather, pick, scatter_add
+from autonn.ops.reduce import total
 
 
 def _with_axis(a: Any, axis: int | None) -> tuple[Any, int]:
@@ -47,6 +47,8 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
         raise IndexError(f"take_along_axis needs integer indices, not {indices.dtype}.")
     if indices.ndim != arr.ndim:
         raise ValueError(f"The indices need {arr.ndim} axes, as the array has, not {indices.ndim}.")
+    if arr.ndim == 1:
+        return pick(arr, indices)
     grid = np.indices([1 if i == axis else size for i, size in enumerate(arr.shape)], sparse=True)
     return pick(arr, (*grid[:axis], indices, *grid[axis + 1 :]))
 
@@ -95,7 +97,9 @@ _tile = Op("tile", lambda x, reps: np.tile(x, reps), _tile_rule, kind="moves")
 IMPLEMENTATIONS[np.tile] = lambda A, reps: _tile(A, reps=tuple(np.ravel(reps).tolist()))
 
 
-def _roll_forward(x: Array, shift: int, axis: int) -> Array:
+def _roll_forward(x: Array, shift: int, axis: int | None) -> Array:
+    if axis is None:
+        return _roll_forward(x.reshape(x.size), shift, 0).reshape(x.shape)
     cut = -shift % (x.shape[axis] or 1)
     return np.concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
 
@@ -103,24 +107,29 @@ def _roll_forward(x: Array, shift: int, axis: int) -> Array:
 _roll: Op = Op(
     "roll",
     _roll_forward,
-    lambda g, out, x, shift, axis: _roll(g, shift=-shift, axis=axis),
+    lambda g, out, x, shift, axis: _roll.apply((g,), {"shift": -shift, "axis": axis}),
     kind="moves",
 )
 
 
 @composes(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
-    if axis is None:
-        return roll(a, shift, 0) if a.ndim == 1 else roll(a.ravel(), shift, 0).reshape(a.shape)
-    for steps, each in np.broadcast(shift, axis):
-        a = _roll(a, shift=int(steps), axis=normalize_axis_index(each, a.ndim))
+    for steps, each in np.broadcast(shift, 0 if axis is None else axis):
+        each = None if axis is None else normalize_axis_index(each, a.ndim)
+        a = _roll.apply((a,), {"shift": int(steps), "axis": each})
     return a
+
+
+def _flipped(x: Array, axis: Axes) -> Array:
+    return x[tuple([slice(None, None, -1 if index in axis else 1) for index in range(x.ndim)])]
+
+
+_flip = Op("flip", _flipped, lambda g, out, x, axis: _flipped(g, axis), view=True, kind="moves")
 
 
 @implements(np.flip)
 def flip(m: Any, axis: Any = None) -> Any:
-    axes = axes_of(m, axis)
-    return m[tuple(slice(None, None, -1 if index in axes else 1) for index in range(m.ndim))]
+    return _flip.apply((m,), {"axis": axes_of(m, axis)})
 
 
 IMPLEMENTATIONS[np.flipud] = lambda m: flip(m, (0,))
@@ -136,7 +145,11 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 
 def _diagonal_index(length: int, offset: int) -> tuple[Any, Any]:
     steps = np.arange(length)
-    return steps + max(-offset, 0), steps + max(offset, 0)
+    return (steps - offset if offset < 0 else steps), (steps + offset if offset > 0 else steps)
+
+
+# A view in NumPy, so assigning into it must not pass for changing the matrix.
+_diagonal = Op("diagonal", gather.forward, *gather.vjps, view=True, kind="selects")
 
 
 @implements(np.diagonal)
@@ -144,9 +157,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     if (a.ndim, axis1, axis2) != (2, 0, 1):
         a = np.moveaxis(a, (axis1, axis2), (-2, -1))
     length = min(a.shape[-2] + min(offset, 0), a.shape[-1] - max(offset, 0))
-    result = a[(..., *_diagonal_index(length, offset))]
-    result._is_view = True  # as in NumPy, so assigning into it must not pass for changing `a`
-    return result
+    return _diagonal.apply((a,), {"index": (..., *_diagonal_index(length, offset))})
 
 
 @implements(np.diag)
@@ -166,7 +177,7 @@ def trace(
 
 
 def _lower(shape: tuple[int, ...], k: int) -> Any:
-    return np.tri(shape[-2:][0], shape[-1], k, bool)
+    return np.arange(k, k + shape[-2:][0])[:, None] >= np.arange(shape[-1])
 
 
 @implements(np.tril)

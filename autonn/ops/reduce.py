@@ -6,25 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.values import Array, ones, spread
-from autonn.ops.compose import along
+from autonn.ops.compose import Axes, along, axes_of
 from autonn.ops.elementwise import cast, or_one, zero_where
 from autonn.ops.shortcuts import has_count, is_ordinary
-
-Axes = tuple[int, ...]
-
-
-def axes_of(x: Array, axis: Any) -> Axes:
-    rank = x.ndim
-    if axis is None or (rank == 0 and axis in (0, -1)):
-        return tuple(range(rank))
-    if type(axis) is int:
-        return (normalize_axis_index(axis, rank),)
-    return normalize_axis_tuple(axis, rank)
 
 
 def count(x: Array, axis: Axes) -> int:
@@ -44,7 +33,10 @@ def with_axes(reduced: Array, x: Array, axis: Axes) -> Array:
 def merged_last(x: Array, axis: Axes) -> Array:
     """`x` with these axes as one, at the end."""
     kept = [index for index in range(x.ndim) if index not in axis]
-    return x.transpose(*kept, *axis).reshape(*(x.shape[index] for index in kept), count(x, axis))
+    shape = (*(x.shape[index] for index in kept), count(x, axis))
+    if [*kept, *axis] != list(range(x.ndim)):
+        x = x.transpose(*kept, *axis)
+    return x if x.shape == shape else x.reshape(shape)
 
 
 # The ops

@@ -4,16 +4,16 @@ import functools
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.compose import operand
+from autonn.ops.compose import axes_of, operand
 
 
 def _untranspose(g: Array, out: Array, x: Array, axes: tuple[int, ...] | None = None) -> Array:
-    return g.T if axes is None else g.transpose([axes.index(axis) for axis in range(x.ndim)])
+    return g.T if axes is None else g.transpose(list(map(axes.index, range(len(axes)))))
 
 
 _transpose = Op(
@@ -40,15 +40,15 @@ def transpose(a: Any, axes: Any = None) -> Any:
     """
     if axes is None:
         return _transpose(a)
-    return _transpose(a, axes=normalize_axis_tuple(axes, np.ndim(a)))
+    return _transpose.apply((a,), {"axes": axes_of(operand(a), axes)})
 
 
 @implements(np.swapaxes)
 def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     axes = list(range(a.ndim))
-    first, second = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
+    first, second = normalize_axis_index(axis1, len(axes)), normalize_axis_index(axis2, len(axes))
     axes[first], axes[second] = second, first
-    return transpose(a, axes)
+    return _transpose.apply((a,), {"axes": tuple(axes)})
 
 
 @implements(np.matrix_transpose)
@@ -59,7 +59,8 @@ def matrix_transpose(x: Any, /) -> Any:
 @implements(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     # In an empty array of shape (0, 1, 2, …), the sizes tell where NumPy puts each axis.
-    return _transpose(a, axes=np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+    axes = np.moveaxis(np.empty(range(a.ndim)), source, destination).shape
+    return _transpose.apply((a,), {"axes": axes})
 
 
 @implements(np.reshape)

@@ -6,24 +6,25 @@ import numpy as np
 
 from autonn.core.dispatch import implements
 from autonn.core.tensor import Tensor
-from autonn.ops.compose import constant, follows, operand, real
+from autonn.ops.compose import axes_of, constant, follows, operand, real
 from autonn.ops.elementwise import cast, zero_where
 from autonn.ops.index import pick
-from autonn.ops.reduce import axes_of, merged_last
+from autonn.ops.rearrange import take_along_axis
+from autonn.ops.reduce import merged_last
 
 
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
     if kind is None and options.get("stable") is None:
         kind = "stable"  # so that equal elements get the same gradients on every machine
-    return np.take_along_axis(a, np.argsort(a, axis, kind, order, **options), axis)
+    return take_along_axis(a, np.argsort(constant(a), axis, kind, order, **options), axis)
 
 
 @implements(np.partition)
 def partition(
     a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> Any:
-    return np.take_along_axis(a, np.argpartition(a, kth, axis, kind, order), axis)
+    return take_along_axis(a, np.argpartition(constant(a), kth, axis, kind, order), axis)
 
 
 def _nan_where_any(rows: Any, result: Any) -> Any:

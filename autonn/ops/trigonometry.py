@@ -7,21 +7,25 @@ import numpy as np
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.elementwise import cast, numpys, or_one
+from autonn.ops.elementwise import cast, numpys, or_one, zero_where
+from autonn.ops.error_function import polynomial
 from autonn.ops.shortcuts import shortcut
 
 sin = numpys("sin", lambda g, out, x: g * np.cos(x))
 cos = numpys("cos", lambda g, out, x: -g * np.sin(x))
-tan = numpys("tan", lambda g, out, x: g * (1 + out * out))
+tan = numpys("tan", lambda g, out, x: g * (1.0 + out * out))
 sinh = numpys("sinh", lambda g, out, x: g * np.cosh(x))
 cosh = numpys("cosh", lambda g, out, x: g * np.sinh(x))
 
 # Factored, because 1 - x² cancels near ±1, and x² overflows long before these slopes vanish.
-arcsin = numpys("arcsin", lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
-arccos = numpys("arccos", lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
-arctanh = numpys("arctanh", lambda g, out, x: g / ((1 - x) * (1 + x)))
+arcsin = numpys("arcsin", lambda g, out, x: g / np.sqrt((1.0 - x) * (1.0 + x)))
+arccos = numpys("arccos", lambda g, out, x: -g / np.sqrt((1.0 - x) * (1.0 + x)))
+arctanh = numpys("arctanh", lambda g, out, x: g / ((1.0 - x) * (1.0 + x)))
 arccosh = numpys("arccosh", lambda g, out, x: g / np.sqrt(x - 1) / np.sqrt(x + 1))
-arcsinh = numpys("arcsinh", lambda g, out, x: g / hypot(x, 1))
+arcsinh = numpys(
+    "arcsinh",
+    shortcut(lambda g, out, x: g / np.sqrt(x * x + 1.0))(lambda g, out, x: g / hypot(x, 1)),
+)
 hypot: Op = numpys(
     "hypot",
     lambda g, out, a, b: g * (a / or_one(out)),
@@ -54,16 +58,15 @@ def _sinc_derivative(x: Array, order: int) -> Array:
     """Of sin(y) / y at y = πx: by Leibniz's rule or, where that cancels, by its series."""
     y = math.pi * x
     is_small = np.abs(y) < order
-    near, far = np.where(is_small, y, 0), np.where(is_small, 1, y)
+    near, far = zero_where(y, ~is_small), zero_where(y, is_small) + is_small
     sines = np.sin(far), np.cos(far)
     closed = sines[0] / far
     for k in range(1, order + 1):
         closed = ((-1) ** (k // 2) * sines[k % 2] - k * closed) / far
-    series, square = 0, near * near
-    for power in reversed(range(order % 2, 16 + 4 * order, 2)):
-        n = power + order
-        series = series * square + (-1) ** (n // 2) / ((n + 1) * math.factorial(power))
-    return math.pi**order * np.where(is_small, series * near ** (order % 2), closed)
+    powers = range(order % 2, 16 + 4 * order, 2)
+    terms = [(-1) ** ((n + order) // 2) / ((n + order + 1) * math.factorial(n)) for n in powers]
+    series = polynomial(near * near, terms)
+    return math.pi**order * np.where(is_small, series * near if order % 2 else series, closed)
 
 
 _sinc_slope: Op = Op(
