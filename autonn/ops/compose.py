@@ -50,7 +50,7 @@ def plain(data: Any) -> Array:
 def axes_of(x: Array, axis: Any) -> Axes:
     """NumPy's argument `axis`, as a tuple of axes that are not negative."""
     rank = x.ndim
-    if axis is None or (rank == 0 and axis in (0, -1)):
+    if axis is None or (rank == 0 and np.ndim(axis) == 0 and axis in (0, -1)):
         return tuple(range(rank))
     if type(axis) is int:
         return (normalize_axis_index(axis, rank),)
@@ -61,6 +61,16 @@ def moved(x: Any, source: int, destination: int) -> Any:
     """`np.moveaxis`, but with no op where the axis is in its place already."""
     is_in_place = normalize_axis_index(source, x.ndim) == normalize_axis_index(destination, x.ndim)
     return x if is_in_place else np.moveaxis(x, source, destination)
+
+
+def rearranged(x: Any, order: Axes, shape: tuple[int, ...]) -> Any:
+    """`x.transpose(order).reshape(shape)`, likewise."""
+    x = x if order == tuple(range(len(order))) else x.transpose(order)
+    return x if x.shape == shape else x.reshape(shape)
+
+
+def other_axes(x: Array, axis: Axes) -> Axes:
+    return tuple([index for index in range(x.ndim) if index not in axis])
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:

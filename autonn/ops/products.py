@@ -8,10 +8,10 @@ import numpy as np
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.compose import axes_of, composes, moved, operand
-from autonn.ops.einsum import einsum
+from autonn.ops.compose import axes_of, composes, moved, operand, other_axes, rearranged
 from autonn.ops.linalg import matmul
 from autonn.ops.padding import pad_zeros
+from autonn.ops.reduce import count
 
 
 @composes(np.tensordot)
@@ -24,11 +24,11 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
             f"Axes {first} of shape {a.shape} and axes {second} of shape {b.shape} are summed "
             "together, so their sizes must be equal. Transpose one operand, or choose other axes."
         )
-    # As einsum's labels: those of `a`, and then those of `b`, but for the ones that they share.
-    shared = dict(zip(second, first, strict=True))
-    labels = range(a.ndim), [shared.get(axis, a.ndim + axis) for axis in range(b.ndim)]
-    kept = [label for each in labels for label in each if label not in first]
-    return einsum(a, labels[0], b, labels[1], kept)
+    left, right, depth = other_axes(a, first), other_axes(b, second), count(a, first)
+    rows = rearranged(a, left + first, (count(a, left), depth))
+    columns = rearranged(b, second + right, (depth, count(b, right)))
+    shape = (*[a.shape[axis] for axis in left], *[b.shape[axis] for axis in right])
+    return rearranged(matmul(rows, columns), (0, 1), shape)
 
 
 @composes(np.dot)

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.values import Array, ones, spread
-from autonn.ops.compose import Axes, along, axes_of
+from autonn.ops.compose import Axes, along, axes_of, other_axes, rearranged
 from autonn.ops.elementwise import cast, or_one, zero_where
 from autonn.ops.shortcuts import has_count, is_ordinary
 
@@ -32,11 +32,8 @@ def with_axes(reduced: Array, x: Array, axis: Axes) -> Array:
 
 def merged_last(x: Array, axis: Axes) -> Array:
     """`x` with these axes as one, at the end."""
-    kept = [index for index in range(x.ndim) if index not in axis]
-    shape = (*(x.shape[index] for index in kept), count(x, axis))
-    if [*kept, *axis] != list(range(x.ndim)):
-        x = x.transpose(*kept, *axis)
-    return x if x.shape == shape else x.reshape(shape)
+    kept = other_axes(x, axis)
+    return rearranged(x, kept + axis, (*(x.shape[index] for index in kept), count(x, axis)))
 
 
 # The ops
@@ -123,7 +120,7 @@ def _prod_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Ar
         return with_axes(out, x, axis) / x * with_axes(g, x, axis)
     rows, last = merged_last(x, axis), x.ndim - len(axis)
     others = _products_before(rows, last) * _products_before(rows[..., ::-1], last)[..., ::-1]
-    order = [*(index for index in range(x.ndim) if index not in axis), *axis]
+    order = other_axes(x, axis) + axis
     others = others.reshape([x.shape[index] for index in order]).transpose(np.argsort(order))
     return with_axes(g, x, axis) * others
 

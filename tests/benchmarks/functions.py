@@ -49,9 +49,10 @@ def of_two(name):
 OPS = {
     **{name: of_one(name) for name in (
         "negative", "abs", "square", "sqrt", "exp", "log", "log1p", "sin", "tanh", "arctan",
-        "sum", "max", "std", "transpose",
+        "arcsinh", "expm1", "sinc", "nan_to_num", "sum", "max", "std", "transpose", "fliplr",
+        "tril", "trace",
     )},
-    **{name: of_two(name) for name in ("power", "maximum", "logaddexp", "arctan2")},
+    **{name: of_two(name) for name in ("power", "maximum", "logaddexp", "arctan2", "hypot")},
     **{f"{name}-axis": of_one(name, axis=1) for name in (
         "sum", "mean", "min", "var", "prod", "cumsum", "diff",
     )},
@@ -77,12 +78,21 @@ OPS = {
     "norm": lambda np, x, other: np.linalg.norm(x),
     "solve": lambda np, x, other: np.linalg.solve(x, other),
     "inv": lambda np, x, other: np.linalg.inv(x),
+    "slogdet": lambda np, x, other: np.linalg.slogdet(x)[1],
+    "eigh": lambda np, x, other: np.linalg.eigh(x)[0],
+    "svd": lambda np, x, other: np.linalg.svd(x, full_matrices=False)[1],
+    "tensordot": lambda np, x, other: np.tensordot(x, other, (1, 1)),
+    "outer": lambda np, x, other: np.outer(x[0], other[0]),
+    "sort": lambda np, x, other: np.sort(np.ravel(x)),
+    "gradient": lambda np, x, other: np.gradient(np.ravel(x)),
+    "linspace": lambda np, x, other: np.linspace(x[0, 0], 2.0, other.size),
 }  # fmt: skip
+SQUARE = ("matmul", "solve", "inv", "slogdet", "eigh", "svd")
 
 
 def op_case(name, shape):
     """The op, the operand that tracks gradients, a constant operand, and the result's gradient."""
-    if name in ("matmul", "solve", "inv"):
+    if name in SQUARE:
         shape = (math.isqrt(math.prod(shape)),) * 2
     random = numpy.random.default_rng(0)
     x, other = (random.uniform(0.5, 1.5, shape) for _ in range(2))
