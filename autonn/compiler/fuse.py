@@ -159,28 +159,31 @@ def _can_compute(user: Value | None, operand: Value) -> bool:
 
 def fuse(values: list[Value], outputs: Collection[Value]) -> list[Step]:
     fuser = _Fuser(values, outputs)
-    for value in values:
+    for value in _with_early_scalars(values):
         fuser.add(value)
     kept = {load.base for step in fuser.steps for load in step.loads}.union(outputs)
     for index, step in enumerate(fuser.steps):
         own = (x for x in step.values if fuser.made_in.get(x) == index and x.kind != "put")
         step.stores += [value for value in own if value in kept]
-    return _with_early_host_inputs(fuser.steps)
+    return fuser.steps
 
 
-def _with_early_host_inputs(steps: list[Step]) -> list[Step]:
-    """Move each host input ahead of the kernels before it, so that it does not split them.
+def _with_early_scalars(values: list[Value]) -> list[Value]:
+    """Move host inputs and single numbers, such as a step's size, ahead of the work on arrays.
 
-    It passes no step that can fail: a call that fails must not have counted an optimiser's step.
+    They then do not split its kernels. But they pass nothing that can fail, since a call that fails
+    must not have counted an optimiser's step.
     """
-    ordered: list[Step] = []
-    kernels: list[Step] = []
-    for step in steps:
-        if isinstance(step.values[0].detail, HostInput):
-            ordered.append(step)
+    ordered: list[Value] = []
+    passed: dict[Value, None] = {}
+    for value in values:
+        is_scalar = value.size == 1 and value.kind in ("input", "constant", "result", "map")
+        is_ready = not any(operand.base in passed for operand in value.operands)
+        if isinstance(value.detail, HostInput) or (is_scalar and is_ready):
+            ordered.append(value)
             continue
-        kernels.append(step)
-        if step.kind in ("call", "check"):
-            ordered += kernels
-            kernels = []
-    return ordered + kernels
+        passed[value] = None
+        if value.kind in ("call", "check"):
+            ordered += passed
+            passed = {}
+    return ordered + list(passed)
