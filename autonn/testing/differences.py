@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from autonn.core.context import no_grad
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array, as_array, snapshot
-from autonn.testing.isolation import Isolation
+from autonn.testing.isolation import save
 from autonn.testing.slopes import EPSILON, Difference, Estimate, best_slope
 
 # Each method's order, and how closely two usual steps agree where they suit the function.
@@ -63,7 +64,9 @@ def finite_difference(
         bend = ((above - value) - (value - below)) / run if method == "central" else 0.0
         return Difference((above - below) / run, EPSILON * abs(value) / step, bend)
 
-    with Isolation(tensors):
+    with ExitStack() as at_exit:
+        for tensor in tensors:
+            at_exit.callback(save(tensor))
         value = evaluate()
         for point, gradient in zip(points, gradients, strict=True):
             for index in np.ndindex(point.shape):

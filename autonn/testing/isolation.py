@@ -23,7 +23,7 @@ _GENERATORS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (random.getstate, random.setstate),
 ]
 # Checks in several threads take turns, since they may share a model and do share the generators.
-_turn = threading.RLock()
+turn = threading.RLock()
 
 
 class Isolation:
@@ -33,8 +33,8 @@ class Isolation:
         self.met: dict[int, Any] = {id(tensor): tensor for tensor in tensors}
 
     def __enter__(self) -> "Isolation":
-        _turn.acquire()
-        self._restores = [_save(tensor) for tensor in self.met.values()]
+        turn.acquire()
+        self._restores = [save(tensor) for tensor in self.met.values()]
         self._generators = [(get, put, get()) for get, put in _GENERATORS]
         return self
 
@@ -42,7 +42,7 @@ class Isolation:
         try:
             self._put_back()
         finally:
-            _turn.release()
+            turn.release()
 
     def _put_back(self) -> None:
         _run(self._restores)
@@ -66,7 +66,7 @@ class Isolation:
 
     def checkpoint(self) -> Restore:
         """A function that brings back this moment, with the generators where they began."""
-        restores = [*map(_save, self.met.values()), self.rewind_generators]
+        restores = [*map(save, self.met.values()), self.rewind_generators]
         return lambda: _run(restores)
 
     @contextmanager
@@ -81,7 +81,7 @@ class Isolation:
             # What is still empty is being made right now, and has no past to go back to.
             if vars(thing) if isinstance(thing, Module) else hasattr(thing, "_value"):
                 self.met[id(thing)] = thing
-                self._restores.append(_save(thing))
+                self._restores.append(save(thing))
 
         def read(thing: Any, name: str) -> Any:
             notice(thing)
@@ -105,7 +105,7 @@ class Isolation:
                 delattr(kind, name)
 
 
-def _save(thing: Tensor | Module) -> Restore:
+def save(thing: Tensor | Module) -> Restore:
     """A function that makes a tensor, or a module and its attributes, as they are now."""
     if isinstance(thing, Module):
         return _save_attributes(vars(thing))
