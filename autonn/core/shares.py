@@ -63,8 +63,9 @@ def _unbroadcast(result: Array, operand: Array, op_name: str) -> Array:
         return ones(len(rows), rows.dtype).dot(rows)  # the commonest case: a bias
     added = result.ndim - operand.ndim
     if added >= 0 and all(n in (1, m) for n, m in zip(shape, result.shape[added:], strict=True)):
-        stretched = (added + axis for axis, size in enumerate(shape) if size == 1)
-        return np.add.reduce(result, (*range(added), *stretched), dtype).reshape(shape)
+        stretched = (axis for axis, size in enumerate(shape, added) if size != result.shape[axis])
+        total = np.add.reduce(result, (*range(added), *stretched), dtype)
+        return total if total.shape == shape else total.reshape(shape)
     raise ValueError(
         f"A rule of {op_name} returned shape {result.shape} for an operand of shape {shape}. "
         "It must return the operand's shape, or one that the operand broadcasts to."

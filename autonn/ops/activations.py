@@ -91,8 +91,9 @@ def gelu(x: Any, approximate: str = "none") -> Any:
 
 
 def _one_or(x: Array, slope: float) -> Array:
-    """`np.where(x > 0, 1, slope)`, which would branch on each element and take far longer."""
-    is_positive = (x > 0).astype(x.dtype)
+    if type(x) is not np.ndarray:
+        return np.where(x > 0, 1, x.dtype.type(slope))
+    is_positive = (x > 0).astype(x.dtype)  # NumPy's where branches on each element, and is slow
     return is_positive + slope * (1.0 - is_positive)
 
 

@@ -74,6 +74,11 @@ def _over(dividend: Array, divisor: Array, values: Array, a: Array) -> Array:
     return dividend / np.where(is_negligible(divisor, values, a), np.inf, divisor)
 
 
+def _are_unused(*gradients: Array) -> bool:
+    """Often only the values of a decomposition are used, and the vectors' terms can be skipped."""
+    return all(type(g) is np.ndarray and not np.count_nonzero(g) for g in gradients)
+
+
 def _as_diagonal(values: Array) -> Array:
     return zero_where(values[..., None, :], ~np.eye(values.shape[-1], dtype=bool))
 
@@ -125,8 +130,10 @@ def _from_eigenbasis(g: Array, vectors: Array, UPLO: str) -> Array:
 
 def _eigh_rule(g: Array, out: Array, a: Array, UPLO: str) -> Array:
     values, vectors = _eigenpairs(out, a)
-    turns = _over(vectors.mT @ g[..., 1:, :], _gaps(values), values, a)
-    return _from_eigenbasis(turns + _as_diagonal(g[..., 0, :]), vectors, UPLO)
+    inside, g_vectors = _as_diagonal(g[..., 0, :]), g[..., 1:, :]
+    if not _are_unused(g_vectors):
+        inside = inside + _over(vectors.mT @ g_vectors, _gaps(values), values, a)
+    return _from_eigenbasis(inside, vectors, UPLO)
 
 
 _eigh = Op("eigh", _eigh_forward, _eigh_rule)
@@ -168,8 +175,14 @@ def _triplets(out: Array, a: Array) -> tuple[Array, Array, Array]:
     return u, s, v
 
 
+def _from_singular_values(g: Array, u: Array, s: Array, vh: Array) -> Array:
+    return u * zero_where(g, s == 0)[..., None, :] @ vh
+
+
 def _svd_rule(g: Array, out: Array, a: Array) -> Array:
     (u, s, v), (gu, gs, gv) = _triplets(out, a), _unstack_svd(g, a)
+    if _are_unused(gu, gv):
+        return _from_singular_values(gs, u, s, v.mT)
     in_u, in_v, row = u.mT @ gu, v.mT @ gv, s[..., None, :]
     turn_u, turn_v = (in_u - in_u.mT) / 2, (in_v - in_v.mT) / 2
     turns = _over(turn_u + turn_v, _gaps(s), s, a) + _over(turn_u - turn_v, row + row.mT, s, a)
@@ -181,7 +194,7 @@ def _svd_rule(g: Array, out: Array, a: Array) -> Array:
 
 def _svdvals_rule(g: Array, out: Array, a: Array) -> Array:
     u, _, vh = np.linalg.svd(a, full_matrices=False)
-    return u * zero_where(g, out == 0)[..., None, :] @ vh
+    return _from_singular_values(g, u, out, vh)
 
 
 _svd = Op("svd", _svd_forward, _svd_rule)

@@ -58,14 +58,28 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
     ]
 
 
+def _unit_slopes_forward(f: Array) -> Array:
+    first, last = f[..., 1:2] - f[..., :1], f[..., -1:] - f[..., -2:-1]
+    return np.concatenate([first, (f[..., 2:] - f[..., :-2]) / 2, last], -1)
+
+
+def _unit_slopes_rule(g: Array, out: Array, f: Array) -> Array:
+    first, last = g[..., :1], g[..., -1:]
+    weights = np.concatenate([-first, first, g[..., 1:-1] / 2, last, -last], -1)
+    return weights[..., :-2] - weights[..., 2:]
+
+
+# The usual call, with an even spacing, is one op where the general one takes a dozen.
+_unit_slopes = Op("slopes", _unit_slopes_forward, _unit_slopes_rule, kind="moves")
+
+
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     """Along the last axis, the slope of the parabola through each point and its neighbours."""
-    across = f[..., 2:] - f[..., :-2]
     if not spacing.ndim and edge_order == 1:
-        first, last = np.diff(f[..., :2]), np.diff(f[..., -2:])
-        return np.concatenate([first, across / 2, last], -1) / spacing
+        return _unit_slopes(f) / spacing
     steps = np.diff(spacing) if spacing.ndim else np.broadcast_to(spacing, f.shape[-1] - 1)
-    inner, chords = across / (steps[:-1] + steps[1:]), np.diff(f) / steps
+    inner = (f[..., 2:] - f[..., :-2]) / (steps[:-1] + steps[1:])
+    chords = np.diff(f) / steps
     bends = np.diff(chords) / (steps[:-1] + steps[1:])
     if spacing.ndim:  # between even steps the middle point does not count, not even as NaN
         lean = steps[:-1] - steps[1:]

@@ -9,7 +9,7 @@ from autonn.core.op import Op
 from autonn.core.values import Array
 from autonn.ops.elementwise import cast, numpys, or_one, zero_where
 from autonn.ops.error_function import polynomial
-from autonn.ops.shortcuts import shortcut
+from autonn.ops.shortcuts import has_count, shortcut
 
 sin = numpys("sin", lambda g, out, x: g * np.cos(x))
 cos = numpys("cos", lambda g, out, x: -g * np.sin(x))
@@ -58,11 +58,14 @@ def _sinc_derivative(x: Array, order: int) -> Array:
     """Of sin(y) / y at y = πx: by Leibniz's rule or, where that cancels, by its series."""
     y = math.pi * x
     is_small = np.abs(y) < order
-    near, far = zero_where(y, ~is_small), zero_where(y, is_small) + is_small
+    far = zero_where(y, is_small) + is_small
     sines = np.sin(far), np.cos(far)
     closed = sines[0] / far
     for k in range(1, order + 1):
         closed = ((-1) ** (k // 2) * sines[k % 2] - k * closed) / far
+    if has_count(is_small, 0):
+        return math.pi**order * closed
+    near = zero_where(y, ~is_small)
     powers = range(order % 2, 16 + 4 * order, 2)
     terms = [(-1) ** ((n + order) // 2) / ((n + order + 1) * math.factorial(n)) for n in powers]
     series = polynomial(near * near, terms)
