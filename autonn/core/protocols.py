@@ -41,6 +41,7 @@ class Protocols:
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         implementation = IMPLEMENTATIONS.get(function)
+        # Nearly every call has nothing to refuse, and goes straight through.
         is_plain = len(args) == 1 or len(args) <= _count_supported(implementation)
         if implementation and is_plain and (not kwargs or _UNSUPPORTED_NAMES.isdisjoint(kwargs)):
             return implementation(*args, **kwargs)

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.node import Node
-from autonn.core.values import USUAL_TYPES, Array, as_array, ones, spread, unshared
+from autonn.core.values import FLOAT_DTYPES, USUAL_TYPES, Array, as_array, ones, spread, unshared
 
 # From a node and its gradient to the arguments of its rules, as tensors that record what they do.
 Lift = Callable[[Node, Any], Any]
@@ -58,7 +58,8 @@ def _unbroadcast(result: Array, operand: Array, op_name: str) -> Array:
         return spread(result, shape)
     # NumPy adds rows one by one, so over many rows a float32 total would drift.
     dtype = np.float64 if result.size > 1000 * operand.size else None
-    if result.shape[-1:] == shape and shape[0] and type(result) is ndarray and not dtype:
+    is_plain = type(result) is ndarray and result.dtype in FLOAT_DTYPES and dtype is None
+    if is_plain and result.shape[-1:] == shape and shape[0]:
         rows = result if result.ndim == 2 else result.reshape(-1, shape[0])
         return ones(len(rows), rows.dtype).dot(rows)  # the commonest case: a bias
     added = result.ndim - operand.ndim
