@@ -223,9 +223,12 @@ class Builder:
         yield
         self.place(after)
 
-    def return_if(self, condition: str, result: Word | int) -> None:
-        with self.when(condition):
-            self.line(f"ret i64 {result}\n{self.label()}:")
+    def jump(self, label: str) -> None:
+        self.line(f"br label %{label}\n{self.label()}:")
+
+    def give(self, result: Word | int) -> None:
+        """Return `result`."""
+        self.line(f"ret i64 {result}\n{self.label()}:")
 
     @contextmanager
     def loop(self, stop: Word | int, start: Word | int = 0) -> Iterator[Word | int]:

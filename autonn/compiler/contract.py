@@ -25,12 +25,11 @@ from autonn.compiler.instructions import (
     reduce,
     unpermute,
 )
-from autonn.compiler.products import WIDEST, best_tile
 from autonn.compiler.program import Program, Shape, Value
+from autonn.compiler.tiling import SECOND_CACHE, WIDEST, best_tile
 
 LONGEST_SUM = 2048  # terms; a longer one is cut into blocks, for the cache and for accuracy
 BLOCK = 128  # terms that stay in the first cache, with a tile of each operand
-SECOND_CACHE = 256 * 1024  # bytes, at least
 COPY_CYCLES = 0.25  # to transpose one element
 
 
@@ -168,7 +167,7 @@ def _copy_in_order(program: Program, value: Value, last: list[int]) -> Value:
 
 def _in_blocks(program: Program, plan: Plan, rank: int, terms: int) -> Value:
     """The outermost summed axis is cut into blocks, which make a batch and are then added up."""
-    (axis, *inner), shape = plan.summed, plan.a.shape[:rank]
+    axis, shape = plan.summed[0], plan.a.shape[:rank]
     pairs = math.ceil(plan.count(plan.summed) / terms / 2)  # an odd block would idle a thread
     length = max(1, plan.a.shape[axis] // (2 * pairs))
     blocks, rest = divmod(plan.a.shape[axis], length)

@@ -1,4 +1,4 @@
-"""From steps to machine code: a module of kernels, and plans that say how to call them.
+"""From steps to machine code: modules of kernels, and plans that say how to call them.
 
 A plan is a table with a row for each step, so a long program needs no more code than its distinct
 kernels. A row holds the function to call, the kernel, its numbers of parts and of arrays, and then
@@ -8,7 +8,7 @@ for each array the number of an argument of the native call and an offset in byt
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from autonn.compiler import loops, native, threads
 from autonn.compiler.builder import Target
@@ -18,10 +18,11 @@ from autonn.compiler.products import Product
 from autonn.compiler.program import Value
 from autonn.compiler.scalar_math import CYCLES
 
-# Unoptimised, a kernel takes half as long to compile and four times as long to run. That is best
-# for one that takes less than so many cycles, or this share of the program's.
+# Unoptimised, a kernel takes half as long to compile and four times as long to run. That suits a
+# minor one, which takes less than so many cycles with vectors of 32 bytes, or this share of all.
 MINOR_CYCLES, MINOR_SHARE = 60, 0.001
-KERNELS_IN_A_MODULE = 4  # fewer would not repay the cost of starting it
+MINOR_REGISTERS = 5  # for small tiles, which make short code
+MOST_MODULES, KERNELS_IN_A_MODULE = 4, 4  # each module costs LLVM 2 ms and 2 MB
 
 _WRITERS: dict[str, type[Kernel]] = {
     "loop": loops.Loop,
@@ -33,41 +34,42 @@ _WRITERS: dict[str, type[Kernel]] = {
 }
 
 
+class Group(NamedTuple):
+    """Steps that share one kernel."""
+
+    steps: list[Step]
+    cycles: float  # for all of them
+    parts: int
+
+
 class Kernels:
     """The machine code for `steps`. It is freed with this object."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        alike = defaultdict(list)
-        for step in steps:
-            alike[_signature(step)].append(step)
-        self._groups = {group[0]: group for group in alike.values()}
-        self._target = native.target()
-        cycles = {step: _cycles(step, self._target) for step in self._groups}
-        self._parts = dict(zip(cycles, threads.parts_for([*cycles.values()]), strict=True))
+        self.code: list[native.Code] = []
         self._kernels: dict[Step, tuple[native.Code, str, int]] = {}
-        totals = {step: cycles[step] * len(self._groups[step]) for step in cycles}
-        least = max(
-            MINOR_CYCLES * 32 / self._target.vector_bytes, MINOR_SHARE * sum(totals.values())
-        )
-        major = [step for step in totals if totals[step] >= least]
-        minor = [step for step in totals if totals[step] < least]
+        target = native.target()
+        groups = _grouped(steps, target)
+        total = sum(group.cycles for group in groups)
+        least = max(MINOR_CYCLES * 32 / target.vector_bytes, MINOR_SHARE * total)
+        major = [group for group in groups if group.cycles >= least]
         # LLVM compiles each module on a thread of its own, while the next one is written.
-        count = min(threads.limit(), math.ceil(len(major) / KERNELS_IN_A_MODULE))
-        self.code = [self._module(major[start::count], True) for start in range(count)]
-        self.code += [self._module(minor, False)] if minor else []
+        count = min(threads.limit(), MOST_MODULES, math.ceil(len(major) / KERNELS_IN_A_MODULE))
+        for start in range(count):
+            self._add_module(major[start::count], target, is_optimised=True)
+        if minor := [group for group in groups if group.cycles < least]:
+            self._add_module(minor, target._replace(registers=MINOR_REGISTERS), is_optimised=False)
 
-    def _module(self, steps: list[Step], is_optimised: bool) -> native.Code:
+    def _add_module(self, groups: list[Group], target: Target, is_optimised: bool) -> None:
         kernels = {}
-        for number, step in enumerate(steps, len(self._kernels)):
-            _choose_literals(self._groups[step])
-            kernel = _WRITERS[step.kind](step, self._target, self._parts[step])
+        for number, (steps, _, parts) in enumerate(groups, len(self._kernels)):
+            _choose_literals(steps)
+            kernels[f"kernel{number}"] = kernel = _WRITERS[steps[0].kind](steps[0], target, parts)
             kernel.write()
-            kernels[f"kernel{number}"] = kernel
         text = "".join(kernel.code.definition(name) for name, kernel in kernels.items())
-        code = native.load(text, native.processor(), is_optimised)
-        for name, kernel in kernels.items():
-            self._kernels |= dict.fromkeys(self._groups[kernel.step], (code, name, kernel.parts))
-        return code
+        self.code.append(native.load(text, native.processor(), is_optimised))
+        for group, (name, kernel) in zip(groups, kernels.items(), strict=True):
+            self._kernels |= dict.fromkeys(group.steps, (self.code[-1], name, kernel.parts))
 
     def plan(self, steps: Sequence[Step], locate: Callable[[Value], tuple[int, int]]) -> Any:
         """The rows for `steps`. `locate` gives the argument and the offset of a value's memory."""
@@ -81,6 +83,15 @@ class Kernels:
                 argument, offset = locate(array.owner)
                 rows[-1] += [argument, offset + array.offset * array.dtype.itemsize]
         return rows
+
+
+def _grouped(steps: Sequence[Step], target: Target) -> list[Group]:
+    alike = defaultdict(list)
+    for step in steps:
+        alike[_signature(step)].append(step)
+    cycles = [_cycles(group[0], target) for group in alike.values()]
+    columns = zip(alike.values(), cycles, threads.parts_for(cycles), strict=True)
+    return [Group(group, each * len(group), parts) for group, each, parts in columns]
 
 
 def _cycles(step: Step, target: Target) -> float:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -98,8 +99,8 @@ class Kernel:
                 start = code.call("llvm.umin", start, axis.size - axis.tile)
             yield start, axis.tile
         if rest and not axis.overlaps:
-            is_mine = "true" if axis.parts == 1 else axis.part.compare("eq", axis.parts - 1)
-            with code.when(is_mine):
+            is_shared = axis.parts > 1  # then the rest goes to the last part
+            with code.when(axis.part.compare("eq", axis.parts - 1)) if is_shared else nullcontext():
                 yield axis.size - rest, rest
 
     def _own_tiles(self, axis: Axis) -> tuple[Word, Word]:

@@ -35,7 +35,7 @@ class Loop(Kernel):
         kept = [axis for axis in self.axes if all(axis.strides[value] for value in reductions)]
         self.share(kept)
         for tile in self.visit(kept, self.whole):
-            if reductions and (blocks := reductions[0].detail[2]) > 1:
+            if reductions and (blocks := reductions[0].detail[2]) > 1:  # each has its own rows
                 self.axes[1].parts, self.axes[1].part = blocks, self.axes[0].index
             self._write_reductions(reductions, [x for x in self.axes if x not in kept], tile)
 
@@ -45,7 +45,8 @@ class Loop(Kernel):
         Several vectors hide each other's waits, but take longer to compile.
         """
         *outer, last = self.axes
-        vectors = 1 if math.prod(self.step.shape) < 256 else 4 if len(self.step.values) < 12 else 2
+        is_small = math.prod(self.step.shape) < 256 or self.target.registers < 16
+        vectors = 1 if is_small else 4 if len(self.step.values) < 12 else 2
         if last.size >= (vectors + 1) * self.lanes:
             tiles = [count * self.lanes for count in range(vectors, vectors // 2, -1)]
             last.tile = next((tile for tile in tiles if last.size % tile == 0), tiles[0])
@@ -158,7 +159,8 @@ class Check(Kernel):
 
     def write(self) -> None:
         flag = self.code.assign(f"load i32, ptr {self.whole.pointers[self.step.arrays[0]]}")
-        self.code.return_if(self.code.assign(f"icmp eq i32 {flag}, 0"), 1)
+        with self.code.when(self.code.assign(f"icmp eq i32 {flag}, 0")):
+            self.code.give(1)
 
 
 class Transpose(Kernel):

@@ -37,17 +37,17 @@ processor = host  # the one that kernels are made for, which tests replace
 
 
 def target() -> Target:
-    features = processor()[1].split(",")
-    if "+avx512f" in features:
+    features = f"{processor()[1]},"
+    if "+avx512f," in features:
         return Target(vector_bytes=64, registers=32)
-    if "+avx" in features:
+    if "+avx," in features:
         return Target(vector_bytes=32, registers=16)
-    return Target(vector_bytes=16, registers=32 if "+neon" in features else 16)
+    return Target(vector_bytes=16, registers=32 if "+neon," in features else 16)
 
 
-def python_api(code: Builder, name: str) -> Word:
-    """The address of a function of CPython's C API, for `code` to call."""
-    return Word(code, str(_address_of(name)))
+def call_python(code: Builder, name: str, *arguments: Word | int) -> Word:
+    """Make `code` call a function of CPython's C API."""
+    return code.call(Word(code, str(_address_of(name))), *arguments)
 
 
 def _address_of(name: str) -> Any:
@@ -111,7 +111,7 @@ def _dispose(engine: Any, llvm_context: Any) -> None:
 
 def _wait_for_makers() -> None:
     for thread in threading.enumerate():
-        if thread.name == __name__:
+        if thread.name == __name__ and thread.is_alive():
             thread.join()
 
 

@@ -7,50 +7,20 @@ Where both operands are contiguous along k, vectors may lie that way and be adde
 import functools
 import math
 import operator
-from itertools import chain, product
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import chain
 
 from autonn.compiler.builder import Target, Variable, Vector, element_type, joined
 from autonn.compiler.fuse import Step
 from autonn.compiler.kernel import Axis, Kernel, Tile
 from autonn.compiler.loops import fold_lanes, write_copy
 from autonn.compiler.program import Shape, Value
+from autonn.compiler.tiling import FIRST_CACHE, SECOND_CACHE, best_tile
 
 FAR = 2**19
-TALLEST, WIDEST = 8, 6  # registers in a tile
 LONGEST_UNROLLED = 4  # a shorter sum costs less written out than as a loop
-FIRST_CACHE = 28 * 1024  # bytes, leaving some for the other operand
-SECOND_CACHE_RATE = 24  # bytes in a cycle
 ADDITIONS_IN_FLIGHT = 8  # two units, each four cycles deep
-
-
-class Tiling(NamedTuple):
-    cycles: float  # for the whole of the rows and the columns
-    height: int
-    width: int  # in columns
-
-
-@functools.lru_cache(maxsize=256)
-def best_tile(
-    rows: int, columns: int, depth: int, along: int | None, itemsize: int, target: Target
-) -> Tiling:
-    """`along` is the length of the contiguous runs of the sum, if vectors lie that way."""
-    lanes, tilings = target.vector_bytes // itemsize, []
-    steps = depth // along * -(-along // lanes) if along else depth
-    for height in range(1, min(rows, TALLEST) + 1):
-        for count in range(1, WIDEST + 1):
-            width, totals = min(columns, count if along else count * lanes), height * count
-            if totals + (min(height, count) if along else count) >= target.registers:
-                continue
-            # Two multiply-adds and two loads start in each cycle. Fewer loads break a tie.
-            step = max(totals, height + count) / 2
-            if not along and depth * width * itemsize > FIRST_CACHE:
-                step = max(step, count * target.vector_bytes / SECOND_CACHE_RATE)
-            cycles = steps * (step + (height + 2 * count) / 24)
-            cycles += 4 + totals * (3 if along else 1)
-            tiles = math.ceil(rows / height) * math.ceil(columns / width)
-            tilings.append(Tiling(cycles * tiles, height, width))
-    return min(tilings)
+CACHE_LINE = 64  # bytes
 
 
 class Product(Kernel):
@@ -87,12 +57,11 @@ class Product(Kernel):
             for panel in self.visit(self.panels, self.whole):
                 self._write_tiles(self.rows, self._pack(panel, depth) if self.scratch else panel)
             return
-        # Stores go best along rows, in passes over as many columns of b as stay in the cache.
-        fitting = FIRST_CACHE // (depth * size * column.tile)
-        fitting *= 1 if fitting >= 4 else 8  # or else in the second
-        passes = math.ceil(column.tiles / fitting) if fitting >= 4 and column.parts == 1 else 1
-        with self.code.loop(passes) as number:
-            if passes > 1:
+        # Stores go best along rows, in passes over as many columns of b as stay in a cache.
+        fitting = (cache // (depth * size * column.tile) for cache in (FIRST_CACHE, SECOND_CACHE))
+        passes = math.ceil(column.tiles / next((n for n in fitting if n >= 4), column.tiles))
+        with self.code.loop(passes if column.parts == 1 else 1) as number:
+            if column.parts == 1:
                 column.parts, column.part = passes, number
             self._write_tiles(self.axes[: -len(self.summed)], self.whole)
 
@@ -105,15 +74,23 @@ class Product(Kernel):
 
     def _prefetch_results(self, corner: Tile) -> None:
         """The tile's part of each large array can then arrive while the sums are made."""
+        width = self.column.tile
         for array in self.step.arrays:
-            size, width = array.dtype.itemsize, self.column.tile
-            if array.shape == self.result.shape and array.base.size * size > FAR:
-                for i, j in product(
-                    range(self.row.tile), {*range(0, width, 64 // size), width - 1}
-                ):
-                    offset = i * self.row.strides[array] + j * self.column.strides[array]
-                    pointer = self.code.address(corner.pointers[array], "i8", offset * size)
-                    self.code.prefetch(pointer)
+            if array.shape == self.result.shape and _is_far(array):
+                for i in range(self.row.tile):
+                    for j in {*range(0, width, CACHE_LINE // array.dtype.itemsize), width - 1}:
+                        self.code.prefetch(self._at(array, corner, (self.row, i), (self.column, j)))
+
+    def _terms(self, corner: Tile) -> Iterator[Tile]:
+        """Visit the summed axes, and fetch the next tile's rows meanwhile if they are one run."""
+        a, row, inner, ahead = self.a, self.row, self.inner, Value("blank", (), self.a.dtype)
+        pointers = {array: corner.pointers[array] for array in (a, self.b)}
+        if _is_far(a) and not self.is_dot and (row.strides[a], inner.strides[a]) == (inner.size, 1):
+            pointers[ahead], inner.strides[ahead] = self._at(a, corner, (row, row.tile)), row.tile
+        for tile in self.visit(self.summed, Tile(pointers, {})):
+            if ahead in pointers:
+                self.code.prefetch(tile.pointers[ahead])
+            yield tile
 
     def _pack(self, panel: Tile, depth: int) -> Tile:
         """Copy b's panel to this thread's scratch memory, and from now on find b there."""
@@ -137,31 +114,23 @@ class Product(Kernel):
         zero = self.code.constant(0.0, self.element, lanes)
         return [[Variable(zero) for _ in range(count)] for _ in range(self.row.tile)]
 
-    def _load(self, array: Value, tile: Tile, lanes: int, *steps: tuple[Axis, int]) -> Vector:
+    def _at(self, array: Value, tile: Tile, *steps: tuple[Axis, int]) -> str:
+        """A pointer into `array`, so many steps along each axis from the tile's corner."""
         offset = sum(axis.strides[array] * index for axis, index in steps)
-        return self.code.load(tile.pointers[array], self.element, lanes, offset)
+        return self.code.address(tile.pointers[array], element_type(array.dtype), offset)
 
-    def _operands(self, corner: Tile) -> Tile:
-        return Tile({array: corner.pointers[array] for array in (self.a, self.b)}, {})
+    def _load(self, array: Value, tile: Tile, lanes: int, *steps: tuple[Axis, int]) -> Vector:
+        return self.code.load(self._at(array, tile, *steps), self.element, lanes)
 
     def _outer_products(self, corner: Tile) -> list[list[Vector]]:
         """The rows of the tile, each as the vectors that `_pieces` describes."""
         (starts, lanes), inner = self._pieces(), self.inner
         # An addition must wait for the one before it, so a small tile has totals that take turns.
-        turns = min(inner.size, -(-ADDITIONS_IN_FLIGHT // (self.row.tile * len(starts))))
+        wanted = min(ADDITIONS_IN_FLIGHT, self.target.registers // 2)
+        turns = min(inner.size, math.ceil(wanted / (self.row.tile * len(starts))))
         totals = [self._zeros(len(starts), lanes) for _ in range(turns)]
         inner.tile = inner.size if inner.size <= LONGEST_UNROLLED else turns
-        operands, next_rows = self._operands(corner), Value("blank", (), self.a.dtype)
-        is_far = self.a.base.size * self.a.dtype.itemsize > FAR
-        if is_far and (self.row.strides[self.a], inner.strides[self.a]) == (inner.size, 1):
-            # The next tile's rows of a lie in one run, which is fetched a little for each k.
-            below = self.code.address(
-                corner.pointers[self.a], self.element, self.row.tile * inner.size
-            )
-            operands.pointers[next_rows], inner.strides[next_rows] = below, self.row.tile
-        for tile in self.visit(self.summed, operands):
-            if next_rows in tile.pointers:
-                self.code.prefetch(tile.pointers[next_rows])
+        for tile in self._terms(corner):
             for k in range(tile.lengths[inner]):
                 pieces = [
                     self._load(self.b, tile, lanes, (inner, k), (self.column, j)) for j in starts
@@ -184,7 +153,7 @@ class Product(Kernel):
         pairs = [(i, j) for i in range(height) for j in range(width)]
         if height < width:  # the shorter side waits in registers while the other goes by
             pairs.sort(key=lambda pair: pair[1])
-        for tile in self.visit(self.summed, self._operands(corner)):
+        for tile in self._terms(corner):
 
             @functools.cache
             def piece(array: Value, axis: Axis, index: int, tile: Tile = tile) -> Vector:
@@ -207,3 +176,8 @@ class Product(Kernel):
             row = self.moved(Tile(rest, {}), self.row, i)
             for start, vector in zip(starts, vectors, strict=True):
                 self.write_maps(self.moved(row, self.column, start, lanes), {self.result: vector})
+
+
+def _is_far(array: Value) -> bool:
+    """Whether `array` is so large that most of it must come from beyond the second cache."""
+    return array.base.size * array.dtype.itemsize > 2 * SECOND_CACHE

@@ -31,27 +31,24 @@ def repeat(step: Any, count: int, *stacks: Any) -> Iterator[Any]:
     tensors are as plain calls would have left them, and the caller must not change them.
     """
     done, may_repeat = 0, count > FEWEST_STEPS
-    if may_repeat:
-        stacks = tuple(map(dense, stacks))
-    known = (replay.repeater for replay in step.programs.replays)
-    repeaters = [repeater for repeater in known if repeater and repeater.has_run]
+    stacks = tuple(map(dense, stacks)) if may_repeat else stacks
+    repeaters = [x.repeater for x in step.programs.replays if x.repeater and x.repeater.has_run]
     while done < count:
-        for repeater in repeaters:
-            while may_repeat and (length := min(repeater.length, count - done)) >= FEWEST_STEPS:
-                rows, picks = tuple(x[0, ...] for x in stacks), np.arange(done, done + length)
-                block = Block(rows, stacks, picks, np.empty(length))
-                if type(outcome := repeater.run(block, {})) is Miss:
-                    may_repeat = outcome is not _FAILED
-                    break
-                done, repeater.has_run = done + length, True
-                yield block.results
-        if done < count:
+        length = min(repeaters[0].length, count - done) if may_repeat and repeaters else 0
+        if length >= FEWEST_STEPS:
+            results = repeaters[0].run_block(stacks, np.arange(done, done + length))
+            if type(results) is Miss:
+                may_repeat, repeaters = results is not _FAILED, repeaters[1:]
+                continue
+        else:
             # A plain call finds the program. If that fits the next call too, it fits all the rest.
-            yield [step(*[stack[done % len(stack), ...] for stack in stacks]).item()]
-            done, replay, repeaters = done + 1, step.programs.replays[0], []
-            if may_repeat and replay.writer:
-                replay.repeater = replay.repeater or Repeater(replay.writer)
-                repeaters = [replay.repeater]
+            results = [step(*[stack[done % len(stack), ...] for stack in stacks]).item()]
+            replay = step.programs.replays[0]
+            if may_repeat and replay.writer and not replay.repeater:
+                replay.repeater = Repeater(replay.writer)
+            repeaters = [replay.repeater] if replay.repeater else []
+        done += len(results)
+        yield results
 
 
 class Block(NamedTuple):
@@ -65,7 +62,7 @@ _FAILED = Miss("a step would raise an error, which a plain call must do")
 
 
 class Repeater:
-    """`run(block, {})` is like the program's own `run`, but for a whole block of calls."""
+    """Makes a whole block of calls of one program."""
 
     def __init__(self, writer: Writer) -> None:
         self.writer, refer = writer, writer.source.refer
@@ -91,9 +88,17 @@ class Repeater:
         used = [value for value in writer.arguments if writer.name(value) in self.columns]
         given = ", ".join(f"{self.column(value)}: {value.detail}" for value in used)
         call = f"if not {refer(self._run)}(block, [{arrays}], {{{given}}}): return {refer(_FAILED)}"
-        self.run = writer.source.compile(
+        self._checked_run = writer.source.compile(
             ["block, args = args, args.rows", *writer.before, call, *writer.after]
         )
+
+    def run_block(self, stacks: tuple[Any, ...], picks: Any) -> Any:
+        """The results of the calls numbered `picks`, or else a `Miss` with nothing changed."""
+        block = Block(tuple(stack[0, ...] for stack in stacks), stacks, picks, np.empty(len(picks)))
+        if type(outcome := self._checked_run(block, {})) is Miss:
+            return outcome
+        self.has_run = True
+        return block.results
 
     def column(self, value: Value) -> int:
         return self.columns[self.writer.name(value.owner)]

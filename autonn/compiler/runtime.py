@@ -5,7 +5,8 @@ longer than a small network's whole step. Each is bound to a table of words that
 """
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -72,12 +73,19 @@ def _builtin() -> tuple[Builder, Word, Word, Word]:
 
 def _return(code: Builder, number: Word | int) -> None:
     """Return `number` as a Python int."""
-    code.return_if("true", code.call(native.python_api(code, "PyLong_FromSsize_t"), number))
+    code.give(native.call_python(code, "PyLong_FromSsize_t", number))
 
 
 def _allocate(count: Word) -> Word:
     """Room for `count` words on the stack."""
     return count.code.word(f"ptrtoint ptr {count.code.assign(f'alloca i64, i64 {count}')} to i64")
+
+
+@contextmanager
+def _each(count: Word) -> Iterator[Word | int]:
+    """A loop that may run no times."""
+    with count.code.when(count.compare("ne", 0)), count.code.loop(count) as index:
+        yield index
 
 
 def _row(table: Word, index: Word | int) -> Word:
@@ -93,7 +101,8 @@ def _write_run_plan() -> str:
         with code.loop(row[3]) as position:
             pair = row + 16 * position
             addresses[position] = arguments[pair[4]] + pair[5]
-        code.return_if(code.call(row[0], addresses, 0, row).compare("ne", 0), index + 1)
+        with code.when(code.call(row[0], addresses, 0, row).compare("ne", 0)):
+            code.give(index + 1)
     return code.definition("run_plan")
 
 
@@ -121,13 +130,13 @@ def _write_repeat() -> str:
 def _write_run_without_gil() -> str:
     code = Builder(4)
     plan, addresses, count, width = code.parameters
-    thread = code.call(native.python_api(code, "PyEval_SaveThread"))
+    thread = native.call_python(code, "PyEval_SaveThread")
     with code.loop(count) as index:
         failed = code.call("run_plan", plan, addresses + 8 * width * index)
         code.jump_if(failed.compare("ne", 0), "end")
     code.place("end")
-    code.call(native.python_api(code, "PyEval_RestoreThread"), thread)
-    code.return_if("true", failed)
+    native.call_python(code, "PyEval_RestoreThread", thread)
+    code.give(failed)
     return code.definition("run_without_gil")
 
 
@@ -141,7 +150,7 @@ def _write_check_words() -> str:
             code.jump_if(row[3].compare("eq", 0), "false")
             with code.loop(row[3]) as number:
                 entry = row[2] + 3 * 8 * number
-                item = code.call(native.python_api(code, "PyDict_GetItem"), entry[0], entry[1])
+                item = native.call_python(code, "PyDict_GetItem", entry[0], entry[1])
                 code.jump_if(item.compare("ne", entry[2]), "false")
             with code.when(found.compare("ne", 0)):
                 row[1] = found  # a version stamp, so next time the look-ups are skipped
@@ -157,13 +166,13 @@ def _write_check_inputs() -> str:
     def require(found: Word, expected: Word | int) -> None:
         code.jump_if(found.compare("ne", expected), "no")
 
-    with code.when(count.compare("ne", 0)), code.loop(count) as index:
+    with _each(count) as index:
         array, row = arguments[index], _row(table, index)
         require(array.field(_TYPE), id(np.ndarray))
         require(array.field(_DTYPE).field(_DTYPE_LETTERS, "i16"), row[0])
         require(array.field(_FLAGS, "i32") & _C_ORDER_AND_ALIGNED, _C_ORDER_AND_ALIGNED)
         require(array.field(_RANK, "i32"), row[1])
-        with code.when(row[1].compare("ne", 0)), code.loop(row[1]) as axis:
+        with _each(row[1]) as axis:
             require(array.field(_SHAPE)[axis], row[axis + 2])
     _return(code, 1)
     code.place("no")
@@ -174,7 +183,7 @@ def _write_check_inputs() -> str:
 def _write_is_unshared() -> str:
     code, _, arguments, _ = _builtin()
     items, count = arguments[0] + _TUPLE_ITEMS, arguments[0].field(_BODY)
-    with code.when(count.compare("ne", 0)), code.loop(count) as index:
+    with _each(count) as index:
         references = items[index][0]
         with code.when(references.compare("ne", 1)):
             _return(code, 0)

@@ -12,6 +12,7 @@ import os
 import platform
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -113,11 +114,16 @@ def _set(box: Word, field: int, content: int) -> None:
     box.code.line(f"store atomic i64 {content}, ptr {(box + 8 * field).pointer()} release, align 8")
 
 
-def _changes(box: Word, field: int, old: int, new: int) -> str:
-    """Whether this thread, and no other, was the one to change the field from `old` to `new`."""
-    operands = f"ptr {(box + 8 * field).pointer()}, i64 {old}, i64 {new}"
-    outcome = box.code.assign(f"cmpxchg {operands} seq_cst seq_cst")
-    return box.code.assign(f"extractvalue {{i64, i1}} {outcome}, 1")
+@contextlib.contextmanager
+def _on_changing(box: Word, old: int, new: int) -> Iterator[None]:
+    """Change the state from `old` to `new`. Only the one thread that succeeds runs the body."""
+    code, state = box.code, box + 8 * _STATE
+    with code.when(_has(box, _STATE, old)):  # a look is cheaper than a failed exchange
+        outcome = code.assign(
+            f"cmpxchg ptr {state.pointer()}, i64 {old}, i64 {new} seq_cst seq_cst"
+        )
+        with code.when(code.assign(f"extractvalue {{i64, i1}} {outcome}, 1")):
+            yield
 
 
 def _wait(code: Builder, spin: Any) -> None:
@@ -132,21 +138,18 @@ def _write_serve() -> str:
     code = Builder(1)
     (number,) = code.parameters
     box = _mailbox(code, number)
-    box[_ALARM] = alarm = code.call(native.python_api(code, "PyThread_allocate_lock"))
+    box[_ALARM] = alarm = native.call_python(code, "PyThread_allocate_lock")
     code.place("sleep")
-    code.call(native.python_api(code, "PyThread_acquire_lock"), alarm, 1)
+    native.call_python(code, "PyThread_acquire_lock", alarm, 1)
     code.place("awake")
     with code.loop(SPINS) as spin:
-        with (
-            code.when(_has(box, _STATE, _POSTED)),
-            code.when(_changes(box, _STATE, _POSTED, _TAKEN)),
-        ):
+        with _on_changing(box, _POSTED, _TAKEN):
             code.call(box[_KERNEL], box[_ADDRESSES], number)
             _set(box, _STATE, _IDLE)
-            code.jump_if("true", "awake")
+            code.jump("awake")
         _wait(code, spin)
     _set(box, _IS_ASLEEP, 1)
-    code.jump_if("true", "sleep")
+    code.jump("sleep")
     return code.definition("serve")
 
 
@@ -154,21 +157,18 @@ def _write_dispatch() -> str:
     code = Builder(3)
     addresses, _, row = code.parameters
     kernel, parts, own = row[1], row[2], _mailbox(code, 0)
-    with code.when(_changes(own, _STATE, _IDLE, _TAKEN)):
+    with _on_changing(own, _IDLE, _TAKEN):
         with code.loop(parts, 1) as number:
             box = _mailbox(code, number)
             box[_KERNEL], box[_ADDRESSES] = kernel, addresses
             _set(box, _STATE, _POSTED)
             with code.when(_has(box, _IS_ASLEEP, 1)):
                 _set(box, _IS_ASLEEP, 0)
-                code.call(native.python_api(code, "PyThread_release_lock"), box[_ALARM])
+                native.call_python(code, "PyThread_release_lock", box[_ALARM])
         code.call(kernel, addresses, 0)
         with code.loop(parts, 1) as number:
             box = _mailbox(code, number)
-            with (
-                code.when(_has(box, _STATE, _POSTED)),
-                code.when(_changes(box, _STATE, _POSTED, _IDLE)),
-            ):
+            with _on_changing(box, _POSTED, _IDLE):
                 code.call(kernel, addresses, number)
         with code.loop(parts, 1) as number:
             with code.loop(2**62) as spin:
@@ -176,7 +176,7 @@ def _write_dispatch() -> str:
                 _wait(code, spin)
             code.place("done")
         _set(own, _STATE, _IDLE)
-        code.return_if("true", 0)
+        code.give(0)
     with code.loop(parts) as number:  # another Python thread has the helpers
         code.call(kernel, addresses, number)
     return code.definition("dispatch")

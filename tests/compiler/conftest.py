@@ -11,23 +11,24 @@ import platform
 import numpy as np
 import pytest
 
-from autonn.compiler import memory, native, runtime, threads
+from autonn.compiler import emit, memory, native, runtime, threads
 from autonn.compiler.builder import Target
 
 PAGE = mmap.PAGESIZE
 
-# The processor, the tiles to cut in place of its own, and whether the fences stand in front.
+# The processor, the tiles to cut in place of its own, whether the fences stand in front,
+# and whether LLVM optimises even the shortest kernels.
 MACHINES = {
-    "host": (None, None, False),
-    "avx2": (("haswell", "+avx,+avx2,+fma"), None, True),
-    "baseline": (("x86-64", ""), None, False),
-    "512-bit tiles": (None, Target(vector_bytes=64, registers=32), False),
+    "host": (None, None, False, False),
+    "avx2": (("haswell", "+avx,+avx2,+fma"), None, True, True),
+    "baseline": (("x86-64", ""), None, False, False),
+    "512-bit tiles": (None, Target(vector_bytes=64, registers=32), False, True),
 }
 
 
 @pytest.fixture(scope="module", params=MACHINES)
 def machine(request):
-    processor, target, in_front = MACHINES[request.param]
+    processor, target, in_front, optimises_all = MACHINES[request.param]
     if processor and (platform.machine() != "x86_64" or "+avx2" not in native.host()[1]):
         pytest.skip("this processor cannot run that code")
     with pytest.MonkeyPatch.context() as patch:
@@ -35,6 +36,9 @@ def machine(request):
             patch.setattr(native, "processor", lambda: processor)
         if target:
             patch.setattr(native, "target", lambda: target)
+        if optimises_all:
+            patch.setattr(emit, "MINOR_CYCLES", 0)
+            patch.setattr(emit, "MINOR_SHARE", 0)
         patch.setattr(threads, "LEAST_CYCLES", 100)
         patch.setattr(threads, "limit", lambda: 3)
         _fence_workspace(patch, in_front)

@@ -80,11 +80,30 @@ def test_products(rows, depth, columns, batch, flip_a, flip_b, dtype):
 
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(67, 300, 131), (3, 5000, 9), (40, 2049, 1), (130, 77, 515), (259, 301, 263)],
+    [(67, 300, 131), (3, 5000, 9), (40, 2049, 1), (130, 77, 515), (401, 351, 331)],
 )
 def test_products_that_are_packed_or_cut_into_blocks(rows, depth, columns):
     a, b = whole_numbers((rows, depth), "f4"), whole_numbers((depth, columns), "f4", seed=1)
     assert_as_numpy(lambda a, at, b, bt: [a @ b, a @ bt.T, at.T @ b, at.T @ bt.T], a, a.T, b, b.T)
+
+
+@pytest.mark.parametrize("shape", [(3, 2111), (67, 151), (1009, 7), (5, 37, 41), (521, 523)])
+def test_sums_over_rows_that_do_not_divide_into_blocks(shape):
+    def function(x):
+        y = x * 2 + 1
+        return y, y.sum(0), np.max(y, 0), y.sum((0, 1)), y.sum((0, -1))
+
+    assert_as_numpy(function, whole_numbers(shape, "f4"))
+
+
+def test_a_step_size_does_not_split_an_update():
+    def function(x, count):
+        mean = x * 3 + 1
+        return mean, x - (count + 1) * mean
+
+    compiled = an.jit(function)
+    compiled(whole_numbers(50, "f8"), np.array(2.0))
+    assert "has 2 kernels" in compiled.report()
 
 
 @fewer

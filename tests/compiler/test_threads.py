@@ -1,5 +1,6 @@
 """The helper threads: the same bits from any number of them, and none busy while Python waits."""
 
+import ctypes
 import multiprocessing
 import os
 import time
@@ -68,6 +69,20 @@ def test_a_forked_child_runs_old_programs_and_new_ones(compiled):
     child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
     child.start()
     child.join(60)
+    assert child.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_while_llvm_is_at_work_leaves_the_child_whole_code():
+    text = "".join(f"define i64 @f{n}() {{ ret i64 {n} }}\n" for n in range(300))
+    code = native.Code(text, native.host())
+
+    def check():
+        assert ctypes.CFUNCTYPE(ctypes.c_int64)(code.address("f299"))() == 299
+
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(20)
     assert child.exitcode == 0
 
 
