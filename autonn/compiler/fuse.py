@@ -169,21 +169,17 @@ def fuse(values: list[Value], outputs: Collection[Value]) -> list[Step]:
 
 
 def _with_early_scalars(values: list[Value]) -> list[Value]:
-    """Move host inputs and single numbers, such as a step's size, ahead of the work on arrays.
+    """Host inputs go first, then single numbers such as a step's size, and then work on arrays.
 
-    They then do not split its kernels. But they pass nothing that can fail, since a call that fails
-    must not have counted an optimiser's step.
+    So none of them splits the kernels of another. But nothing passes what can fail, since a call
+    that fails must not have counted an optimiser's step.
     """
-    ordered: list[Value] = []
-    passed: dict[Value, None] = {}
+    hosts, scalars, arrays = range(3)
+    places: dict[Value, tuple[int, int]] = {}
+    stretch = 0  # between two things that can fail
     for value in values:
         is_scalar = value.size == 1 and value.kind in ("input", "constant", "result", "map")
-        is_ready = not any(operand.base in passed for operand in value.operands)
-        if isinstance(value.detail, HostInput) or (is_scalar and is_ready):
-            ordered.append(value)
-            continue
-        passed[value] = None
-        if value.kind in ("call", "check"):
-            ordered += passed
-            passed = {}
-    return ordered + list(passed)
+        own = hosts if isinstance(value.detail, HostInput) else scalars if is_scalar else arrays
+        places[value] = max([(stretch, own), *(places[x.base] for x in value.operands)])
+        stretch += own != hosts and value.kind in ("call", "check")
+    return sorted(values, key=places.__getitem__)
