@@ -137,6 +137,10 @@ def test_a_network_gives_the_four_equations():
         assert line in text
 
 
+def test_the_bias_of_a_single_unit_is_a_sum_over_rows_too():
+    assert "∇b₂ = Σ_rows(δ₂)" in str(an.explain(network([2, 3, 1])[1]))
+
+
 @pytest.mark.parametrize("name", CASES)
 @settings(max_examples=settings.default.max_examples // 20, phases=[Phase.generate])
 @given(data=st.data())
