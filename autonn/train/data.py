@@ -1,7 +1,7 @@
 """The data that `fit` is given: checked once, and then cut into batches."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -47,14 +47,15 @@ def checked_data(
     forward: Callable[..., Any], x: Any, y: Any, validation: Any, batch_size: int | None
 ) -> tuple[Data, Data | None]:
     """The training data, and the validation data if there is any."""
-    ours = _named_parts(forward, x, y)
+    is_several = _has_several_inputs(forward, x, y)
+    ours = _named_parts(is_several, x, y)
     arrays = _arrays(ours)
     training = Data(arrays, int(batch_size or len(arrays[0])))
     if validation is None:
         return training, None
     if not (isinstance(validation, tuple | list) and len(validation) == 2):
         raise TypeError("validation is a pair, (x, y), of rows that are not trained on.")
-    theirs = _named_parts(forward, validation[0], validation[1])
+    theirs = _named_parts(is_several, validation[0], validation[1])
     if len(ours) != len(theirs):
         raise ValueError(f"Training has {list(ours)}, but validation has {list(theirs)}.")
     for name, *tables in zip(ours, ours.values(), theirs.values(), strict=True):
@@ -68,9 +69,15 @@ def checked_data(
     return training, Data(arrays, training.batch_size)
 
 
-def _named_parts(forward: Callable[..., Any], x: Any, y: Any) -> dict[str, Any]:
-    """A tuple that `forward` takes as its arguments is several inputs. Any other holds rows."""
-    if isinstance(x, tuple) and x and _takes(forward, x):
+def _has_several_inputs(forward: Callable[..., Any], x: Any, y: Any) -> bool:
+    """Whether `x` is a tuple that `forward` takes as its arguments, and cannot be rows of one."""
+    if not (isinstance(x, tuple) and x and _takes(forward, x)):
+        return False
+    return not (isinstance(y, Sized) and len(x) == len(y) and _takes(forward, (x,)))
+
+
+def _named_parts(is_several: bool, x: Any, y: Any) -> dict[str, Any]:
+    if is_several and isinstance(x, tuple):
         return {f"x[{number}]": part for number, part in enumerate(x)} | {"y": y}
     return {"x": x, "y": y}
 

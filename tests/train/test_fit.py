@@ -367,3 +367,15 @@ def test_a_tuple_of_inputs_trains_as_their_joined_columns_do(compiled):
 def test_data_that_does_not_fit_gets_a_remedy(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(Pair(), **{"x": (Y, X)} | options)
+
+
+def test_a_tuple_of_rows_stays_rows_for_a_forward_that_takes_any_arguments():
+    class Wrapper(nn.Sequential):
+        def forward(self, *inputs):
+            return super().forward(*inputs)
+
+    losses = []
+    for x in (X[:3], tuple(X[:3])):
+        an.seed(0)
+        losses.append(fit(Wrapper(nn.Linear(3, 3)), x, Y[:3]).loss)
+    assert losses[0] == losses[1]
