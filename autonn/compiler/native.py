@@ -13,6 +13,8 @@ import llvmlite.binding as llvm
 
 from autonn.compiler.builder import Builder, Target, Word
 
+IS_X86 = llvm.get_default_triple().startswith("x86_64")
+
 _FASTCALL = 0x80  # CPython's METH_FASTCALL: the arguments arrive as a C array
 _NAME = ctypes.create_string_buffer(b"kernels")
 
@@ -75,7 +77,9 @@ class Code:
 
     def __init__(self, text: str, cpu: tuple[str, str], is_optimised: bool = True) -> None:
         triple = llvm.Target.from_default_triple()
-        machine = triple.create_target_machine(*cpu, opt=int(is_optimised), jit=True)
+        # For AArch64, level 0 means another instruction selector, which hangs on some kernels.
+        level = 1 if is_optimised or not IS_X86 else 0
+        machine = triple.create_target_machine(*cpu, opt=level, jit=True)
         llvm_context = llvm.create_context()
         module = llvm.parse_assembly(text, llvm_context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import platform
 import sys
 import threading
 from collections.abc import Iterator
@@ -34,9 +33,7 @@ if sys.platform == "win32":
     _YIELD = ctypes.windll.kernel32.SwitchToThread
 else:
     _YIELD = ctypes.pythonapi.sched_yield
-_PAUSE = (
-    "llvm.x86.sse2.pause()" if platform.machine() in ("x86_64", "AMD64") else "llvm.donothing()"
-)
+_PAUSE = "llvm.x86.sse2.pause()" if native.IS_X86 else "llvm.donothing()"
 
 
 def limit() -> int:
