@@ -146,7 +146,7 @@ def reduce(program: Program, name: str, value: Value, axes: Collection[int], sha
     value = permute(program, value, order)
     reduced = tuple(place for place, axis in enumerate(order) if axis in axes)
     kept = tuple(1 if place in reduced else size for place, size in enumerate(value.shape))
-    first = first_axis(value.shape)
+    first = _first_axis(value.shape)
     if first in reduced and (blocks := _blocks(value, math.prod(kept))) > 1:
         totals = (*kept[:first], blocks, *kept[first + 1 :])
         value = program.add("reduce", totals, value.dtype, [value], (name, reduced, blocks))
@@ -157,7 +157,7 @@ def reduce(program: Program, name: str, value: Value, axes: Collection[int], sha
     return reshape(program, unpermute(program, result, order), shape)
 
 
-def first_axis(shape: Shape) -> int:
+def _first_axis(shape: Shape) -> int:
     return next((axis for axis, size in enumerate(shape) if size > 1), 0)
 
 
@@ -166,7 +166,7 @@ def _blocks(value: Value, results: int) -> int:
 
     Threads can then keep to the rows that are in their caches, and go down few long rows at once.
     """
-    rows = value.shape[first_axis(value.shape)]
+    rows = value.shape[_first_axis(value.shape)]
     if value.size < max(LEAST_IN_BLOCKS, 4 * BLOCKS * results):
         return 1
     return min(rows, max(BLOCKS, 1 << (rows // 64).bit_length()) if results >= 512 else BLOCKS)

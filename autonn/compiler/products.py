@@ -17,7 +17,6 @@ from autonn.compiler.loops import fold_lanes, write_copy
 from autonn.compiler.program import Shape, Value
 from autonn.compiler.tiling import FIRST_CACHE, SECOND_CACHE, best_tile
 
-FAR = 2**19
 LONGEST_UNROLLED = 4  # a shorter sum costs less written out than as a loop
 ADDITIONS_IN_FLIGHT = 8  # two units, each four cycles deep
 CACHE_LINE = 64  # bytes
@@ -53,12 +52,16 @@ class Product(Kernel):
         height = math.prod(x.size for x in self.rows)
         by_rows = depth * column.size <= height * (depth + column.size)
         self.share(self.panels[:-1] + ([*self.rows, column] if by_rows else [column, *self.rows]))
-        if self.scratch or not by_rows:  # all rows pass by one panel of b, and then by the next
+        if by_rows and not self.scratch:
+            self._write_along_rows(depth * size * column.tile)
+        else:  # all rows pass by one panel of b, and then by the next
             for panel in self.visit(self.panels, self.whole):
                 self._write_tiles(self.rows, self._pack(panel, depth) if self.scratch else panel)
-            return
-        # Stores go best along rows, in passes over as many columns of b as stay in a cache.
-        fitting = (cache // (depth * size * column.tile) for cache in (FIRST_CACHE, SECOND_CACHE))
+
+    def _write_along_rows(self, panel_bytes: int) -> None:
+        """Stores go best that way, in passes over as many panels of b as stay in a cache."""
+        column = self.column
+        fitting = [cache // panel_bytes for cache in (FIRST_CACHE, SECOND_CACHE)]
         passes = math.ceil(column.tiles / next((n for n in fitting if n >= 4), column.tiles))
         with self.code.loop(passes if column.parts == 1 else 1) as number:
             if column.parts == 1:

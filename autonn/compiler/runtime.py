@@ -192,5 +192,6 @@ def _write_is_unshared() -> str:
 
 
 # LLVM works on these while the rest of the compiler is imported, and the first function is traced.
-_WRITERS = [write for name, write in globals().items() if name.startswith("_write_")]
-_CODE = native.Code("".join(write() for write in _WRITERS), native.host())
+_RUNNING = _write_run_plan() + _write_run() + _write_repeat() + _write_run_without_gil()
+_CHECKING = _write_check_words() + _write_check_inputs() + _write_is_unshared()
+_CODE = native.Code(_RUNNING + _CHECKING, native.host())

@@ -21,7 +21,7 @@ class Tiling(NamedTuple):
 def best_tile(
     rows: int, columns: int, depth: int, along: int | None, itemsize: int, target: Target
 ) -> Tiling:
-    """`along` is the length of the contiguous runs of the sum, if vectors lie that way."""
+    """The quickest tile. `along` is the length of the sum's runs, if vectors lie that way."""
     lanes, tilings = target.vector_bytes // itemsize, []
     terms = depth // along * -(-along // lanes) if along else depth
     for height in range(1, min(rows, TALLEST) + 1):
