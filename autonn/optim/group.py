@@ -29,7 +29,10 @@ class Rule(Protocol):
         """What is kept for each parameter. All start at zero; "step" is a single number."""
 
     def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> Array:
-        """The new value or, if there is state, a tuple of the new value and the new state."""
+        """The new value or, if there is state, a tuple of the new value and the new state.
+
+        It must treat each element alone, since it may get several parameters joined into one.
+        """
 
 
 class NoRule:

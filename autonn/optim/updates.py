@@ -88,4 +88,6 @@ def _update_together(rule: Rule, rate: float, bundle: list[tuple[Tensor, ...]]) 
         for tensor in column:
             old = tensor._value
             start, stop = stop, stop + old.size
-            tensor._set_value(joined[start:stop].reshape(old.shape) if old.ndim else joined)
+            part = joined[start:stop].reshape(old.shape) if old.ndim else joined
+            # People log a parameter's values, and each view would keep all of `joined` alive.
+            tensor._set_value(part.copy() if column is columns[0] else part)

@@ -109,6 +109,12 @@ def test_parameters_step_together_exactly_as_each_does_alone(name):
             np.testing.assert_array_equal(kept.numpy(), opt.state[theirs][key].numpy(), strict=True)
 
 
+def test_a_logged_value_does_not_keep_its_neighbours_alive():
+    params = [an.Parameter(np.ones(size)) for size in (3, 1000)]
+    descend(optim.Adam(params))
+    assert params[0].numpy().base.size == 3
+
+
 def large(rows=1):
     w = an.Parameter(np.zeros((rows, updates.LARGE), np.float32))
     w.grad = np.ones(w.shape)
