@@ -10,9 +10,9 @@ from numpy import ndarray
 
 from autonn.core.context import context
 from autonn.core.node import Node, history
-from autonn.core.selection import MULTIPLYING, Masks
+from autonn.core.selection import MULTIPLYING, SELECTING, Masks
 from autonn.core.shares import Lift, Sparse, add_up, fit_to
-from autonn.core.values import SCALAR_TYPES, Array
+from autonn.core.values import SCALAR_TYPES, Array, claimed
 
 MOST_OVERLAP = 4  # sparse shares wait until they take this many times the room of their sum
 
@@ -29,7 +29,7 @@ def backpropagate(
     tracer = None if lift else context.tracer
     pending = {root: seed}  # for each node, the sum of the shares that it has been sent
     pieces: dict[Node, list[Sparse]] = {}  # and its sparse shares, which are not added up yet
-    suspects: set[Node | None] = {None}  # the nodes of which some elements may be unused
+    suspects: set[Node | None] = set()  # the nodes of which some elements may be unused
     masks = None
     for node in reversed(nodes):
         # Every use of this node is younger, and has already sent its share.
@@ -44,7 +44,7 @@ def backpropagate(
         op = node.op
         if op is None:
             continue
-        if op.kind == "selects" or (node in suspects and op.kind):
+        if op.kind in SELECTING or (node in suspects and op.kind):
             suspects.update(node.sources)
         arguments, position = (gradient, node.value, *node.inputs), -1
         for source in node.sources:
@@ -65,6 +65,7 @@ def backpropagate(
             share = rule(*arguments, **node.params) if node.params else rule(*arguments)
             # A scalar of its operand's own type fits already.
             if type(share) not in SCALAR_TYPES or type(share) is not type(source.value):
+                share = claimed(share)
                 share = fit_to(share, source.value, op.name)
                 if type(share) is Sparse:
                     waiting = pieces.setdefault(source, [])

@@ -17,6 +17,7 @@ from autonn.core.values import (
     SCALAR_TYPES,
     Array,
     as_array,
+    claimed,
     map_leaves,
     snapshot,
     unshared,
@@ -40,7 +41,8 @@ class Op:
     `kind` lets the engine keep NaN out of the elements that were never used:
     "elementwise" if each element of the result comes from the operands' elements at its index,
     "reduces" if it comes from those along the tuple `axis`, which is one of the params,
-    "moves" if the rules only copy, add or subtract parts of `g`, and "selects" if they drop some.
+    "moves" if the rules only copy and add elements of `g`, "selects" if they may drop some,
+    and "mixes" if they may also subtract them, or weigh them by finite numbers.
 
     >>> cube = an.Op("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
     >>> x = an.Parameter(2.0)
@@ -56,7 +58,7 @@ class Op:
         *vjps: Callable[..., Array] | None,
         hint: str | None = None,
         view: bool = False,
-        kind: Literal["elementwise", "reduces", "moves", "selects"] | None = None,
+        kind: Literal["elementwise", "reduces", "moves", "selects", "mixes"] | None = None,
     ) -> None:
         rules_are_valid = vjps and all(rule is None or callable(rule) for rule in vjps)
         if not (isinstance(name, str) and callable(forward) and rules_are_valid):
@@ -118,6 +120,7 @@ class Op:
                 value = as_array(value)
                 tracks = tracks and value.dtype.kind == "f"
             if value.base is not None:
+                value = claimed(value)
                 value = unshared(value)
             value.setflags(False)
         node = None

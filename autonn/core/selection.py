@@ -16,6 +16,7 @@ from autonn.core.shares import Sparse, add_up, fit_to
 from autonn.core.values import USUAL_TYPES, Array, spread
 
 MULTIPLYING = ("elementwise", "reduces")  # the kinds of op whose rules can turn 0 into NaN
+SELECTING = ("selects", "mixes")  # and those that can leave an element out
 
 
 class Masks:
@@ -48,9 +49,9 @@ def _quietly(rule: Callable[..., Array], args: Any, params: dict[str, Any]) -> A
 def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
     """A mask for each node of those kinds that has unused elements. `nodes` are oldest first.
 
-    It is a backward pass of its own, which sends 0 for an unused element and NaN, which no sum can
-    cancel, for a used one. In where(x > 0, sqrt(x), 0), the rule of `where` turns those marks into
-    zeros wherever x <= 0, and the zeros become the mask of the sqrt node.
+    It is a backward pass of its own, which sends 1 for a used element and 0 for an unused one.
+    In where(x > 0, sqrt(x), 0), the rule of `where` turns ones into zeros wherever x <= 0, and
+    those zeros become the mask of the sqrt node.
     """
     # For each node that may yet have unused elements: the nodes that use it, with their masks.
     uses: dict[Node | None, list[tuple[Node, int, Array | None]]] = {}
@@ -72,7 +73,7 @@ def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
         for position, source in enumerate(node.sources):
             if source not in uses or node.op.vjps[position] is None:
                 continue
-            if kind == "selects" or (kind and unused is not None):
+            if kind in SELECTING or (kind and unused is not None):
                 uses[source].append((node, position, unused))
             else:
                 del uses[source]  # all of it is used
@@ -84,7 +85,7 @@ def _never_used(node: Node, uses: list[tuple[Node, int, Array | None]]) -> Array
     pieces, total = [], None
     for user, position, unused in uses:
         op: Any = user.op
-        used = user.value.dtype.type(np.nan)
+        used = user.value.dtype.type(np.nan if op.kind == "mixes" else 1)  # NaN cannot cancel
         marks = spread(used, user.value.shape) if unused is None else np.where(unused, 0, used)
         if op.kind not in MULTIPLYING:
             rule = op.vjps[position]

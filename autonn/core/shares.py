@@ -8,7 +8,16 @@ from numpy import ndarray
 
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.node import Node
-from autonn.core.values import FLOAT_DTYPES, USUAL_TYPES, Array, as_array, ones, spread, unshared
+from autonn.core.values import (
+    FLOAT_DTYPES,
+    USUAL_TYPES,
+    Array,
+    as_array,
+    ones,
+    quickest,
+    spread,
+    unshared,
+)
 
 # From a node and its gradient to the arguments of its rules, as tensors that record what they do.
 Lift = Callable[[Node, Any], Any]
@@ -55,7 +64,7 @@ def _unbroadcast(result: Array, operand: Array, op_name: str) -> Array:
     """Broadcasting uses an element many times, so its gradient is the sum over those uses."""
     shape = operand.shape
     if result.ndim == 0:  # the same for every element
-        return spread(result, shape)
+        return spread(quickest(result), shape)
     # NumPy adds rows one by one, so over many rows a float32 total would drift.
     dtype = np.float64 if result.size > 1000 * operand.size else None
     is_plain = type(result) is ndarray and result.dtype in FLOAT_DTYPES and dtype is None

@@ -72,8 +72,21 @@ def array_view(value: Array) -> Array:
     return array
 
 
+def claimed(result: Array) -> Array:
+    """An op's result, which may be a buffer that it will write to again. Store this in its place.
+
+    An array is frozen. A view gives way to a new one, so `unshared` sees if the op has kept it.
+    """
+    if type(result) is ndarray:
+        if result.base is None:
+            result.setflags(False)  # type: ignore[call-arg]
+        elif result.flags.writeable:
+            return result[...]
+    return result
+
+
 def unshared(view: Array) -> Array:
-    """`view`, or a copy if its memory could still be written to, as a custom op's buffer can."""
+    """`view`, or a copy if somebody else could still write to its memory."""
     if not isinstance(view.base, ndarray):
         return view.copy()
     if view.base.base is None and sys.getrefcount(view.base) == 2:  # the view, and this call

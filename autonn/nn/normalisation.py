@@ -52,8 +52,8 @@ def _standardise_rule(g: Array, out: Array, x: Array, axis: Axes, eps: float) ->
 
 _standardise = Op("standardise", _standardised, _standardise_rule)
 
-# A product that is not declared "elementwise". Before a relu, the engine would else work out which
-# of its elements go unused, and that takes as long as all the rest of a batch norm.
+# A product that is not declared "elementwise". Before a relu, the engine would else search each
+# of its shares for NaN, and under `jit` work out which of its elements go unused.
 _weigh = Op("hadamard", np.multiply, *hadamard.vjps)
 
 

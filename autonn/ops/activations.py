@@ -41,7 +41,7 @@ def _gated(name: str, product: Any, gate: Any, gate_slope: Any, limit: float) ->
             opening = gate(x)
         return (gate_slope(x, opening) * x + opening) * g
 
-    @np.errstate(over="ignore")  # which only closes the gate
+    @np.errstate(over="ignore", under="ignore")  # which only close or open the gate
     def forward(x: Array) -> Array:
         return product(bounded(floating(x), -limit))
 
@@ -51,15 +51,20 @@ def _gated(name: str, product: Any, gate: Any, gate_slope: Any, limit: float) ->
 def _sigmoid_gated(name: str, against: Any, steepness: Any, limit: float) -> Op:
     """The gate is sigmoid(u), where `against` gives −u and `steepness` gives the slope of u."""
 
+    def gate(x: Array) -> Array:
+        return sigmoid(-against(x))
+
     def product(x: Array) -> Array:
+        if x.itemsize == 2:  # in float16, the odds overflow before the product vanishes
+            return x * gate(x)
         odds = np.exp(against(x))
         odds += 1.0
         return x / odds
 
-    def gate_slope(x: Array, gate: Array) -> Array:
-        return (1.0 - gate) * gate * steepness(x)
+    def gate_slope(x: Array, opening: Array) -> Array:
+        return (1.0 - opening) * opening * steepness(x)
 
-    return _gated(name, product, lambda x: sigmoid(-against(x)), gate_slope, limit)
+    return _gated(name, product, gate, gate_slope, limit)
 
 
 # In the usual approximation the gate is (1 + tanh(u)) / 2, which is sigmoid(2u).

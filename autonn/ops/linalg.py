@@ -21,6 +21,8 @@ def _rows_times(x: Array, matrix: Array) -> Array:
         return x @ matrix
     if x.ndim > 2:
         return _rows_times(_rows(x), matrix).reshape(x.shape[:-1] + matrix.shape[1:])
+    if x.size == 1 or matrix.size == 1:  # by a single 0, dot would turn NaN into 0
+        return x @ matrix
     # dot starts sooner, but clears its result first.
     return x.dot(matrix) if x.size <= 4096 or x.shape[-1] == 1 else x @ matrix
 

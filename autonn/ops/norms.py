@@ -58,10 +58,11 @@ def _vector_norm(x: Any, order: Any, axis: Axes, keepdims: bool) -> Any:
     if order in (1, -math.inf):
         return (np.sum if order == 1 else np.min)(abs(x), axis, keepdims=keepdims)
     order = float(order)
-    with np.errstate(all="ignore"):
-        powers = total(abs(x) ** order, axis, keepdims)
-    if is_ordinary(constant(powers)):
-        return powers ** (1 / order)
+    if order > 1:  # below that, the slopes of the powers can leave the range when they do not
+        with np.errstate(all="ignore"):
+            powers = total(abs(x) ** order, axis, keepdims)
+        if is_ordinary(constant(powers)):
+            return powers ** (1 / order)
     scale = _scale(x, axis, np.max if order > 0 else np.min)
     powers = total(abs(x / scale) ** order, axis, True)
     norms = (

@@ -29,7 +29,7 @@ def _difference_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
     return before - after if x.size else x
 
 
-_difference = Op("diff", _difference_forward, _difference_rule, kind="selects")
+_difference = Op("diff", _difference_forward, _difference_rule, kind="mixes")
 
 
 @composes(np.diff)
@@ -70,7 +70,7 @@ def _unit_slopes_rule(g: Array, out: Array, f: Array) -> Array:
 
 
 # The usual call, with an even spacing, is one op where the general one takes a dozen.
-_unit_slopes = Op("slopes", _unit_slopes_forward, _unit_slopes_rule, kind="moves")
+_unit_slopes = Op("slopes", _unit_slopes_forward, _unit_slopes_rule, kind="mixes")
 
 
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:

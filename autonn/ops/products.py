@@ -8,10 +8,11 @@ import numpy as np
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.values import Array
-from autonn.ops.compose import axes_of, composes, moved, operand, other_axes, rearranged
+from autonn.ops.compose import axes_of, composes, constant, moved, operand, other_axes, rearranged
 from autonn.ops.linalg import matmul
 from autonn.ops.padding import pad_zeros
 from autonn.ops.reduce import count
+from autonn.ops.shortcuts import has_count
 
 
 @composes(np.tensordot)
@@ -64,13 +65,20 @@ def vecdot(a: Any, b: Any, /) -> Any:
 
 
 _outer = Op(
-    "outer", lambda a, b: a[:, None] * b, lambda g, out, a, b: g @ b, lambda g, out, a, b: a @ g
+    "outer",
+    lambda a, b: a[:, None] * b,
+    lambda g, out, a, b: g @ b,
+    lambda g, out, a, b: a @ g,
+    kind="mixes",
 )
 
 
 @implements(np.outer)
 def outer(a: Any, b: Any, out: None = None) -> Any:
-    return _outer(_flat(a), _flat(b))
+    a, b = _flat(a), _flat(b)
+    if all(has_count(np.isfinite(constant(x)), x.size) for x in (a, b)):
+        return _outer(a, b)
+    return a[:, None] * b  # whose unused elements are masked one by one
 
 
 @composes(np.kron)

@@ -1,6 +1,7 @@
 """Ways for a rule to skip its care for extreme values, where it can see that there are none.
 
-Only plain arrays can be looked at. On tensors and stand-ins, a rule always takes the long way.
+Only plain arrays can be looked at, which include what comparing tensors gives. On anything else,
+a rule takes the long way.
 """
 
 import functools

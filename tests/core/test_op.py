@@ -74,15 +74,28 @@ def test_wrong_declarations_and_calls_are_refused():
         Op("fft", np.fft.fft, None)(Parameter([1.0, 2.0]))
 
 
-def test_an_op_that_reuses_a_buffer_cannot_change_earlier_results():
-    buffer = np.empty(2)
+@pytest.mark.parametrize("part", [lambda buffer: buffer[:], lambda buffer: buffer])
+def test_an_op_that_reuses_a_buffer_cannot_change_earlier_results(part):
+    buffer = np.empty((1, 2))[0]  # a view, and all that holds its memory
     double = Op(
         "double",
-        lambda x: np.multiply(x, 2, buffer[:]),
-        lambda g, out, x: np.multiply(g, 2, buffer[:]),
+        lambda x: np.multiply(x, 2, part(buffer)),
+        lambda g, out, x: np.multiply(g, 2, part(buffer)),
     )
     x = Parameter([1.0, 2.0])
     result = double(x)
     result.backward([1, 1])
     double(Parameter([5.0, 5.0]))
     assert (result.tolist(), x.grad.tolist()) == ([2, 4], [2, 2])
+
+
+@pytest.mark.parametrize("shape", [(), (5000,)])
+def test_a_rule_that_reuses_a_buffer_cannot_change_an_earlier_share(shape):
+    def slopes(buffer):
+        total = Op("total", np.sum, lambda g, out, x: np.multiply(g, 1, buffer))
+        gradients = an.grad(lambda x, y: 3 * total(x) + 5 * total(y), (0, 1))
+        return [gradient[0] for gradient in gradients(np.ones(5000), np.ones(5000))]
+
+    assert slopes(np.empty((1, *shape)).reshape(shape)) == [3, 5]
+    with pytest.raises(ValueError, match="read-only"):
+        slopes(np.empty(shape))

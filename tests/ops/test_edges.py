@@ -265,3 +265,22 @@ def test_odd_data_and_odd_calls_give_numpys_value(function):
     x = np.array([1.0, 2, 4])
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(function(Parameter(x)).numpy(), function(x), strict=True)
+
+
+@pytest.mark.parametrize("zero", [np.zeros(1), np.zeros((1, 1))])
+def test_a_product_with_a_single_zero_keeps_nan(zero):
+    column = Tensor([[np.nan], [1.0]])
+    for product in (column @ zero, zero @ column.T, an.nn.linear(column, zero)):
+        assert np.isnan(product).ravel().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("order", [-0.5, 0.5, 3])
+def test_the_gradient_of_a_norm_does_not_depend_on_scale(order):
+    slopes, x = an.grad(lambda x: np.linalg.norm(x, order)), np.array([1.0, 3.0])
+    assert slopes(1e-230 * x) == pytest.approx(slopes(x))
+
+
+def test_the_tails_of_silu():
+    assert an.silu(np.float16([-12]))[0] == pytest.approx(-12 / (1 + math.exp(12)), rel=0.02)
+    with np.errstate(all="raise"):
+        assert an.silu(np.float32([200])).tolist() == [200]

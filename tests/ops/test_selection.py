@@ -36,6 +36,11 @@ def put_zero_first(y):
         lambda y: np.maximum(y, 1),
         lambda y: np.clip(y, 1, 9),
         lambda y: an.relu(y - 1),
+        lambda y: np.outer(y, [1.0, 7.0])[1, 0],
+        lambda y: np.outer([np.inf, 1.0], y)[1, 1],
+        lambda y: np.gradient(np.concatenate([y, [0.0, 0.0]]))[2] * -2,
+        lambda y: np.concatenate([np.diff(y[:, None]).ravel(), y[1:]]),
+        an.Op("positive", lambda y: y * (y > 0), lambda g, out, y: g * (y > 0), kind="selects"),
         np.max,
         put_zero_first,
     ],
@@ -64,6 +69,8 @@ def test_uses_of_opposite_sign_do_not_cancel(gradients):
     assert gradients(lambda x: np.diff(np.sqrt(x))[1:], [0, 1, 4]) == [[0, -0.5, 0.25]]
     with np.errstate(invalid="ignore"):
         assert np.isnan(gradients(lambda x: np.diff(np.sqrt(x))[:2], [1, 0, 4])[0][1])
+        assert np.isnan(gradients(lambda x: np.outer(np.sqrt(x), [1, -1])[0], [0, 4])[0][0])
+        assert np.isnan(gradients(lambda x: np.gradient(np.sqrt(x))[::2], [1, 0, 4])[0][1])
 
 
 def test_a_used_infinite_slope_still_warns_behind_a_selection():
