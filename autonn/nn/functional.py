@@ -12,6 +12,7 @@ from autonn.ops.checks import require
 from autonn.ops.compose import plain, real
 from autonn.ops.elementwise import add, cast
 from autonn.ops.linalg import matmul, matmul_transposed
+from autonn.ops.piecewise import where_op
 from autonn.ops.random import uniform
 
 
@@ -32,6 +33,10 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     return product if bias is None else add.apply((product, bias), {})
 
 
+# A `where` of its own, by which `gradcheck` knows that these rows are frozen on purpose.
+hold_padding = Op("where", where_op.forward, *where_op.vjps, kind="selects")
+
+
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
     """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.
 
@@ -49,7 +54,7 @@ def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
     if padding_idx is None:
         return rows
     is_padding = indices[..., None] == row_number(padding_idx, len(weight))
-    return np.where(is_padding, rows.detach(), rows)
+    return hold_padding(is_padding, rows.detach(), rows)
 
 
 def _bad_index(rows: int, index: Any) -> Exception:

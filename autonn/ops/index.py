@@ -14,7 +14,7 @@ from autonn.core.dispatch import implements
 from autonn.core.op import Op
 from autonn.core.shares import Sparse
 from autonn.core.tensor import Tensor, tracks
-from autonn.core.values import USUAL_TYPES, Array, StandIn, map_leaves
+from autonn.core.values import PYTHON_NUMBERS, USUAL_TYPES, Array, StandIn
 from autonn.ops.compose import operand
 from autonn.ops.elementwise import cast, zero_where
 from autonn.ops.variadic import MOST_OPERANDS, batches, variadic
@@ -133,7 +133,7 @@ def _plain(index: Any) -> Any:
     if type(index) is range:
         return list(index)
     if type(index) is list:
-        return map_leaves(_plain, index)
+        return [item if type(item) in PYTHON_NUMBERS else _plain(item) for item in index]
     if isinstance(index, StandIn):
         return index.copy() if isinstance(index, ndarray) else index
     return index if isinstance(index, np.integer) else np.array(index)

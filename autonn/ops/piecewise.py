@@ -42,7 +42,7 @@ minimum = _contest("minimum", lambda out, mine, other: mine > other)
 fmax = _contest("fmax", lambda out, mine, other: mine != out)
 fmin = _contest("fmin", lambda out, mine, other: mine != out)
 
-_where = Op(
+where_op = Op(
     "where",
     np.where,
     None,
@@ -69,7 +69,7 @@ def where(condition: Any, /, *choices: Any) -> Any:
     """
     if not choices:
         return np.nonzero(constant(condition))
-    return _where(cast(constant(condition), _BOOL), *map(_number_or_operand, choices))
+    return where_op(cast(constant(condition), _BOOL), *map(_number_or_operand, choices))
 
 
 @implements(np.select)

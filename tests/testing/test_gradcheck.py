@@ -530,3 +530,12 @@ def test_only_the_strategies_need_hypothesis():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "agrees" in run.stdout
     assert "pip install hypothesis" in run.stderr
+
+
+def test_a_users_own_detached_choice_is_not_taken_for_a_padding_row():
+    def f(x):
+        rest = x[1:]
+        return np.where([True, False], rest.detach(), rest)
+
+    with pytest.raises(an.testing.GradientMismatch):
+        an.testing.gradcheck(f, np.array([1.0, 2.0, 3.0]))

@@ -11,6 +11,7 @@ from autonn.core.context import Recording
 from autonn.core.tensor import Tensor
 from autonn.core.values import as_array, builder_of, leaves, snapshot
 from autonn.nn import Module
+from autonn.nn.functional import hold_padding
 from autonn.testing.checker.blame import Names, output_names
 from autonn.testing.checker.decide import check_orders
 from autonn.testing.checker.subject import Subject, gradient_of
@@ -111,10 +112,8 @@ def _hold_padding_rows(subject: Subject) -> list[int]:
     """Stop moving what feeds the padding row of an embedding, which is frozen. List its arrays."""
     is_held = np.zeros(subject.point.size, bool)
     for node in subject.pullback.arrived:
-        # The last line of nn.embedding: where(is_padding, rows.detach(), rows).
-        rows: Any = node.op and node.op.name == "where" and node.sources[-1]
-        is_lookup = rows and rows.op and rows.op.name in ("gather", "slice")
-        if is_lookup and node.inputs[1] is rows.value:
+        if node.op is hold_padding:
+            rows: Any = node.sources[-1]
             marks = subject.random(rows.value.size).reshape(rows.value.shape) * node.inputs[0]
             arrived = dict(backpropagate(rows, marks))
             is_held |= gradient_of(subject.pullback.variables, arrived) != 0
