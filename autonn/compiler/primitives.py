@@ -100,8 +100,8 @@ def _where(program: Program, result: Any, condition: Operand, x: Operand, y: Ope
 
 
 def astype(array: Any, dtype: Any) -> Any:
-    """The method, since `np.astype` takes no scalars."""
-    return array.astype(dtype)
+    """The method, since `np.astype` takes no scalars. A run holds a rate as a Python float."""
+    return (np.asarray(array) if type(array) is float else array).astype(dtype)
 
 
 @lowers(astype)

@@ -257,6 +257,22 @@ def test_nan_wins_a_reduction_wherever_it_stands():
     assert_as_numpy(lambda x: [f(x, axis) for f in (np.max, np.min) for axis in (0, 1, None)], x)
 
 
+def test_a_learning_rate_reaches_numpy_calls_in_float16():
+    def train(jit):
+        w = an.Parameter(np.ones(3, np.float16))
+        optimizer = an.optim.SGD([w], lr=0.25, momentum=0.5)
+
+        @jit
+        def step():
+            optimizer.zero_grad()
+            (w * w).sum().backward()
+            optimizer.step()
+
+        return [(step(), w.tolist()) for _ in range(3)]
+
+    assert train(an.jit) == train(lambda step: step)
+
+
 def test_empty_arrays_between_kernels():
     def function(x, empty):
         return np.concatenate([x * 2, empty + 1]) + 1, empty.T @ empty + x[0], empty.sum(0) + x
