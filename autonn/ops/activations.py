@@ -97,7 +97,7 @@ def gelu(x: Any, approximate: str = "none") -> Any:
 
 def _one_or(x: Array, slope: float) -> Array:
     if type(x) is not np.ndarray:
-        return np.where(x > 0, 1, x.dtype.type(slope))
+        return np.where(x > 0, x.dtype.type(1), slope)
     is_positive = (x > 0).astype(x.dtype)  # NumPy's where branches on each element, and is slow
     return is_positive + slope * (1.0 - is_positive)
 
