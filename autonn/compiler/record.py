@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from autonn.compiler import runtime  # noqa: F401  (first, so that LLVM works on it meanwhile)
-from autonn.compiler.binder import Binder
-from autonn.compiler.calls import ERROR_SETTINGS
 from autonn.compiler.errors import TraceError, side_effect
 from autonn.compiler.history import History
-from autonn.compiler.places import Place, release
+from autonn.compiler.kernels import runtime  # noqa: F401  (early, so that LLVM starts on it)
+from autonn.compiler.kernels.calls import ERROR_SETTINGS
 from autonn.compiler.replay import Replay
-from autonn.compiler.results import Results
 from autonn.compiler.source import Miss
-from autonn.compiler.trace import LONGEST_TRACE
-from autonn.compiler.understudies import NEW_ARRAYS
-from autonn.compiler.watch import Watcher
+from autonn.compiler.tracing.binder import Binder
+from autonn.compiler.tracing.places import Place, release
+from autonn.compiler.tracing.results import Results
+from autonn.compiler.tracing.trace import LONGEST_TRACE
+from autonn.compiler.tracing.understudies import NEW_ARRAYS
+from autonn.compiler.tracing.watch import Watcher
 from autonn.core.context import context
 
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonn.compiler import memory, runtime
+from autonn.compiler.kernels import memory, runtime
+from autonn.compiler.kernels.program import Spec, Value
 from autonn.compiler.origins import slots_of
-from autonn.compiler.program import Spec, Value
 from autonn.compiler.replay import Writer, dense
 from autonn.compiler.source import Miss
 from autonn.ops import random

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from autonn.compiler import memory, runtime
-from autonn.compiler.calls import Call, HostInput
-from autonn.compiler.emit import Kernels
-from autonn.compiler.fuse import Step, fuse
-from autonn.compiler.primitives import is_python_float
-from autonn.compiler.program import Spec, Value
-from autonn.compiler.results import Results
+from autonn.compiler.kernels import memory, runtime
+from autonn.compiler.kernels.calls import Call, HostInput
+from autonn.compiler.kernels.emit import Kernels
+from autonn.compiler.kernels.fuse import Step, fuse
+from autonn.compiler.kernels.primitives import is_python_float
+from autonn.compiler.kernels.program import Spec, Value
 from autonn.compiler.source import Miss
+from autonn.compiler.tracing.results import Results
 from autonn.ops.checks import require
 
 LEAST_WORK_WITHOUT_GIL = 100_000  # elements; for fewer, handing it over costs more than it gives

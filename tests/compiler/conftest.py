@@ -11,8 +11,8 @@ import platform
 import numpy as np
 import pytest
 
-from autonn.compiler import emit, memory, native, runtime, threads
-from autonn.compiler.builder import Target
+from autonn.compiler.kernels import emit, memory, native, runtime, threads
+from autonn.compiler.kernels.builder import Target
 
 PAGE = mmap.PAGESIZE
 

@@ -18,7 +18,7 @@ import pytest
 
 import autonn as an
 from autonn import Tensor, TraceError
-from autonn.compiler import places, shadows
+from autonn.compiler.tracing import places, shadows
 from tests.compiler.twins import same_with_jit, tell
 
 X = np.array([1.0, 2.0, 3.0])

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import autonn as an
-from autonn.compiler import native
-from autonn.compiler.scalar_math import FLOAT_FUNCTIONS, functions_for
+from autonn.compiler.kernels import native
+from autonn.compiler.kernels.scalar_math import FLOAT_FUNCTIONS, functions_for
 
 SIDES = st.sampled_from([1, 2, 3, 5, 8, 13, 16, 33, 70])
 DTYPES = st.sampled_from([np.float32, np.float64])

@@ -11,7 +11,7 @@ import pytest
 
 import autonn as an
 from autonn import Parameter, Tensor, TraceError, nn
-from autonn.compiler import native
+from autonn.compiler.kernels import native
 from autonn.core.node import history
 
 Pair = collections.namedtuple("Pair", "first second")
@@ -186,7 +186,7 @@ def test_an_endless_loop_is_refused(monkeypatch):
         while True:
             x = x + 1
 
-    monkeypatch.setattr("autonn.compiler.trace.LONGEST_TRACE", 500)
+    monkeypatch.setattr("autonn.compiler.tracing.trace.LONGEST_TRACE", 500)
     with pytest.raises(TraceError, match="passed 500 ops"):
         an.jit(endless)(np.ones(2))
 

@@ -12,7 +12,7 @@ import pytest
 
 import autonn as an
 from autonn import nn
-from autonn.compiler import native, threads
+from autonn.compiler.kernels import native, threads
 
 X = np.random.default_rng(0).normal(size=(8, 1, 12, 12)).astype(np.float32)
 A = np.random.default_rng(1).normal(size=(300, 200)).astype(np.float32)

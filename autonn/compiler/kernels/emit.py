@@ -1,0 +1,126 @@
+"""From steps to machine code: modules of kernels, and plans that say how to call them.
+
+A plan is a table with a row for each step, so a long program needs no more code than its distinct
+kernels. A row holds the function to call, the kernel, its numbers of parts and of arrays, and then
+for each array the number of an argument of the native call and an offset in bytes.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from autonn.compiler.kernels import loops, native, threads
+from autonn.compiler.kernels.builder import Target
+from autonn.compiler.kernels.fuse import Step
+from autonn.compiler.kernels.kernel import Kernel, lanes_for
+from autonn.compiler.kernels.products import Product
+from autonn.compiler.kernels.program import Value
+from autonn.compiler.kernels.scalar_math import CYCLES
+
+# Unoptimised, a kernel takes half as long to compile and four times as long to run. That suits a
+# minor one, which takes less than so many cycles with vectors of 32 bytes, or this share of all.
+MINOR_CYCLES, MINOR_SHARE = 60, 0.001
+MINOR_REGISTERS = 5  # for small tiles, which make short code
+MOST_MODULES, KERNELS_IN_A_MODULE = 4, 4  # each module costs LLVM 2 ms and 2 MB
+
+_WRITERS: dict[str, type[Kernel]] = {
+    "loop": loops.Loop,
+    "transpose": loops.Transpose,
+    "take": loops.Take,
+    "put": loops.Put,
+    "check": loops.Check,
+    "product": Product,
+}
+
+
+class Group(NamedTuple):
+    """Steps that share one kernel."""
+
+    steps: list[Step]
+    cycles: float  # for all of them
+    parts: int
+
+
+class Kernels:
+    """The machine code for `steps`. It is freed with this object."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.code: list[native.Code] = []
+        self._kernels: dict[Step, tuple[native.Code, str, int]] = {}
+        target = native.target()
+        groups = _grouped(steps, target)
+        total = sum(group.cycles for group in groups)
+        least = max(MINOR_CYCLES * 32 / target.vector_bytes, MINOR_SHARE * total)
+        major = [group for group in groups if group.cycles >= least]
+        # LLVM compiles each module on a thread of its own, while the next one is written.
+        count = min(threads.limit(), MOST_MODULES, math.ceil(len(major) / KERNELS_IN_A_MODULE))
+        for start in range(count):
+            self._add_module(major[start::count], target, is_optimised=True)
+        if minor := [group for group in groups if group.cycles < least]:
+            self._add_module(minor, target._replace(registers=MINOR_REGISTERS), is_optimised=False)
+
+    def _add_module(self, groups: list[Group], target: Target, is_optimised: bool) -> None:
+        kernels = {}
+        for number, (steps, _, parts) in enumerate(groups, len(self._kernels)):
+            _choose_literals(steps)
+            kernels[f"kernel{number}"] = kernel = _WRITERS[steps[0].kind](steps[0], target, parts)
+            kernel.write()
+        text = "".join(kernel.code.definition(name) for name, kernel in kernels.items())
+        self.code.append(native.load(text, native.processor(), is_optimised))
+        for group, (name, kernel) in zip(groups, kernels.items(), strict=True):
+            self._kernels |= dict.fromkeys(group.steps, (self.code[-1], name, kernel.parts))
+
+    def plan(self, steps: Sequence[Step], locate: Callable[[Value], tuple[int, int]]) -> Any:
+        """The rows for `steps`. `locate` gives the argument and the offset of a value's memory."""
+        rows = []
+        for step in steps:
+            code, name, parts = self._kernels[step]
+            kernel = code.address(name)
+            function = kernel if parts == 1 else threads.dispatcher(parts)
+            rows.append([function, kernel, parts, len(step.arrays)])
+            for array in step.arrays:
+                argument, offset = locate(array.owner)
+                rows[-1] += [argument, offset + array.offset * array.dtype.itemsize]
+        return rows
+
+
+def _grouped(steps: Sequence[Step], target: Target) -> list[Group]:
+    alike = defaultdict(list)
+    for step in steps:
+        alike[_signature(step)].append(step)
+    cycles = [_cycles(group[0], target) for group in alike.values()]
+    columns = zip(alike.values(), cycles, threads.parts_for(cycles), strict=True)
+    return [Group(group, each * len(group), parts) for group, each, parts in columns]
+
+
+def _cycles(step: Step, target: Target) -> float:
+    """A rough guess at the time that `step` takes."""
+    lanes = lanes_for(step, target)
+    if step.kind == "product":
+        return step.values[0].operands[0].size / lanes / 2
+    arithmetic = sum(CYCLES.get(x.detail, 0.5) for x in step.values if x.kind == "map")
+    arrays = sum(not array.is_literal for array in step.arrays)
+    return (arithmetic + 2 * arrays) * math.prod(step.shape) / lanes
+
+
+def _signature(step: Step) -> Any:
+    """All that a kernel's code depends on, so that the repeated steps of a loop share one."""
+    if step.kind == "check":
+        return "check"
+    places = {value: place for place, value in enumerate(step.loads + step.values)}
+    return (
+        *((x.shape, x.strides, x.dtype, x.is_literal) for x in step.loads),
+        *(
+            (x.kind, x.detail, x.shape, x.dtype, x in step.stores, *map(places.get, x.operands))
+            for x in step.values
+        ),
+    )
+
+
+def _choose_literals(steps: list[Step]) -> None:
+    """A number goes into the code if all of `steps` agree on it. Else each one loads its own."""
+    for loads in zip(*(step.loads for step in steps), strict=False):
+        if loads[0].is_literal and len({load.base for load in loads}) == 1:
+            for step, load in zip(steps, loads, strict=True):
+                step.literals.append(load)

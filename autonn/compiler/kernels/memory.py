@@ -1,0 +1,127 @@
+"""Where a program's arrays live: the outputs on their own, and the rest in one workspace."""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autonn.compiler.kernels.fuse import Step
+from autonn.compiler.kernels.program import Spec, Value
+
+ALIGNMENT = 64  # a cache line, and the widest vector
+SMALLEST_ALIGNED = 1024  # bytes; to align a smaller output would cost more than it gives
+
+
+def is_written(value: Value) -> bool:
+    """Whether kernels fill the memory of `value`, so that the program has to provide it."""
+    return value.kind not in ("input", "constant", "result")
+
+
+def last_uses(steps: list[Step]) -> dict[Step, list[Value]]:
+    """For each step, the values whose memory is free after it."""
+    last = {value.owner: step for step in steps for value in step.stores + step.loads}
+    freed = defaultdict(list)
+    for value, step in last.items():
+        freed[step].append(value)
+    return freed
+
+
+def plan_workspace(steps: list[Step], outputs: Collection[Value]) -> tuple[dict[Value, int], int]:
+    """The offset in bytes of each value that only the program itself needs, and the total size.
+
+    The memory that was freed last is used first, since it is the likeliest to be in the cache.
+    """
+    offsets: dict[Value, int] = {}
+    free: dict[int, list[int]] = defaultdict(list)  # by size
+    total, freed = 0, last_uses(steps)
+    for step in steps:
+        dying = [value for value in freed[step] if value in offsets]
+        for value in (array.owner for array in step.loads + step.stores):
+            if value in offsets or value in outputs or not is_written(value):
+                continue
+            if old := next((x for x in dying if _can_overwrite(step, x, value)), None):
+                offsets[value] = offsets[old]
+                dying.remove(old)
+                freed[step].remove(old)
+            elif free[_size_of(value)]:
+                offsets[value] = free[_size_of(value)].pop()
+            else:
+                offsets[value], total = total, total + _size_of(value)
+        for value in freed[step]:
+            if value in offsets:
+                free[_size_of(value)].append(offsets[value])
+    return offsets, total
+
+
+def is_idle(step: Step, offsets: dict[Value, int]) -> bool:
+    """Whether `step` is a copy that was given the very memory of its original."""
+    (value, *others), original = step.values, step.loads[:1]
+    is_copy = not others and value.detail == "convert" and value.dtype == original[0].dtype
+    return is_copy and offsets.get(value, -1) == offsets.get(original[0].owner)
+
+
+def replaceable(steps: list[Step], pairs: dict[Value, Value]) -> set[Value]:
+    """The inputs among `pairs` whose new values could be written over them."""
+    last = {value.owner: index for index, step in enumerate(steps) for value in step.loads}
+    first = {x.owner: i for i, step in reversed([*enumerate(steps)]) for x in step.arrays}
+    found = set()
+    for old, new in pairs.items():
+        read, written = last.get(old, -1), first[new.owner]
+        if read < written or (read == written and _can_overwrite(steps[read], old, new)):
+            found.add(old)
+    return found
+
+
+def _size_of(value: Value) -> int:
+    return -(-value.size * value.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+
+
+def _can_overwrite(step: Step, old: Value, new: Value) -> bool:
+    """A loop loads a whole tile before it stores any of it, so it can work in place."""
+    return (
+        step.kind == "loop"
+        and new.kind == "map"
+        and (old.size, old.dtype.itemsize) == (new.size, new.dtype.itemsize)
+        and all((x.offset, x.strides) == (0, new.strides) for x in step.loads if x.owner is old)
+    )
+
+
+@dataclass
+class Memory:
+    """Makes what one call in progress needs: a workspace, and three sets of outputs to take turns.
+
+    Tensors hold the set that the last call wrote, and a loss that the caller kept may hold the one
+    that it read. A set that is never needed stays empty.
+    """
+
+    workspace_size: int
+    outputs: list[Spec]
+
+    def allocate(self) -> tuple[Any, ...]:
+        missing = (None,) * len(self.outputs)
+        return empty(Spec((self.workspace_size,), np.dtype(np.uint8))), missing, missing, missing
+
+    def replace_shared(self, arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+        # An array that nobody else holds has two references: the tuple's, and map's.
+        counts = list(map(sys.getrefcount, arrays))
+        return tuple(
+            array if count == 2 else empty(spec)
+            for array, count, spec in zip(arrays, counts, self.outputs, strict=True)
+        )
+
+
+def empty(spec: Spec) -> Any:
+    """An array that only kernels can write to."""
+    size = math.prod(spec.shape) * spec.dtype.itemsize
+    if size < SMALLEST_ALIGNED:
+        array = np.empty(*spec)
+        array.setflags(write=False)
+        return array
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    # NumPy does not look past a memoryview for a base, so views of this array count as references.
+    memory: Any = raw[-raw.ctypes.data % ALIGNMENT :][:size].data.toreadonly()
+    return np.asarray(memory.cast(spec.dtype.char, spec.shape))

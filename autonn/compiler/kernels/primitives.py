@@ -1,0 +1,237 @@
+"""The primitives that compute: elementwise functions, reductions and products. See `lowering`."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from autonn.compiler.kernels import moves, scalar_math  # noqa: F401
+from autonn.compiler.kernels.contract import contract
+from autonn.compiler.kernels.instructions import (
+    apply,
+    check,
+    convert,
+    elementwise,
+    is_float,
+    reduce,
+)
+from autonn.compiler.kernels.lowering import PRIMITIVES, Operand, Primitive, lower, lowers
+from autonn.compiler.kernels.program import Program, Value
+from autonn.ops.checks import require
+from autonn.ops.window import grouped_tensordot
+
+__all__ = ["PRIMITIVES", "lower"]  # from here, they come with every primitive registered
+
+LARGEST_PRODUCT = 2**31  # multiply-adds; past so many, BLAS is faster
+MOST_FACTORS = 16  # in a power; each may add an ulp of error
+MOST_LIBRARY_CALLS = 256  # elements; for more, NumPy's vector code beats calls of the C library
+
+# Elementwise functions
+
+
+def is_python_float(value: Value) -> bool:
+    """Whether the program holds `value` as a Python float and not as an array."""
+    return value.kind == "result" and type(getattr(value.operands[0].detail, "first", 0)) is float
+
+
+def _promotion_type(operand: Any) -> Any:
+    if type(operand) in (int, float):
+        return type(operand)
+    if isinstance(operand, Value):
+        return float if is_python_float(operand) else operand.dtype
+    return np.asarray(operand).dtype
+
+
+def _ufunc(ufunc: np.ufunc, program: Program, result: Any, *operands: Operand) -> Value | None:
+    dtype, *others, _ = ufunc.resolve_dtypes((*map(_promotion_type, operands), None))
+    name = ufunc.__name__
+    if name.startswith("logical"):
+        dtype, others = np.dtype(bool), []
+    if name not in scalar_math.functions_for(dtype) or any(other != dtype for other in others):
+        return None
+    if ufunc is np.power and result.size > MOST_LIBRARY_CALLS:
+        return None
+    if dtype.kind in "iu" and any(type(x) is int and _overflows(x, dtype) for x in operands):
+        return None  # NumPy compares with such a number exactly
+    return elementwise(program, name, result.dtype, *(convert(program, x, dtype) for x in operands))
+
+
+def _overflows(number: int, dtype: np.dtype[Any]) -> bool:
+    return not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+
+
+for _name in scalar_math.UFUNCS:
+    PRIMITIVES[getattr(np, _name)] = functools.partial(_ufunc, getattr(np, _name))
+
+
+@lowers(np.power)
+def _power(program: Program, result: Any, base: Operand, exponent: Operand) -> Value | None:
+    """The commonest constant exponents become products and roots."""
+    if not (is_float(result.dtype) and isinstance(exponent, int | float)):
+        return _ufunc(np.power, program, result, base, exponent)
+    x = convert(program, base, result.dtype)
+    if exponent == 0:
+        return program.constant(result)
+    if exponent == 0.5:
+        return apply(program, "sqrt", x)
+    count = 2 * abs(exponent) if exponent % 1 else abs(exponent)
+    if count % 1 or count > MOST_FACTORS:
+        return _ufunc(np.power, program, result, base, exponent)
+    if exponent % 1:  # unlike a root, such a power takes -0.0 for 0.0 and -inf for inf
+        is_lowest = elementwise(program, "equal", bool, x, program.constant(-np.inf, x.dtype))
+        choices = apply(program, "negative", x), apply(program, "add", x, 0.0)
+        x = apply(program, "sqrt", elementwise(program, "where", x.dtype, is_lowest, *choices))
+    return _product(program, x if exponent > 0 else apply(program, "reciprocal", x), int(count))
+
+
+def _product(program: Program, x: Value, count: int) -> Value:
+    """`count` factors of `x`, by repeated squaring."""
+    if count == 1:
+        return x
+    square = apply(program, "square", _product(program, x, count // 2))
+    return apply(program, "multiply", square, x) if count % 2 else square
+
+
+@lowers(np.where)
+def _where(program: Program, result: Any, condition: Operand, x: Operand, y: Operand) -> Value:
+    choices = (convert(program, choice, result.dtype) for choice in (x, y))
+    return elementwise(program, "where", result.dtype, convert(program, condition, bool), *choices)
+
+
+def astype(array: Any, dtype: Any) -> Any:
+    """The method, since `np.astype` takes no scalars. A run holds a rate as a Python float."""
+    return (np.asarray(array) if type(array) is float else array).astype(dtype)
+
+
+@lowers(astype)
+def _astype(program: Program, result: Any, x: Value, dtype: Any) -> Value | None:
+    # What NumPy makes of a float that a narrow or unsigned integer cannot hold is its own affair.
+    if is_float(x.dtype) and result.dtype.kind in "iu" and result.dtype not in (np.int32, np.int64):
+        return None
+    return convert(program, x, result.dtype)
+
+
+@lowers(require)
+def _require(program: Program, result: Any, is_valid: Value, values: Operand, error: Any) -> Value:
+    data = convert(program, values, result.dtype)
+    check(program, is_valid, data, error)
+    return data
+
+
+# Reductions
+
+
+def _reduction(name: str, default_axis: int | None, takes_dtype: bool) -> Primitive:
+    def primitive(
+        program: Program,
+        result: Any,
+        a: Value,
+        axis: Any = default_axis,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+    ) -> Value | None:
+        if (dtype is not None and not takes_dtype) or (
+            is_float(a.dtype) and result.dtype.kind in "iu"
+        ):
+            return None
+        rank = len(a.shape)
+        axes = normalize_axis_tuple(range(rank) if axis is None or not rank else axis, rank)
+        return reduce(program, name, convert(program, a, result.dtype), axes, result.shape)
+
+    return primitive
+
+
+for _name, _functions, _methods in (
+    ("add", [np.sum], [np.add.reduce]),
+    ("maximum", [np.max, np.amax, np.any], [np.maximum.reduce, np.logical_or.reduce]),
+    ("minimum", [np.min, np.amin, np.all], [np.minimum.reduce, np.logical_and.reduce]),
+):
+    lowers(*_functions)(_reduction(_name, None, takes_dtype=_name == "add"))
+    lowers(*_methods)(_reduction(_name, 0, takes_dtype=True))
+
+
+@lowers(np.mean)
+def _mean(
+    program: Program, result: Any, a: Value, axis: Any = None, *, keepdims: bool = False
+) -> Value | None:
+    total = PRIMITIVES[np.sum](program, result, a, axis)
+    return total and apply(program, "divide", total, a.size // total.size)
+
+
+# Sums of products
+
+_NO_OPERAND = np.ones(())
+
+
+def _labelled(program: Program, result: Any, operands: Any, labels: Any, kept: Any) -> Value | None:
+    """Two operands with a label for each axis, as in einsum, summed over the labels not `kept`."""
+    if not is_float(result.dtype):
+        return None
+    arrays = [convert(program, operand, result.dtype) for operand in operands]
+    sizes = dict.fromkeys([*kept, *labels[0], *labels[1]], 1)
+    strides = [dict.fromkeys(sizes, 0) for _ in arrays]
+    for array, names, steps in zip(arrays, labels, strides, strict=True):
+        for name, size, stride in zip(names, array.shape, array.strides, strict=True):
+            sizes[name], steps[name] = max(sizes[name], size), steps[name] + stride
+    shape = list(sizes.values())
+    a, b = (program.view(x, shape, at.values()) for x, at in zip(arrays, strides, strict=True))
+    if operands[1] is _NO_OPERAND and len(sizes) == len(kept):  # a transpose, or a diagonal
+        return a
+    return contract(program, a, b, len(sizes) - len(kept))
+
+
+def _rank(operand: Any) -> int:
+    return len(operand.shape) if isinstance(operand, Value) else np.ndim(operand)
+
+
+@lowers(np.matmul)
+def _matmul(program: Program, result: Any, a: Operand, b: Operand) -> Value | None:
+    if result.size * (a.shape if isinstance(a, Value) else np.shape(a))[-1] > LARGEST_PRODUCT:
+        return None
+    # Axes of the batch are numbered from the end, as broadcasting aligns them.
+    left = [*range(2 - _rank(a), 0), "row", "sum"][-_rank(a) :]
+    right = [*range(2 - _rank(b), 0), "sum", "column"] if _rank(b) > 1 else ["sum"]
+    batch = range(2 - max(_rank(a), _rank(b)), 0)
+    kept = [*batch, *(label for label in ("row", "column") if label in left + right)]
+    return _labelled(program, result, (a, b), (left, right), kept)
+
+
+@lowers(np.tensordot)
+def _tensordot(program: Program, result: Any, a: Operand, b: Operand, axes: Any = 2) -> Any:
+    first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    left, right = list(range(_rank(a))), list(range(_rank(a), _rank(a) + _rank(b)))
+    for i, j in zip(np.ravel(first).tolist(), np.ravel(second).tolist(), strict=True):
+        right[j] = left[i]
+    kept = [label for label in left + right if (label in left) != (label in right)]
+    return _labelled(program, result, (a, b), (left, right), kept)
+
+
+@lowers(np.dot)
+def _dot(program: Program, result: Any, a: Operand, b: Operand) -> Any:
+    is_vector_or_matrix = _rank(a) in (1, 2) and _rank(b) in (1, 2)
+    return _matmul(program, result, a, b) if is_vector_or_matrix else None
+
+
+@lowers(grouped_tensordot)
+def _grouped_tensordot(program: Program, result: Any, a: Operand, b: Operand, depth: int) -> Any:
+    rows, summed = range(1, _rank(a) - depth), range(-depth, 0)
+    labels = [0, *rows, *summed], [0, *summed, *range(rows.stop, result.ndim)]
+    return _labelled(program, result, (a, b), labels, range(result.ndim))
+
+
+@lowers(np.einsum)
+def _einsum(
+    program: Program,
+    result: Any,
+    spec: Any,
+    a: Operand,
+    b: Operand = _NO_OPERAND,
+    *,
+    optimize: Any = False,
+) -> Value | None:
+    if type(spec) is not str or "->" not in spec or "." in spec:
+        return None
+    given, kept = spec.replace(" ", "").split("->")
+    return _labelled(program, result, (a, b), [*given.split(","), ""][:2], kept)
