@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.op import Op
+from autonn.core.tensor import Tensor
 from autonn.core.values import PYTHON_NUMBERS, Array
 from autonn.ops.compose import along, axes_of, composes, follows, moved, operand, real
 from autonn.ops.elementwise import cast, or_one, zero_where
@@ -167,7 +168,22 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     return correlate(longer, shorter[::-1], mode)
 
 
-@follows(np.linspace)
+def _weighted(g: Array, first: int, last: int, num: int, endpoint: bool) -> Array:
+    """Each point takes a part from either end, which falls off in a straight line."""
+    parts = np.linspace(first, last, num, endpoint).astype(g.dtype, copy=False)
+    return g * parts.reshape(num, *[1] * (g.ndim - 1))
+
+
+_linspace = Op(
+    "linspace",
+    np.linspace,
+    lambda g, out, start, stop, **params: _weighted(g, 1, 0, **params),
+    lambda g, out, start, stop, **params: _weighted(g, 0, 1, **params),
+    kind="mixes",
+)
+
+
+@composes(np.linspace)
 def linspace(
     start: Any,
     stop: Any,
@@ -180,11 +196,14 @@ def linspace(
     device: Any = None,
 ) -> Any:
     start, stop = (x if type(x) in PYTHON_NUMBERS else real(x) for x in (start, stop))
-    span, steps = stop - start, operator.index(num) - bool(endpoint)
-    counts = np.arange(num, dtype=np.result_type(span.dtype, 1.0)).reshape(-1, *[1] * span.ndim)
-    step = span / max(steps, 1)
-    points = np.where(counts == max(steps, 1), stop, counts * step + start)
-    return moved(points, 0, axis), step if steps > 0 else None
+    points = moved(
+        _linspace(start, stop, num=operator.index(num), endpoint=bool(endpoint)), 0, axis
+    )
+    if dtype is not None:
+        is_whole = np.issubdtype(dtype, np.integer)
+        points = Tensor(np.floor(points), dtype=dtype) if is_whole else cast(points, dtype)
+    steps = num - bool(endpoint)
+    return (points, (stop - start) / steps if steps > 0 else np.nan) if retstep else points
 
 
 @composes(np.meshgrid)
