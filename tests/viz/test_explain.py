@@ -35,7 +35,9 @@ class Brackets(ast.NodeTransformer):
     def visit_List(self, node):
         is_numbers = not any(isinstance(x, ast.Name) for x in ast.walk(node))
         self.generic_visit(node)
-        is_condition = len(node.elts) == 1 and isinstance(node.elts[0], ast.Compare | ast.BinOp)
+        only = node.elts[0] if len(node.elts) == 1 else None
+        is_fraction = is_numbers and isinstance(getattr(only, "op", None), ast.Div)
+        is_condition = isinstance(only, ast.Compare | ast.BinOp) and not is_fraction
         if not (is_condition or (is_numbers and node.elts)):
             return node
         function = ast.Name("truth" if is_condition else "array", ast.Load())
