@@ -26,7 +26,7 @@ __all__ = [
 ]  # fmt: skip
 __all__ += ops.__all__
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # glibc gives large arrays back to the system as they are freed, so every training step would fault
 # their pages in again. Having freed one block of nearly 32 MiB, it keeps up to twice that at hand.
