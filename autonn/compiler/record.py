@@ -115,6 +115,9 @@ def trace_call(
                 errors.append(error)
             elif isinstance(error, TraceError):  # it has got further than the first attempt
                 errors = [error]
+            elif not _may_come_from_stand_in(error):  # the plain function raises it too
+                errors = [error]
+                break
         # If it has left a change behind, it would, say, append once more.
         if not binder.facts.words_hold() or binder.trace.length > LONGEST_TRACE:
             break
@@ -123,6 +126,11 @@ def trace_call(
     for show, values, options in attempt.trace.messages:  # they may help to explain the error
         show(*values, **options)
     raise errors[-1]
+
+
+def _may_come_from_stand_in(error: Exception) -> bool:
+    """A library may want a real array, or to write into one."""
+    return isinstance(error, TypeError | AttributeError) or "read-only" in str(error)
 
 
 def _binders(history: History) -> Iterator[Binder]:

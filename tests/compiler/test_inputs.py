@@ -100,6 +100,12 @@ SCALAR_USES = {
     "promotion": lambda i, t: (X * t, Tensor(X) * t, X.astype("i1") + i, t.astype("f") * i),
     "numpy": lambda i, t: (np.stack([t, X[0]]), np.array([i, t]), np.clip(X, None, t), np.sin(t)),
     "indices": lambda i, t: (X[i % 3], X[i % 2 : i % 2 + 2], Tensor(X)[i % 3]),
+    "methods": lambda i, t: (t.reshape(1) * X, t[None], i[...], t.clip(1, 2), t.real, i.sum()),
+    "no sequence": lambda i, t: (np.iterable(t), np.zeros(i // 9 + 1), np.ndim(i)),
+    "integers as data": lambda i, t: (
+        (np.take(X, i % 3, axis=0), np.roll(X, i), np.append(X, i), np.stack([i, X[0]])),
+        (np.clip(X, None, i), np.isclose(X, i), np.add(X, i, dtype="f")),
+    ),
     "branches": lambda i, t: X * min(t, 9.0) if i > 0 else None,
     "transforms": lambda i, t: (an.grad(lambda x: x**3 * i)(t), type(t), np.isscalar(i)),
 }
@@ -118,6 +124,14 @@ def test_a_numpy_scalar_is_a_number_too(name):
 def test_a_changing_float_in_any_numpy_function(jit):
     function = jit(lambda t: (np.clip(X, None, t), np.percentile(X, t), np.interp(t, X, -X)))
     return map(function, (0.5, 1.5, 2.5, 3.5))
+
+
+@same_with_jit()
+def test_a_float_or_a_numpy_integer_may_set_a_shape(jit):
+    resize = an.Op("resize", lambda x, scale: np.array(x.tolist() * int(scale)), None)
+    for use in (lambda t: resize(X, scale=t), lambda t: np.split(X.repeat(2), t)):
+        yield from map(jit(use), (1.0, 2.0, 3.0))
+    yield from map(jit(lambda x, k: np.take(x, k, k)), [np.ones((3, 4, 5))] * 3, np.arange(3))
 
 
 @same_with_jit(traces=2)
@@ -159,6 +173,42 @@ def test_arrays_made_inside_take_traced_data(jit):
         return head, total, one_hot, np.eye(3)[labels], np.array([5, 6, 7])[labels]
 
     return (function(X + i, np.array([i, 1])) for i in range(3))
+
+
+@same_with_jit(traces=2)
+def test_an_array_of_changing_numbers_takes_traced_data(jit):
+    @jit
+    def function(x, t):
+        state = np.array([t, 0.0])
+        state[1] = x[0]
+        return state
+
+    return (function(X + t, t) for t in (0.5, 1.5, 2.5))
+
+
+@same_with_jit(traces=1)
+def test_a_write_keeps_the_order_in_memory(jit):
+    @jit
+    def function(x):
+        table = np.zeros((2, 3), order="F")
+        table[0] = x
+        copy, view = table.ravel(), table.T.ravel()
+        table[1] = -x
+        return copy + 0, view + 0
+
+    return (function(X + i) for i in range(2))
+
+
+def test_errors_after_arrays_made_inside_are_the_functions_own():
+    function = an.jit(lambda labels, w: np.eye(3)[labels] @ w)
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        function(np.array([3]), X)
+    with pytest.raises(ValueError, match="mismatch"):
+        function(np.array([2]), X[:2])
+    for needs_real_array in (memoryview, lambda array: array.byteswap(inplace=True)):
+        function = an.jit(lambda labels, use: (np.eye(3)[labels], use(np.ones(3))))
+        with pytest.raises(TraceError):
+            function(np.array([2]), needs_real_array)
 
 
 @same_with_jit(traces=4)

@@ -3,6 +3,8 @@
 import ctypes
 import multiprocessing
 import os
+import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,6 +86,27 @@ def test_a_fork_while_llvm_is_at_work_leaves_the_child_whole_code():
     child.start()
     child.join(20)
     assert child.exitcode == 0
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it needs signals for threads")
+def test_ctrl_c_leaves_llvms_thread_for_forks_and_the_exit_to_wait_for(monkeypatch):
+    finalize, may_finish, makers = native._finalize, threading.Event(), []
+
+    def interrupt(engine):
+        makers.append(threading.current_thread())
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        may_finish.wait(20)
+        finalize(engine)
+
+    monkeypatch.setattr(native, "_finalize", interrupt)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
+    with pytest.raises(KeyboardInterrupt):
+        native.Code("define i64 @f() { ret i64 1 }", native.host()).address("f")
+    signal.signal(signal.SIGINT, handler)
+    is_alive = makers[0].is_alive()
+    may_finish.set()
+    assert is_alive
 
 
 @pytest.mark.parametrize(("setting", "most"), [("1", 1), ("2,4", 2), ("0", 1), ("many", 16)])

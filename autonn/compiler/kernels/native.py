@@ -91,11 +91,15 @@ class Code:
         self._engine = llvm.create_mcjit_compiler(module, machine)
         # The cycle collector would dispose of these two in any order, and the wrong one crashes.
         weakref.finalize(self, _dispose, self._engine, llvm_context).atexit = False
-        self._maker = threading.Thread(target=lambda: _finalize(self._engine), name=__name__)
-        self._maker.start()
+        self._is_made = threading.Event()
+        threading.Thread(target=self._make, name=__name__, daemon=False).start()  # exit must wait
+
+    def _make(self) -> None:
+        _finalize(self._engine)
+        self._is_made.set()
 
     def address(self, name: str) -> int:
-        self._maker.join()
+        self._is_made.wait()  # after Ctrl-C in a join, Python would take the thread for finished
         return self._engine.get_global_value_address(name)
 
     def builtin(self, name: str, *bound: Any) -> Callable[..., Any]:

@@ -19,7 +19,7 @@ from autonn.compiler.tracing import bytecode, understudies
 from autonn.compiler.tracing.facts import Facts
 from autonn.compiler.tracing.places import ABSENT, ITEM, Place, item_path
 from autonn.compiler.tracing.prelude import Prelude
-from autonn.compiler.tracing.proxies import Float, Int, Number, Opaque, can_be_number, is_table
+from autonn.compiler.tracing.proxies import Opaque, can_be_number, is_table, number_kind
 from autonn.compiler.tracing.shadows import Shadows
 from autonn.compiler.tracing.state import State, is_foreign
 from autonn.compiler.tracing.traced import Traced
@@ -178,9 +178,7 @@ class Binder:
     def _number(self, given: Input) -> Any:
         for function in bytecode.autonns_converters():
             self.state.add_variable(function, "__code__", function.__name__)
-        is_huge = type(given.thing) is int and given.thing.bit_length() >= 64
-        kind = Number if is_huge else {int: Int, float: Float}.get(type(given.thing), Number)
-        return self.prelude.proxy(kind, given)
+        return self.prelude.proxy(number_kind(given.thing), given)
 
     def _slice(self, given: Input) -> slice:
         thing, expression, path, has_changed = given

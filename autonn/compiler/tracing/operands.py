@@ -12,6 +12,16 @@ from autonn.compiler.tracing.traced import Traced
 from autonn.core.context import context
 from autonn.core.values import leaves, map_leaves
 
+# How many of their first arguments are data. A later one may be an axis or a shape.
+_DATA_ARGUMENTS = {
+    **dict.fromkeys((np.concatenate, np.stack, np.hstack, np.vstack), 1),
+    **dict.fromkeys((np.take, np.roll, np.append, np.delete, np.searchsorted, np.digitize), 2),
+    **dict.fromkeys((np.dot, np.inner, np.outer, np.polyval, np.full_like, np.isin), 2),
+    **dict.fromkeys((np.isclose, np.allclose, np.array_equal), 2),
+    **dict.fromkeys((np.clip, np.interp, np.insert), 3),
+}
+_TAKE_FLOATS_AS_COUNTS = (np.repeat, np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit)
+
 
 def each(function: Callable[[Any], Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
     """The same as `map_leaves`, but quicker for the usual arguments."""
@@ -69,6 +79,15 @@ def note_view(result: Traced, function: Any, args: Any, kwargs: Any) -> None:
 def is_weak(leaf: Any) -> bool:
     """Whether this stands in for a Python number, which adapts to the dtype of an array."""
     return is_python_number(leaf.concrete) if type(leaf) is Traced else is_number(leaf)
+
+
+def is_data(number: Any, function: Any, args: Any, kwargs: Any) -> bool:
+    """Whether this changing number is sure to set no shape in the call, and so needs no pin."""
+    if isinstance(number, float | np.inexact):
+        return function not in _TAKE_FLOATS_AS_COUNTS
+    count = function.nin if type(function) is np.ufunc else _DATA_ARGUMENTS.get(function, 0)
+    options = leaves((args[count:], kwargs))
+    return isinstance(number, np.generic) and not any(x is number for x in options)
 
 
 def with_weak_promotion(function: Any, args: Any) -> Any:

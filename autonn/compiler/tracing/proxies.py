@@ -31,8 +31,9 @@ _CONVERSIONS: dict[str, Any] = {
     "float": float, "int": int, "complex": complex, "hash": hash,
     "repr": repr, "str": str, "format": format, "array": np.array,
 }  # fmt: skip
-# The attributes of numbers and tables that need no pin.
-_READERS = "shape ndim size dtype T values iloc loc astype item to_numpy".split()  # noqa: SIM905
+# The attributes that need no pin.
+_TABLE_READERS = "shape ndim size dtype T values iloc loc astype item to_numpy".split()  # noqa: SIM905
+_NUMBER_READERS = {name for name in vars(np.generic) if not name.startswith("_")}
 
 
 class Proxy:
@@ -58,7 +59,8 @@ class Proxy:
     def __getattr__(self, name: str) -> Any:
         if not hasattr(self.concrete, name):  # autonn and NumPy probe for many
             raise AttributeError(f"{type(self.concrete).__name__!r} has no attribute {name!r}")
-        if name not in _READERS or not (is_number(self) or is_table(self.concrete)):
+        is_table_reader = name in _TABLE_READERS and is_table(self.concrete)
+        if not (is_table_reader or (name in _NUMBER_READERS and is_number(self))):
             return getattr(pinned(self), name)
         if callable(method := getattr(type(self.concrete), name, None)):
             return functools.partial(self.derive, method, self)
@@ -162,6 +164,22 @@ class Int(Number):
 class Float(Number):
     __slots__ = ()
     kind = float
+
+
+class Scalar(Number):
+    """One of NumPy's numbers, which can be indexed as in `x[None]`, though not iterated."""
+
+    __slots__ = ()
+    __iter__ = None
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.derive(operator.getitem, self, index)
+
+
+def number_kind(number: Any) -> type[Number]:
+    if type(number) is int:
+        return Int if number.bit_length() < 64 else Number
+    return Float if type(number) is float else Scalar
 
 
 class Opaque(Proxy):

@@ -182,9 +182,7 @@ class Trace:
             args = operands.with_weak_promotion(function, args)
 
         def prepare(leaf: Any) -> Any:
-            if is_number(leaf) and issubclass(
-                leaf.__class__, float | np.inexact
-            ):  # it sets no shape
+            if is_number(leaf) and operands.is_data(leaf, function, args, kwargs):
                 return Traced(self, leaf.as_array(None).value, leaf.concrete)
             if type(leaf) is not Traced:
                 return pinned(leaf)

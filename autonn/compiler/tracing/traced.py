@@ -183,8 +183,16 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
             parent, index = self.origin[1]
             parent[index] = other
         else:
-            self._follow(other)
+            self._follow(other._laid_out_as(self.concrete))
         return self
+
+    def _laid_out_as(self, array: Any) -> Traced:
+        """A write keeps the order in memory, which decides whether `reshape` makes a view."""
+        if self.concrete.strides == array.strides:
+            return self
+        data = np.empty_like(array)
+        data[...] = self.concrete
+        return Traced(self.tracer, self.value, data)
 
     def _follow(self, other: Traced) -> None:
         """Take the value of `other`, and let the views of this array show it."""

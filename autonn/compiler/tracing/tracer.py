@@ -16,7 +16,7 @@ from autonn.compiler.origins import is_callback, is_followed, is_users_code, slo
 from autonn.compiler.source import is_immutable
 from autonn.compiler.tracing.operands import call_on_data, paused
 from autonn.compiler.tracing.places import Places, read, write
-from autonn.compiler.tracing.proxies import is_number, is_stand_in
+from autonn.compiler.tracing.proxies import is_number, is_stand_in, pinned
 from autonn.compiler.tracing.trace import Trace
 from autonn.compiler.tracing.traced import Traced
 from autonn.core.op import Op
@@ -100,6 +100,8 @@ class Tracer(Trace):
         if function is op.forward:
             self.whole_ops.add(op)
         self.callbacks += filter(is_callback, leaves([op in self.new_ops and function, kwargs]))
+        if is_users_code(function):  # even a float among its options may set a shape
+            kwargs = map_leaves(pinned, kwargs)
         args, kwargs = self.prepared(whole, args, kwargs)
         with self.untraced(f"{op} runs as a whole"):
             result = call_on_data(whole, args, kwargs)

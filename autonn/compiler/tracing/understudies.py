@@ -145,7 +145,9 @@ def _to_array(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> An
         return original(*args, **kwargs)
     if Traced not in kinds:
         function = as_array if caller.f_code is as_array.__code__ else original
-        return binder.prelude.derive(function, args, kwargs)
+        array = binder.prelude.derive(function, args, kwargs)
+        is_new = binder.traces_new_arrays and type(array) is Traced and type(data) in (list, tuple)
+        return array.copy() if is_new else array  # an input cannot be written to
     if type(data) is not Traced:
         return binder.trace.apply(original, args, kwargs)
     result = original(data.concrete, *options, **kwargs)

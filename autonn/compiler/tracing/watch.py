@@ -73,12 +73,12 @@ class Watcher:
         elif is_users(namespace):
             self._scan_users(code, namespace)
         else:
-            self._scan_librarys(code, namespace, package_of(module))
+            self._scan_library(code, namespace, package_of(module))
             return
         self.state.names.update(code.co_names, [code.co_name])
         self._catch_up()
 
-    def _scan_librarys(self, code: CodeType, namespace: dict[str, Any], package: str) -> None:
+    def _scan_library(self, code: CodeType, namespace: dict[str, Any], package: str) -> None:
         """A library is taken to be pure, but for these."""
         unrepeatable.check_library_code(self.trace, code, package)
         if package == "os" and code.co_qualname.startswith("_Environ."):
