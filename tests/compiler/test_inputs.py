@@ -199,6 +199,27 @@ def test_a_write_keeps_the_order_in_memory(jit):
     return (function(X + i) for i in range(2))
 
 
+@pytest.mark.parametrize("is_made_inside", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda array: np.require(array).fill(7),  # as a library would
+        lambda array: np.array(array, copy=None, ndmin=2).fill(7),
+        lambda array: array.resize((1, 3)),
+    ],
+)
+def test_no_write_is_lost_in_a_copy(write, is_made_inside):
+    captured = np.ones(3)
+
+    def function(labels):
+        array = np.ones(3) if is_made_inside else captured
+        write(array)
+        return np.eye(3)[labels] * array
+
+    with pytest.raises(TraceError):
+        an.jit(function)(np.array([2]))
+
+
 def test_errors_after_arrays_made_inside_are_the_functions_own():
     function = an.jit(lambda labels, w: np.eye(3)[labels] @ w)
     with pytest.raises(IndexError, match="index 3 is out of bounds"):

@@ -137,6 +137,8 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         if name.startswith("_") or not hasattr(self.concrete, name):
             raise AttributeError(f"{type(self.concrete).__name__} has no attribute {name!r}")
         message = f".{name} of a traced array cannot be compiled. Use a NumPy function."
+        if name == "resize" and context.tracer is self.tracer:  # it works on read-only arrays too
+            self.tracer.refuse(message)
         return getattr(self.tracer.known(self, message), name)
 
     # Writing. A program's values never change, so the stand-in moves on to a new one.
@@ -256,7 +258,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         "For X[index], make X outside the function, or make it a Tensor.",
     )
     __array__ = _needs_data(
-        np.array,
+        np.asarray,  # read-only, where a copy would lose a library's writes
         "Turning traced data into a plain array cannot be compiled: later calls would reuse this "
         "one. For X[index], make X outside the function, or make it a Tensor.",
     )

@@ -153,6 +153,8 @@ def _to_array(binder: Binder, original: Any, /, *args: Any, **kwargs: Any) -> An
     result = original(data.concrete, *options, **kwargs)
     if result is data.concrete and data.value:
         return data
+    if result.ndim > data.ndim and np.may_share_memory(result, data.concrete):
+        return data.reshape(result.shape)
     return np.broadcast_to(data, result.shape).astype(result.dtype)[...].copy()
 
 
