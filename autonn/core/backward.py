@@ -44,7 +44,7 @@ def backpropagate(
         op = node.op
         if op is None:
             continue
-        if op.kind in SELECTING or (node in suspects and op.kind):
+        if op.kind in SELECTING or (suspects and op.kind and node in suspects):
             suspects.update(node.sources)
         arguments, position = (gradient, node.value, *node.inputs), -1
         for source in node.sources:
@@ -56,7 +56,7 @@ def backpropagate(
                 continue
             if tracer:
                 rule = tracer.through(op, rule)
-            if node in suspects and op.kind in MULTIPLYING:
+            if suspects and node in suspects and op.kind in MULTIPLYING:
                 masks = masks or Masks(nodes, is_plain=not (lift or tracer))
                 rule = partial(masks.apply, node, rule)
             if lift:
