@@ -218,3 +218,35 @@ def test_the_results_of_a_training_step_share_the_nodes_that_they_have_in_common
     found, expected = (sum(f(np.ones(600))) for f in (an.jit(step), step))
     assert len(history(found._node)) - len(history(expected._node)) < 600  # w has a leaf per use
     assert an.gradients(found, w)[0].item() == pytest.approx(an.gradients(expected, w)[0].item())
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda x: ((a := np.arange(4.0))[:2], a[::-1]),
+        lambda x: (a := np.ones((2, 3), order="F"), a[1], a.T.ravel()),
+        lambda x: (a := x.T * 2, a.T.ravel(), a.ravel()),
+    ],
+    ids=["constant", "constant in Fortran order", "traced in Fortran order"],
+)
+def test_results_share_memory_as_without_jit(views):
+    compiled = an.jit(views)
+    for factor in (1, 2, 3):
+        x = factor * np.arange(6.0).reshape(2, 3)
+        found, expected = compiled(x), views(x)
+        for results in (found, expected):
+            results[0][...] += 100
+        assert [part.tolist() for part in found] == [part.tolist() for part in expected]
+
+
+def test_an_array_cannot_change_while_a_library_holds_a_view_of_it():
+    def windows(x, is_kept):
+        a = np.zeros(4)
+        view = np.lib.stride_tricks.as_strided(a[1:], (2,), (16,))[:1]
+        view = view if is_kept else view.copy()
+        a[1] = x[0]
+        return view + a
+
+    assert an.jit(windows)(np.ones(1), False).tolist() == [0, 1, 0, 0]
+    with pytest.raises(an.TraceError, match="holds a view"):
+        an.jit(windows)(np.ones(1), True)

@@ -99,8 +99,7 @@ class Results:
         if kind is Traced:
             return self._traced(thing)
         if isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
-            is_view = id(thing.base) in self._trace.captured
-            return f"{refer(thing)}.view()" if is_view else f"{refer(thing.copy('K'))}.copy('K')"
+            return self._constant(thing)
         if kind is dict:
             pairs = (f"{self.rebuild(key)}: {self.rebuild(item)}" for key, item in thing.items())
             return f"{{{', '.join(pairs)}}}"
@@ -123,11 +122,27 @@ class Results:
         holder, key = place.owner or self.source.refer(place.holder), self.rebuild(place.key)
         return f"{self.source.refer(write)}({holder}, {key}, {self.rebuild(place.shown)})"
 
+    def _constant(self, array: Any) -> str:
+        refer, base = self.source.refer, array.base
+        if id(base) in self._trace.captured:
+            return f"{refer(array)}.view()"
+        if type(array) is type(base) is np.ndarray and base.base is None and array.size:
+            # Another result may share this memory.
+            offset = array.ctypes.data - base.ctypes.data
+            layout = array.shape, array.dtype, offset, array.strides, array.flags.writeable
+            return f"{refer(_view)}({self.rebuild(base)}, *{refer(layout)})"
+        return f"{refer(array.copy('K'))}.copy('K')"
+
     def _traced(self, array: Traced) -> str:
         if array.origin and not array.is_locked:  # a view, made again from what it is a view of
             return self._call(*array.origin)
         if isinstance(array.concrete, np.ndarray):
-            return f"{self.array(array)}.copy()"  # the caller may write to it
+            # The caller may write to it. Its order in memory decides which reshapes are views.
+            if array.views and not array.concrete.flags.c_contiguous:
+                order = np.argsort(-np.abs(array.concrete.strides), kind="stable")
+                there, back = order.tolist(), np.argsort(order).tolist()
+                return f"{self.array(array)}.transpose({there}).copy().transpose({back})"
+            return f"{self.array(array)}.copy()"
         if is_python_number(array.concrete):
             return f"{self.source.refer(type(array.concrete))}({self.array(array)})"
         return f"{self.array(array)}[()]"
@@ -207,6 +222,12 @@ class Results:
         if "_grad" in shadow.written:
             lines.append(f"{tensor}._grad = {self._gradient(fields['_grad'])}")
         return lines
+
+
+def _view(base: Any, shape: Any, dtype: Any, offset: int, strides: Any, is_writeable: bool) -> Any:
+    view = np.ndarray(shape, dtype, base.ravel("K"), offset, strides)
+    view.flags.writeable = is_writeable
+    return view
 
 
 def _function(code: Any, namespace: Any, cells: Any, defaults: Any, keywords: Any) -> FunctionType:

@@ -29,6 +29,10 @@ _AS_NUMBER = (
     "Reading a value as a Python number cannot be compiled: later calls would reuse this one. "
     "Keep it a tensor or an array, or return it and read it outside the function."
 )
+_AS_ARRAY = (
+    "Turning traced data into a plain array cannot be compiled: later calls would reuse this "
+    "one. For X[index], make X outside the function, or make it a Tensor."
+)
 _NEW_ARRAY = "Make a new array: for `a += b`, write `a = a + b`."
 
 
@@ -53,9 +57,12 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
     """An array being traced: `concrete` is its data now, and `value` its place in the program.
 
     `origin` is the call that made a view, and `views` are those that were made of this array.
+    `loans` are the plain views of it that libraries were given.
     """
 
-    __slots__ = ("__weakref__", "concrete", "is_locked", "origin", "tracer", "value", "views")
+    __slots__ = (
+        "__weakref__", "concrete", "is_locked", "loans", "origin", "tracer", "value", "views",
+    )  # fmt: skip
 
     value: Value
 
@@ -63,6 +70,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         self.tracer, self.concrete, self.is_locked = trace, concrete, False
         self.origin: tuple[Callable[..., Any], Any, Any] | None = None
         self.views: list[weakref.ref[Traced]] = []
+        self.loans: tuple[weakref.ref[Any], ...] = ()
         if value is not None:  # else it is captured, and becomes an input if it is ever used
             self.value = value
 
@@ -181,6 +189,11 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
                 "Changing an argument, a captured array or a reshaped view in place cannot be "
                 f"compiled. {_NEW_ARRAY}"
             )
+        if any(loan() is not None for loan in self.loans):
+            self.tracer.refuse(
+                "Changing an array in place while a library holds a view of it, as from "
+                f"as_strided, cannot be compiled. {_NEW_ARRAY}"
+            )
         if self.origin:
             parent, index = self.origin[1]
             parent[index] = other
@@ -257,11 +270,16 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         "Traced data cannot index a plain array or a list, or set a count, a slice or a shape. "
         "For X[index], make X outside the function, or make it a Tensor.",
     )
-    __array__ = _needs_data(
-        np.asarray,  # read-only, where a copy would lose a library's writes
-        "Turning traced data into a plain array cannot be compiled: later calls would reuse this "
-        "one. For X[index], make X outside the function, or make it a Tensor.",
-    )
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        """The data, read-only, where a copy would lose a library's writes."""
+        data, whole = self.tracer.known(self, _AS_ARRAY), self
+        if context.tracer is self.tracer and isinstance(data, np.ndarray):
+            while whole.origin:
+                whole = whole.origin[1][0]
+            data = np.lib.stride_tricks.as_strided(data)  # which lives as long as any view of it
+            whole.loans += (weakref.ref(data),)
+        return np.asarray(data, *args, **kwargs)
 
 
 def _without_tensors(tree: Any) -> Any:
