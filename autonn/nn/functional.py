@@ -10,7 +10,7 @@ from autonn.core.tensor import Parameter, Tensor
 from autonn.nn.base import fraction, is_integer, shape_error
 from autonn.ops.checks import require
 from autonn.ops.compose import plain, real
-from autonn.ops.elementwise import add, cast
+from autonn.ops.elementwise import add, cast, hadamard
 from autonn.ops.linalg import matmul, matmul_transposed
 from autonn.ops.piecewise import where_op
 from autonn.ops.random import uniform
@@ -71,7 +71,7 @@ def row_number(padding_idx: int, rows: int) -> int:
 
 
 # A name of its own lets a picture tell the mask from data.
-_dropout = Op("dropout", np.multiply, lambda g, out, x, mask: g * mask, None, kind="elementwise")
+_dropout = Op("dropout", np.multiply, hadamard.vjps[0], None, kind="elementwise")
 
 
 def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:

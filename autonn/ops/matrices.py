@@ -86,8 +86,7 @@ _slogdet = Op("slogdet", lambda a: np.stack(np.linalg.slogdet(a)), _slogdet_rule
 
 @composes(np.linalg.slogdet)
 def slogdet(a: Any) -> SlogdetResult:
-    both = _slogdet(a)
-    sign, size = both[0], both[1]
+    sign, size = _slogdet(a)
     return SlogdetResult(sign, no_slope_where(size, sign == 0))
 
 

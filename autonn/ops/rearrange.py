@@ -144,7 +144,7 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 
 
 def _diagonal_index(length: int, offset: int) -> tuple[Any, Any]:
-    steps = np.arange(length)
+    steps = np.arange(length)  # even adding 0 to these would cost a NumPy call
     return (steps - offset if offset < 0 else steps), (steps + offset if offset > 0 else steps)
 
 
@@ -177,6 +177,7 @@ def trace(
 
 
 def _lower(shape: tuple[int, ...], k: int) -> Any:
+    """`np.tri`, which is slow to start."""
     return np.arange(k, k + shape[-2:][0])[:, None] >= np.arange(shape[-1])
 
 

@@ -75,10 +75,15 @@ def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None
     return result.copy() if copy else result
 
 
+def memory_order(x: Array) -> list[int]:
+    """The axes of `x` as they lie in memory, outermost first."""
+    return np.argsort(-np.abs(x.strides), kind="stable").tolist()
+
+
 @implements(np.ravel)
 def ravel(a: Any, order: str = "C") -> Any:
-    if order in ("K", "k"):  # as the elements lie in memory
-        return ravel(transpose(a, np.argsort(-np.abs(a.numpy().strides), kind="stable")))
+    if order in ("K", "k"):
+        return ravel(transpose(a, memory_order(a.numpy())))
     return reshape(a, -1, order)
 
 

@@ -21,6 +21,7 @@ from autonn.compiler.tracing.traced import Traced
 from autonn.core.node import Node
 from autonn.core.tensor import Parameter, Tensor
 from autonn.core.values import builder_of
+from autonn.ops.shape import memory_order
 
 
 def _cannot_keep(thing: Any) -> TraceError:
@@ -139,8 +140,8 @@ class Results:
         if isinstance(array.concrete, np.ndarray):
             # The caller may write to it. Its order in memory decides which reshapes are views.
             if array.views and not array.concrete.flags.c_contiguous:
-                order = np.argsort(-np.abs(array.concrete.strides), kind="stable")
-                there, back = order.tolist(), np.argsort(order).tolist()
+                there = memory_order(array.concrete)
+                back = np.argsort(there).tolist()
                 return f"{self.array(array)}.transpose({there}).copy().transpose({back})"
             return f"{self.array(array)}.copy()"
         if is_python_number(array.concrete):
