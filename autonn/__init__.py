@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import numpy
+import numpy as _np
 
-from autonn import nn, ops, optim
+from autonn import nn, ops, optim, transforms
 from autonn.compiler import TraceError, jit
 from autonn.core.context import no_grad
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor
 from autonn.ops import *  # noqa: F403
-from autonn.transforms import grad, gradients, hessian, jacobian, jvp, value_and_grad, vjp
+from autonn.transforms import *  # noqa: F403
 
 if TYPE_CHECKING:
     from autonn import testing
@@ -21,22 +21,23 @@ if TYPE_CHECKING:
 
 __all__ = [
     "History", "Op", "Parameter", "Tensor", "TraceError", "diagnose", "draw", "draw_network",
-    "explain", "fit", "grad", "gradients", "hessian", "jacobian", "jit", "jvp", "load", "nn",
-    "no_grad", "optim", "save", "testing", "value_and_grad", "vjp",
+    "explain", "fit", "jit", "load", "nn", "no_grad", "optim", "save", "testing",
 ]  # fmt: skip
 __all__ += ops.__all__
+__all__ += transforms.__all__
 
 __version__ = "0.3.0"
 
 # glibc gives large arrays back to the system as they are freed, so every training step would fault
 # their pages in again. Having freed one block of nearly 32 MiB, it keeps up to twice that at hand.
-numpy.empty(31 * 2**20, numpy.uint8)
+_np.empty(31 * 2**20, _np.uint8)
 
 # These load on first use, which keeps `import autonn` quick.
 _LAZY = {
-    "viz": ("draw", "draw_network", "explain", "diagnose"),
-    "train": ("fit", "History"),
-    "checkpoint": ("save", "load"),
+    "viz": ("draw", "draw_network", "explain", "explore", "diagnose"),
+    "train": ("fit", "predict", "History"),
+    "checkpoint": ("save", "load", "metadata"),
+    "exporting": ("export",),
 }
 
 

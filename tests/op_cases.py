@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 import autonn as an
 from autonn import nn
 from autonn.core.dispatch import name_of
-from autonn.core.values import leaves, map_leaves
+from autonn.core.trees import leaves, map_leaves
 
 # Values stay away from 0, where several functions have a kink or a pole.
 

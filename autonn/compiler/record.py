@@ -50,7 +50,7 @@ class Attempt:
             raise
 
     def _call(self, watcher: Watcher, args: Any, kwargs: Any) -> None:
-        context.tracer = self.trace
+        context.trace = self.trace
         try:
             self.binder.shadows.install()
             sys.setprofile(self.trace.hook)
@@ -63,7 +63,7 @@ class Attempt:
 
     def _put_back(self) -> list[Place]:
         """Remove all that tracing put in, from whatever point. Return what else has changed."""
-        context.tracer, self.trace.is_over = None, True
+        context.trace, self.trace.is_over = None, True
         sys.setprofile(self._profiler if callable(self._profiler) else None)
         if hasattr(self._profiler, "enable"):  # cProfile before Python 3.12
             self._profiler.enable()

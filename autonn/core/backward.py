@@ -9,9 +9,9 @@ from functools import partial
 from numpy import ndarray
 
 from autonn.core.context import context
+from autonn.core.gradients import Lift, Sparse, add_up, fit_to
 from autonn.core.node import Node, history
 from autonn.core.selection import MULTIPLYING, SELECTING, Masks
-from autonn.core.shares import Lift, Sparse, add_up, fit_to
 from autonn.core.values import SCALAR_TYPES, Array, claimed
 
 MOST_OVERLAP = 4  # sparse shares wait until they take this many times the room of their sum
@@ -26,7 +26,7 @@ def backpropagate(
     """
     wanted = nodes and set(nodes)
     nodes = nodes or history(root)
-    tracer = None if lift else context.tracer
+    tracer = None if lift else context.trace
     pending = {root: seed}  # for each node, the sum of the shares that it has been sent
     pieces: dict[Node, list[Sparse]] = {}  # and its sparse shares, which are not added up yet
     suspects: set[Node | None] = set()  # the nodes of which some elements may be unused

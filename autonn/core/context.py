@@ -14,7 +14,7 @@ class Context(threading.local):
         self.recording = True
         self.outer_recording: list[bool] = []  # for each enclosing no_grad() to restore
         self.scope: Any = None  # set by modules and copied into nodes; the engine never reads it
-        self.tracer: Any = None  # set while `jit` records a function
+        self.trace: Any = None  # set while `jit` records a function
 
 
 context = Context()
@@ -51,6 +51,6 @@ def host_input(function: Callable[..., Result]) -> Callable[..., Result]:
 
     @functools.wraps(function)
     def call(*args: Any) -> Result:
-        return context.tracer.host_input(function, args) if context.tracer else function(*args)
+        return context.trace.host_input(function, args) if context.trace else function(*args)
 
     return call

@@ -11,6 +11,7 @@ from numpy import ndarray
 from autonn.core.context import context
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor, wrap
+from autonn.core.trees import map_leaves
 from autonn.core.values import (
     FLOAT_DTYPES,
     PYTHON_NUMBERS,
@@ -18,7 +19,6 @@ from autonn.core.values import (
     Array,
     as_array,
     claimed,
-    map_leaves,
     snapshot,
     unshared,
 )
@@ -129,7 +129,7 @@ class Op:
         return wrap(value, node, self.view)
 
     def _compute(self, inputs: Sequence[Array], params: dict[str, Any]) -> Array:
-        tracer = context.tracer
+        tracer = context.trace
         forward = tracer.through(self, self.forward) if tracer else self.forward
         try:
             return forward(*inputs, **params) if params else forward(*inputs)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, name_of
-from autonn.core.values import leaves, map_leaves
+from autonn.core.trees import leaves, map_leaves
 
 # Arguments that are about memory or types and not mathematics. They are refused, never ignored,
 # unless they have these values, which ask for nothing.

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from autonn.core.context import context
+from autonn.core.gradients import Sparse, add_up, fit_to
 from autonn.core.node import Node
-from autonn.core.shares import Sparse, add_up, fit_to
 from autonn.core.values import USUAL_TYPES, Array, spread
 
 MULTIPLYING = ("elementwise", "reduces")  # the kinds of op whose rules can turn 0 into NaN
@@ -89,7 +89,7 @@ def _never_used(node: Node, uses: list[tuple[Node, int, Array | None]]) -> Array
         marks = spread(used, user.value.shape) if unused is None else np.where(unused, 0, used)
         if op.kind not in MULTIPLYING:
             rule = op.vjps[position]
-            rule = context.tracer.through(op, rule) if context.tracer else rule
+            rule = context.trace.through(op, rule) if context.trace else rule
             marks = rule(marks, user.value, *user.inputs, **user.params)
         marks = fit_to(marks, node.value, op.name)
         if isinstance(marks, Sparse):

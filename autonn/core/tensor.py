@@ -18,7 +18,7 @@ from autonn.core.dispatch import (
 )
 from autonn.core.node import Node
 from autonn.core.protocols import Protocols
-from autonn.core.values import Array, StandIn, array_view, as_array, quickest, snapshot
+from autonn.core.values import Array, Tracer, array_view, as_array, quickest, snapshot
 
 _allocate = object.__new__
 
@@ -329,7 +329,7 @@ class Tensor(Protocols, Operators, ArrayMethods):
 
     def __repr__(self) -> str:
         start = f"{type(self).__name__}("
-        if context.tracer and isinstance(self._value, StandIn):
+        if context.trace and isinstance(self._value, Tracer):
             parts = ["<traced>"]
         else:
             parts = [np.array2string(self.numpy(), precision=4, separator=", ", prefix=start)]
@@ -393,3 +393,22 @@ def handle(value: Any) -> Any:
 
 def tracks(value: Any) -> bool:
     return isinstance(value, Tensor) and value._tracks
+
+
+def value_of(data: Any) -> Array:
+    """The array that a tensor holds now. Anything else is returned as it is."""
+    return data._value if isinstance(data, Tensor) else data
+
+
+def gradient_of(tensor: Tensor) -> Array | None:
+    """`.grad` as an array."""
+    return tensor._grad_value()
+
+
+def is_leaf(tensor: Tensor) -> bool:
+    return tensor._is_leaf()
+
+
+def set_value(tensor: Tensor, value: Array) -> None:
+    """Give a leaf `value`, with no check and no copy. Nobody may write to that array again."""
+    tensor._set_value(value)

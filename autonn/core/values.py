@@ -3,14 +3,13 @@
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
 
-# An ndarray, a NumPy scalar (several times faster than a 0-d array) or a `StandIn`.
+# An ndarray, a NumPy scalar (several times faster than a 0-d array) or a `Tracer`.
 Array: TypeAlias = Any
 
 # These stay as they are, because NumPy lets them adapt: float32 * 0.1 is float32.
@@ -20,11 +19,10 @@ PYTHON_NUMBERS = (float, int, bool)
 SCALAR_TYPES = frozenset([np.float64, np.float32])
 USUAL_TYPES = SCALAR_TYPES | {ndarray}
 FLOAT_DTYPES = frozenset(map(np.dtype, SCALAR_TYPES))
-_CONTAINERS = (tuple, list, dict)
 _USUAL_DTYPES = FLOAT_DTYPES | {np.dtype(np.int64), np.dtype(bool)}
 
 
-class StandIn:
+class Tracer:
     """Acts as an array and notes what is done to it. `jit` runs the engine on these."""
 
     __slots__ = ()
@@ -36,7 +34,7 @@ def as_array(data: Any) -> Array:
     if type(data) is ndarray:
         if data.dtype in _USUAL_DTYPES:
             return data
-    elif not isinstance(data, StandIn):
+    elif not isinstance(data, Tracer):
         if isinstance(data, np.ndarray) and np.ma.is_masked(data):
             raise TypeError("Masked entries have no value. Give them one with data.filled(value).")
         given, data = data, np.asarray(data)
@@ -107,35 +105,3 @@ def spread(value: Array, shape: tuple[int, ...]) -> Array:
     filled = np.empty(shape, value.dtype)
     filled[...] = value
     return filled
-
-
-def builder_of(tree: Any) -> Any:
-    """What makes a tuple, named tuple, list or dict like `tree` from its items, or else None."""
-    kind = type(tree)
-    if kind is tuple or kind is list or kind is dict:
-        return kind
-    return getattr(kind, "_make", None) if issubclass(kind, tuple) else None
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Rebuild nested tuples, lists and dicts, with `function` applied to everything else."""
-    build = builder_of(tree) if isinstance(tree, _CONTAINERS) else None
-    if build is None:
-        return function(tree)
-    if build is dict:
-        return {key: map_leaves(function, branch) for key, branch in tree.items()}
-    return build([map_leaves(function, branch) for branch in tree])
-
-
-def leaves(tree: Any) -> list[Any]:
-    """Everything that `map_leaves` would visit, in order."""
-    if not (isinstance(tree, _CONTAINERS) and builder_of(tree)):
-        return [tree]
-    branches = tree.values() if type(tree) is dict else tree
-    return [leaf for branch in branches for leaf in leaves(branch)]
-
-
-def rebuild(tree: Any, items: Iterable[Any]) -> Any:
-    """`tree` with `items` in place of its leaves."""
-    remaining = iter(items)
-    return map_leaves(lambda _: next(remaining), tree)

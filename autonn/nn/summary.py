@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from autonn.core.context import host_input
-from autonn.core.values import leaves
+from autonn.core.trees import leaves
 
 if TYPE_CHECKING:
     from autonn.nn.module import Module

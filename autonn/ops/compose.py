@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, Function
 from autonn.core.tensor import Tensor, handle, tracks
-from autonn.core.values import Array, as_array, leaves, map_leaves, rebuild
+from autonn.core.trees import leaves, map_leaves, rebuild
+from autonn.core.values import Array, as_array
 from autonn.ops.elementwise import cast, floating
 
 Axes = tuple[int, ...]

@@ -11,10 +11,10 @@ from numpy import ndarray
 
 from autonn.core.context import context
 from autonn.core.dispatch import implements
+from autonn.core.gradients import Sparse
 from autonn.core.op import Op
-from autonn.core.shares import Sparse
 from autonn.core.tensor import Tensor, tracks
-from autonn.core.values import PYTHON_NUMBERS, USUAL_TYPES, Array, StandIn
+from autonn.core.values import PYTHON_NUMBERS, USUAL_TYPES, Array, Tracer
 from autonn.ops.compose import operand
 from autonn.ops.elementwise import cast, zero_where
 from autonn.ops.variadic import MOST_OPERANDS, batches, variadic
@@ -73,7 +73,7 @@ _scatter_add = variadic(
 def scatter_add(pieces: Sequence[Sparse], shape: tuple[int, ...]) -> Array:
     """Zeros of `shape`, with each piece added at its index."""
     values, indices = zip(*pieces)  # noqa: B905 - any keyword doubles the cost of a zip
-    if not context.tracer and USUAL_TYPES.issuperset(map(type, values)):
+    if not context.trace and USUAL_TYPES.issuperset(map(type, values)):
         return add_into_zeros(*values, indices=indices, shape=shape)
     if len(pieces) > MOST_OPERANDS:
         parts = (scatter_add(pieces[part], shape) for part in batches(len(pieces)))
@@ -134,7 +134,7 @@ def _plain(index: Any) -> Any:
         return list(index)
     if type(index) is list:
         return [item if type(item) in PYTHON_NUMBERS else _plain(item) for item in index]
-    if isinstance(index, StandIn):
+    if isinstance(index, Tracer):
         return index.copy() if isinstance(index, ndarray) else index
     return index if isinstance(index, np.integer) else np.array(index)
 

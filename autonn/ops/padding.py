@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autonn.core.shares import Sparse
+from autonn.core.gradients import Sparse
 from autonn.ops.compose import checked_by, composes, operand
 from autonn.ops.elementwise import zero_where
 from autonn.ops.index import scatter_add

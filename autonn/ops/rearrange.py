@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
+from autonn.core.gradients import Sparse
 from autonn.core.op import Op
-from autonn.core.shares import Sparse
 from autonn.core.values import Array
 from autonn.ops.compose import Axes, along, axes_of, composes, constant, operand
 from autonn.ops.elementwise import zero_where

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from autonn.core.tensor import Tensor
-from autonn.core.values import leaves
+from autonn.core.trees import leaves
 from autonn.optim.group import Group, NoRule, Rate, Rule, State, listed, unique_parameters
 from autonn.optim.updates import update_group
 

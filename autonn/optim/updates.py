@@ -32,7 +32,7 @@ def update_group(group: Group) -> None:
             continue
         if not state:
             parameter._set_value(rule.update(parameter._value, parameter._grad_value(), rate))
-        elif context.tracer or not parameter.shape:
+        elif context.trace or not parameter.shape:
             _update(rule, rate, parameter, *state)
         elif parameter.size < LARGE:
             small.append((parameter, *state))

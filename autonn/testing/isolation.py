@@ -75,7 +75,7 @@ class Isolation:
 
         def notice(thing: Any) -> None:
             # A trace changes no tensor. The run that follows it does, and is seen.
-            if id(thing) in seen or threading.get_ident() != thread or context.tracer:
+            if id(thing) in seen or threading.get_ident() != thread or context.trace:
                 return
             seen[id(thing)] = thing
             # What is still empty is being made right now, and has no past to go back to.

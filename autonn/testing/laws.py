@@ -9,7 +9,8 @@ import numpy as np
 from autonn.compiler import jit
 from autonn.core.context import Recording
 from autonn.core.tensor import Tensor, tracks
-from autonn.core.values import Array, leaves
+from autonn.core.trees import leaves
+from autonn.core.values import Array
 from autonn.ops.compose import plain
 from autonn.testing.checker.functions import check_function
 from autonn.testing.checker.subject import finite

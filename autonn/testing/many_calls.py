@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autonn.core.op import Op
-from autonn.core.values import leaves
+from autonn.core.trees import leaves
 from autonn.ops.compose import constant, plain
 from autonn.testing.laws import LAWS, check_call, in_order
 from autonn.testing.verdict import Inconclusive, NotFiniteAtKink

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from autonn.core.context import Recording, context
+from autonn.core.gradients import Lift
 from autonn.core.node import Node, history
 from autonn.core.op import Op
-from autonn.core.shares import Lift
 from autonn.core.tensor import Tensor, handle, node_of, tracks, wrap
-from autonn.core.values import as_array, leaves, map_leaves, quickest, rebuild, snapshot
+from autonn.core.trees import leaves, map_leaves, rebuild
+from autonn.core.values import as_array, quickest, snapshot
 from autonn.ops.elementwise import floating
 from autonn.transforms.paths import Paths, as_tensors, gradient_as_tensor, zeros
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autonn.core.tensor import Tensor
-from autonn.core.values import builder_of, map_leaves, rebuild
+from autonn.core.trees import builder_of, map_leaves, rebuild
 from autonn.transforms.call import Argnums, Call, Function, named
 from autonn.transforms.paths import fitted
 

@@ -10,7 +10,8 @@ import numpy as np
 from autonn.core.context import Recording, context
 from autonn.core.node import Node, history
 from autonn.core.tensor import Tensor, node_of
-from autonn.core.values import Array, rebuild
+from autonn.core.trees import rebuild
+from autonn.core.values import Array
 from autonn.ops.compose import constant
 from autonn.ops.elementwise import cast
 from autonn.transforms.call import Argnums, Call, Function, named
@@ -69,7 +70,7 @@ def _blocks(call: Call, output: Tensor, paths: Paths) -> list[Any]:
     if not output.shape:
         return paths.pull(output._unit_seed(), call.lift())
     # A zero in a seed times an infinite slope is NaN. `_row` is slower, and avoids that.
-    if not context.tracer:  # which cannot look for NaN
+    if not context.trace:  # which cannot look for NaN
         with np.errstate(invalid="ignore"):
             blocks = _by_unit_seeds(call, output, paths)
             totals = sum(constant(x).sum(tuple(range(output.ndim, x.ndim))) for x in blocks)
@@ -127,7 +128,7 @@ def _stacked(
 ) -> list[Any]:
     """For each (shape, dtype) in `specs`, its parts of all rows, along new axes of `shape`."""
     shapes = [own + shape if is_last else shape + own for own, _ in specs]
-    if 0 not in shape and (call.lift() or context.tracer):
+    if 0 not in shape and (call.lift() or context.trace):
         stacks = (np.stack(parts, -is_last) for parts in zip(*rows, strict=True))
         return list(map(np.reshape, stacks, shapes))
     blocks: Any = [np.empty(whole, spec[1]) for whole, spec in zip(shapes, specs, strict=True)]

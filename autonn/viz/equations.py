@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autonn.core.gradients import fit_to, share
 from autonn.core.node import Node
-from autonn.core.shares import fit_to, share
 from autonn.core.values import Array
 from autonn.viz.names import ACTIVATIONS, Name, Names
 from autonn.viz.notation import as_text

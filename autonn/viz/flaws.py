@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from autonn.core.gradients import share
 from autonn.core.node import Node
 from autonn.core.selection import unused_elements
-from autonn.core.shares import share
 from autonn.core.values import Array
 from autonn.viz.names import Names
 from autonn.viz.recorded import Graph, op_name

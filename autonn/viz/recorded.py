@@ -153,8 +153,8 @@ def _operands(node: Node) -> Any:
 def _nodes_behind(tensor: Tensor, caller: str) -> list[Node]:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{caller} takes a tensor, such as a loss, not a {type(tensor).__name__}.")
-    if context.tracer:
-        context.tracer.refuse(f"{caller} needs values, which a trace lacks. Call it outside jit.")
+    if context.trace:
+        context.trace.refuse(f"{caller} needs values, which a trace lacks. Call it outside jit.")
     if not tensor.requires_grad:
         raise ValueError(
             f"This tensor has no graph to {caller}: nothing that it came from tracks gradients, or "

@@ -13,7 +13,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from autonn.core.context import context
 from autonn.core.dispatch import ArrayMethods, name_of
 from autonn.core.op import Op
-from autonn.core.values import Array, StandIn, builder_of, leaves, map_leaves
+from autonn.core.trees import builder_of, leaves, map_leaves
+from autonn.core.values import Array, Tracer
 from autonn.viz.names import Name
 
 # A `Name`, a `Call`, a constant, or a tuple or list of terms.
@@ -34,7 +35,7 @@ class Call:
     options: dict[str, Term] = field(default_factory=dict)
 
 
-class Symbol(StandIn, ArrayMethods, NDArrayOperatorsMixin):
+class Symbol(Tracer, ArrayMethods, NDArrayOperatorsMixin):
     """An array, and the term that says how it was computed."""
 
     def __init__(self, value: Array, term: Term) -> None:
@@ -176,12 +177,12 @@ class _OpNoter:
 
 @contextmanager
 def noting_ops() -> Iterator[None]:
-    context.tracer = _OpNoter()
+    context.trace = _OpNoter()
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
-        context.tracer = None
+        context.trace = None
 
 
 def op_term(op: Op, operands: Any, params: dict[str, Any], shown: dict[str, Any]) -> Term:

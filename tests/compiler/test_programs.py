@@ -11,7 +11,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import autonn as an
-from autonn.core.values import leaves
+from autonn.core.trees import leaves
 from autonn.testing.strategies import programs
 from tests.compiler.twins import tell
 from tests.op_cases import CASES

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 import autonn as an
-from autonn.core.values import leaves, map_leaves
+from autonn.core.trees import leaves, map_leaves
 
 RESULTS = Path(__file__).with_name("pytorch_results.safetensors")
 

@@ -9,7 +9,7 @@ import pytest
 
 import autonn as an
 from autonn import nn
-from autonn.core.values import map_leaves
+from autonn.core.trees import map_leaves
 from autonn.ops import window
 from tests.nn.cases import CASES, Autonn, assert_as_recorded, build, inputs_of, outputs_of, results
 

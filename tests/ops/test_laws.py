@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autonn.core.dispatch import IMPLEMENTATIONS, name_of
-from autonn.core.shares import Sparse
+from autonn.core.gradients import Sparse
 from autonn.testing import check_call
 from tests.op_cases import CASES
 

@@ -6,7 +6,7 @@ from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 import autonn as an
-from autonn.core.values import StandIn
+from autonn.core.values import Tracer
 from autonn.testing import (
     GradientMismatch,
     Inconclusive,
@@ -137,7 +137,7 @@ def averaging_rule(g, out, a, b):
         ("linearity", doubling(rule=lambda g, out, x: 2 * g + 1e-15)),
         ("dtype", doubling(forward=lambda x: x * np.float64(2))),
         ("second order", doubling(rule=lambda g, out, x: 2 * np.asarray(g))),
-        ("compiled", doubling(forward=lambda x: x * (3 if isinstance(x, StandIn) else 2))),
+        ("compiled", doubling(forward=lambda x: x * (3 if isinstance(x, Tracer) else 2))),
     ],
 )
 def test_each_law_can_fail(law, op):

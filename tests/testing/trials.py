@@ -15,9 +15,9 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 
 import autonn as an
 from autonn import nn
+from autonn.core.gradients import Sparse
 from autonn.core.node import history
-from autonn.core.shares import Sparse
-from autonn.core.values import leaves
+from autonn.core.trees import leaves
 from autonn.testing import GradientMismatch, Inconclusive, gradcheck, strategies
 from tests.nn import cases as layers
 from tests.op_cases import CASES

@@ -8,7 +8,7 @@ import pytest
 
 import autonn as an
 from autonn import Parameter, nn
-from autonn.core.values import leaves
+from autonn.core.trees import leaves
 from tests.viz.graphs import (
     chain,
     network,

@@ -8,7 +8,7 @@ import numpy as np
 
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.kernels.program import Spec
-from autonn.core.values import leaves, map_leaves
+from autonn.core.trees import leaves, map_leaves
 
 
 def _error_settings() -> contextvars.ContextVar[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from autonn.compiler.kernels.instructions import is_storable
 from autonn.compiler.kernels.program import Program, Value
-from autonn.core.values import leaves
+from autonn.core.trees import leaves
 
 Primitive = Callable[..., Value | None]
 PRIMITIVES: dict[Any, Primitive] = {}

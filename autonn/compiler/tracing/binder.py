@@ -23,9 +23,9 @@ from autonn.compiler.tracing.proxies import Opaque, can_be_number, is_table, num
 from autonn.compiler.tracing.shadows import Shadows
 from autonn.compiler.tracing.state import State, is_foreign
 from autonn.compiler.tracing.traced import Traced
-from autonn.compiler.tracing.tracer import Tracer
+from autonn.compiler.tracing.tracer import OpTrace
 from autonn.core.tensor import Tensor
-from autonn.core.values import builder_of, leaves
+from autonn.core.trees import builder_of, leaves
 
 MOST_ITEMS = 4096  # a longer list of plain data is compared in one go, even if it changes
 
@@ -46,7 +46,7 @@ class Binder:
     """
 
     def __init__(self, history: History | None, traces_new_arrays: bool = False) -> None:
-        trace = Tracer()
+        trace = OpTrace()
         self.trace, self.source, self.history = trace, trace.source, history
         self.facts = Facts()
         self.shadows = Shadows(trace, self.facts)

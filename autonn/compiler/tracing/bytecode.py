@@ -23,7 +23,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _id(thing: Any) -> int:
-    return id(getattr(context.tracer, "original_of", lambda thing: thing)(thing))
+    return id(getattr(context.trace, "original_of", lambda thing: thing)(thing))
 
 
 def _converter(kind: type) -> Callable[..., Any]:

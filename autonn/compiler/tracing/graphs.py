@@ -21,7 +21,8 @@ from autonn.compiler.tracing.proxies import is_stand_in
 from autonn.compiler.tracing.traced import Traced
 from autonn.core.node import Node, by_age
 from autonn.core.op import Op
-from autonn.core.values import Array, leaves, map_leaves, rebuild
+from autonn.core.trees import leaves, map_leaves, rebuild
+from autonn.core.values import Array
 
 if TYPE_CHECKING:
     from autonn.compiler.tracing.results import Results

@@ -10,7 +10,7 @@ from autonn.compiler.kernels import moves
 from autonn.compiler.tracing.proxies import is_number, is_python_number
 from autonn.compiler.tracing.traced import Traced
 from autonn.core.context import context
-from autonn.core.values import leaves, map_leaves
+from autonn.core.trees import leaves, map_leaves
 
 # How many of their first arguments are data. A later one may be an axis or a shape.
 _DATA_ARGUMENTS = {
@@ -49,12 +49,12 @@ def read_only(data: Any) -> Any:
 @contextmanager
 def paused() -> Iterator[None]:
     """For code that will run again in Python on every call, and so needs no recording."""
-    tracer, context.tracer = context.tracer, None
+    tracer, context.trace = context.trace, None
     try:
         yield
     finally:
         if not getattr(tracer, "is_over", True):  # after Ctrl-C, this may run at any later time
-            context.tracer = tracer
+            context.trace = tracer
 
 
 def call_on_data(function: Any, args: Any, kwargs: Any) -> Any:
@@ -120,7 +120,7 @@ def layout_of(function: Any, args: Any) -> Any:
     """All that decides the instruction for a plain call of a ufunc. For any other call, None."""
     layout = [function]
     for x in args if type(function) is np.ufunc else [None]:
-        if type(x) is Traced and x.tracer is context.tracer:
+        if type(x) is Traced and x.tracer is context.trace:
             value = x.value
             layout += (
                 value.shape,

@@ -16,7 +16,8 @@ from autonn.compiler.source import Source, is_immutable
 from autonn.compiler.tracing.proxies import is_number, is_stand_in, pinned
 from autonn.compiler.tracing.traced import Traced
 from autonn.core.tensor import Tensor
-from autonn.core.values import builder_of, map_leaves, snapshot
+from autonn.core.trees import builder_of, map_leaves
+from autonn.core.values import snapshot
 
 ABSENT = object()
 ITEM = "[]"  # in place of a name, for any item of a list or a dict

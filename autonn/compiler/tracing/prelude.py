@@ -11,7 +11,7 @@ from autonn.compiler.source import is_immutable
 from autonn.compiler.tracing.places import ABSENT
 from autonn.compiler.tracing.proxies import Opaque, Proxy, is_proxy, is_table
 from autonn.core.context import context
-from autonn.core.values import builder_of, leaves
+from autonn.core.trees import builder_of, leaves
 
 if TYPE_CHECKING:
     from autonn.compiler.tracing.binder import Binder, Input
@@ -36,14 +36,14 @@ class Prelude:
         expression, thing, path = proxy.expression, proxy.concrete, self._paths[proxy.expression]
         if expression in self._pinned or self.trace.is_over:
             return
-        if context.tracer and is_generator(thing):
+        if context.trace and is_generator(thing):
             self.trace.refuse(
                 f"The function draws from the random generator {path}, which a compiled call would "
                 "not repeat. Use an.rand or an.randn, or pass the draws in."
             )
         if type(proxy) is not Opaque:
             self.source.require_same(expression, thing, path)
-        elif not (context.tracer or is_table(thing)):  # untraced code, which looks for itself
+        elif not (context.trace or is_table(thing)):  # untraced code, which looks for itself
             self.source.require_same(expression, thing, path)
             return
         elif not self.binder.state.require_content(expression, thing, path):

@@ -18,7 +18,8 @@ from numpy import array  # np.array may be an understudy
 
 from autonn.core.context import context
 from autonn.core.tensor import Tensor
-from autonn.core.values import StandIn, leaves
+from autonn.core.trees import leaves
+from autonn.core.values import Tracer
 
 if TYPE_CHECKING:
     from autonn.compiler.tracing.prelude import Prelude
@@ -52,7 +53,7 @@ class Proxy:
 
     def derive(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """`function(*args, **kwargs)`, with this proxy among the arguments, as a line of Python."""
-        if context.tracer is not self._prelude.trace:
+        if context.trace is not self._prelude.trace:
             return function(*map(pinned, args), **kwargs)
         return self._prelude.derive(function, args, kwargs)
 
@@ -91,7 +92,7 @@ def is_proxy(thing: Any) -> bool:
 
 def is_stand_in(thing: Any) -> bool:
     """Whether this stands for an array or any other object. `isinstance` would be deceived."""
-    return issubclass(type(thing), (StandIn, Proxy))
+    return issubclass(type(thing), (Tracer, Proxy))
 
 
 def is_number(thing: Any) -> bool:
@@ -139,7 +140,7 @@ class Number(Proxy, metaclass=_PassesForNumber):
         return self.derive(array, self, dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(x, Tensor | StandIn) for x in (*args, *kwargs.get("out", ()))):
+        if any(isinstance(x, Tensor | Tracer) for x in (*args, *kwargs.get("out", ()))):
             return NotImplemented
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         if "out" in kwargs or method == "at":
@@ -147,11 +148,11 @@ class Number(Proxy, metaclass=_PassesForNumber):
         return self.__array_function__(function, (), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if any(issubclass(kind, Tensor | StandIn) for kind in types):
+        if any(issubclass(kind, Tensor | Tracer) for kind in types):
             return NotImplemented
         trace = self._prelude.trace
-        has_arrays = any(isinstance(x, np.ndarray | StandIn) for x in leaves((args, kwargs)))
-        if has_arrays or context.tracer is not trace:
+        has_arrays = any(isinstance(x, np.ndarray | Tracer) for x in leaves((args, kwargs)))
+        if has_arrays or context.trace is not trace:
             return trace.apply(function, args, kwargs)
         return self.derive(function, *args, **kwargs)  # as for np.cos(step), which is a number
 
@@ -210,7 +211,7 @@ def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _on_number(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Number, *others: Any) -> Any:
-        if any(isinstance(other, Tensor | StandIn | np.ndarray) for other in others):
+        if any(isinstance(other, Tensor | Tracer | np.ndarray) for other in others):
             return NotImplemented
         if all(other is None or isinstance(other, int | float | np.generic) for other in others):
             return self.derive(function, self, *others)

@@ -20,7 +20,7 @@ from autonn.compiler.tracing.shadows import Shadow
 from autonn.compiler.tracing.traced import Traced
 from autonn.core.node import Node
 from autonn.core.tensor import Parameter, Tensor
-from autonn.core.values import builder_of
+from autonn.core.trees import builder_of
 from autonn.ops.shape import memory_order
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from autonn.compiler.errors import TraceError, user_line
 from autonn.compiler.tracing.facts import Facts
-from autonn.compiler.tracing.tracer import Tracer
+from autonn.compiler.tracing.tracer import OpTrace
 from autonn.core.node import Node
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor, wrap
@@ -53,7 +53,7 @@ class Shadow:
 class Shadows:
     """The shadows of one trace, by the id of their tensors."""
 
-    def __init__(self, trace: Tracer, facts: Facts) -> None:
+    def __init__(self, trace: OpTrace, facts: Facts) -> None:
         self.trace, self.source, self._facts = trace, trace.source, facts
         self.known: dict[int, Shadow] = {}
         self.outer_nodes: dict[Node, Shadow] = {}  # each stands for the tensor's node in each run

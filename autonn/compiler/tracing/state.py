@@ -27,13 +27,13 @@ from autonn.compiler.source import is_immutable
 from autonn.compiler.tracing.facts import Facts, namespace_of
 from autonn.compiler.tracing.places import ABSENT, ITEM, Place, item_path
 from autonn.compiler.tracing.proxies import Proxy
-from autonn.compiler.tracing.tracer import Tracer
+from autonn.compiler.tracing.tracer import OpTrace
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor
-from autonn.core.values import StandIn
+from autonn.core.values import Tracer
 
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
-_STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, StandIn, Proxy, Programs, Field)
+_STATELESS = (CodeType, np.ufunc, _thread.LockType, _thread.RLock, Tracer, Proxy, Programs, Field)
 _STATELESS_BASES = ("abc", "builtins", "collections.abc", "contextlib", "enum", "typing")
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "fset", "func", "args", "keywords")
 _NEVER_STATE = {"__dict__", "__weakref__", "__slotnames__", "__annotations__", "__annotate_func__"}
@@ -57,7 +57,7 @@ class _Holder:
 class State:
     """Finds places, and hands each to `decide`, which has it checked or makes an input of it."""
 
-    def __init__(self, tracer: Tracer, facts: Facts, decide: Callable[[Place], None]) -> None:
+    def __init__(self, tracer: OpTrace, facts: Facts, decide: Callable[[Place], None]) -> None:
         self.tracer, self.facts, self._decide = tracer, facts, decide
         self.names: set[str] = set()  # the attributes that any code so far has mentioned
         self.texts: set[str] = set()  # and its strings, which getattr may take for attributes

@@ -20,7 +20,7 @@ from autonn.compiler.tracing.operands import each
 from autonn.compiler.tracing.proxies import is_number, is_proxy, pinned
 from autonn.compiler.tracing.traced import Traced
 from autonn.core.context import context
-from autonn.core.values import leaves, map_leaves
+from autonn.core.trees import leaves, map_leaves
 
 LONGEST_TRACE = 120_000  # ops and NumPy calls; their gradients do not count
 
@@ -107,7 +107,7 @@ class Trace:
             return pinned(thing)
         if not thing.tracer.pin(thing):
             self.refuse(message)
-        is_traced = context.tracer is thing.tracer
+        is_traced = context.trace is thing.tracer
         return operands.read_only(thing.concrete) if is_traced else thing.concrete
 
     # Recording
@@ -130,7 +130,7 @@ class Trace:
 
     def apply(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Call a NumPy function on the traced data, and record it."""
-        if context.tracer is self:
+        if context.trace is self:
             return self.unobserved(self._apply, function, args, kwargs)
 
         def data(leaf: Any) -> Any:

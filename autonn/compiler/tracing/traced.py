@@ -18,7 +18,8 @@ from autonn.compiler.tracing.proxies import is_python_number, with_dynamic_parts
 from autonn.core.context import context
 from autonn.core.dispatch import ArrayMethods
 from autonn.core.tensor import Tensor
-from autonn.core.values import Array, StandIn, map_leaves
+from autonn.core.trees import map_leaves
+from autonn.core.values import Array, Tracer
 
 if TYPE_CHECKING:
     from autonn.compiler.tracing.trace import Trace
@@ -53,7 +54,7 @@ def _needs_data(convert: Callable[..., Any], message: str) -> Callable[..., Any]
     return lambda self, *args, **kwargs: convert(self.tracer.known(self, message), *args, **kwargs)
 
 
-class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
+class Traced(Tracer, NDArrayOperatorsMixin, ArrayMethods):
     """An array being traced: `concrete` is its data now, and `value` its place in the program.
 
     `origin` is the call that made a view, and `views` are those that were made of this array.
@@ -145,7 +146,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         if name.startswith("_") or not hasattr(self.concrete, name):
             raise AttributeError(f"{type(self.concrete).__name__} has no attribute {name!r}")
         message = f".{name} of a traced array cannot be compiled. Use a NumPy function."
-        if name == "resize" and context.tracer is self.tracer:  # it works on read-only arrays too
+        if name == "resize" and context.trace is self.tracer:  # it works on read-only arrays too
             self.tracer.refuse(message)
         return getattr(self.tracer.known(self, message), name)
 
@@ -153,7 +154,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
 
     def _write(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Call a function that writes into `out`, or else into its first argument."""
-        if context.tracer is not self.tracer:
+        if context.trace is not self.tracer:
             return self.tracer.apply(function, args, kwargs)
         out = kwargs.pop("out", None)
         (target, *others) = out if type(out) is tuple else [args[0] if out is None else out]
@@ -176,7 +177,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
         return target._become(result if where is True else np.where(where, result, target))
 
     def __setitem__(self, index: Any, items: Any) -> None:
-        if context.tracer is not self.tracer:
+        if context.trace is not self.tracer:
             self.tracer.apply(operator.setitem, (self, index, items), {})
             return
         index, items = _without_tensors((index, items))
@@ -274,7 +275,7 @@ class Traced(StandIn, NDArrayOperatorsMixin, ArrayMethods):
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         """The data, read-only, where a copy would lose a library's writes."""
         data, whole = self.tracer.known(self, _AS_ARRAY), self
-        if context.tracer is self.tracer and isinstance(data, np.ndarray):
+        if context.trace is self.tracer and isinstance(data, np.ndarray):
             while whole.origin:
                 whole = whole.origin[1][0]
             data = np.lib.stride_tricks.as_strided(data)  # which lives as long as any view of it

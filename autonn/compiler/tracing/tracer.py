@@ -1,4 +1,4 @@
-"""What `core` sees of a trace, as `context.tracer`: its ops, and its inputs from Python."""
+"""What `core` sees of a trace, as `context.trace`: its ops, and its inputs from Python."""
 
 import gc
 import sys
@@ -21,7 +21,8 @@ from autonn.compiler.tracing.trace import Trace
 from autonn.compiler.tracing.traced import Traced
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor
-from autonn.core.values import Array, as_array, leaves, map_leaves
+from autonn.core.trees import leaves, map_leaves
+from autonn.core.values import Array, as_array
 from autonn.ops import random
 
 _FROM_DATA = "A seed, a rate or a shape cannot come from traced data. Pass a Python number."
@@ -31,7 +32,7 @@ _HOLDS_DATA = (
 )
 
 
-class Tracer(Trace):
+class OpTrace(Trace):
     """A trace that knows of ops, and of the Python state around the function."""
 
     def __init__(self) -> None:

@@ -25,7 +25,8 @@ from autonn.core.context import context
 from autonn.core.node import Node
 from autonn.core.op import Op
 from autonn.core.tensor import Parameter, Tensor, wrap
-from autonn.core.values import as_array, leaves, map_leaves
+from autonn.core.trees import leaves, map_leaves
+from autonn.core.values import as_array
 
 if TYPE_CHECKING:
     from autonn.compiler.tracing.binder import Binder
@@ -49,7 +50,7 @@ def understudy_for(thing: Any, binder: Binder) -> Any:
 
     @functools.wraps(thing)
     def understudy(*args: Any, **kwargs: Any) -> Any:
-        if context.tracer is not trace:
+        if context.trace is not trace:
             return thing(*args, **kwargs)
         return role(binder, thing, *args, **kwargs)
 
@@ -86,7 +87,7 @@ def _caller() -> Any:
     return frame
 
 
-# The engine. It runs unobserved, and `Tracer.through` observes any of the user's code in an op.
+# The engine. It runs unobserved, and `OpTrace.through` observes any of the user's code in an op.
 
 _PLAIN_OPERANDS = (Tensor, Traced, Number, np.ndarray, np.generic, int, float)
 

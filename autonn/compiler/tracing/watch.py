@@ -60,10 +60,10 @@ class Watcher:
     def _hook(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "call":
             key = id(frame.f_globals), id(frame.f_code)
-            if key not in self._scanned and context.tracer:
+            if key not in self._scanned and context.trace:
                 self._scan(frame.f_code, frame.f_globals)
                 self._scanned[key] = frame.f_globals, frame.f_code
-        elif event == "c_call" and function.__name__ in SUSPECTS and context.tracer:
+        elif event == "c_call" and function.__name__ in SUSPECTS and context.trace:
             unrepeatable.check_builtin(self.trace, function, frame)
 
     def _scan(self, code: CodeType, namespace: dict[str, Any]) -> None:

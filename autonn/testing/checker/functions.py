@@ -9,7 +9,8 @@ import numpy as np
 from autonn.core.backward import backpropagate
 from autonn.core.context import Recording
 from autonn.core.tensor import Tensor
-from autonn.core.values import as_array, builder_of, leaves, snapshot
+from autonn.core.trees import builder_of, leaves
+from autonn.core.values import as_array, snapshot
 from autonn.nn import Module
 from autonn.nn.functional import hold_padding
 from autonn.testing.checker.blame import Names, output_names

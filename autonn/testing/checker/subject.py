@@ -13,7 +13,8 @@ from autonn.core.helpers import norm
 from autonn.core.node import Node
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor, tracks, wrap
-from autonn.core.values import Array, as_array, leaves
+from autonn.core.trees import leaves
+from autonn.core.values import Array, as_array
 from autonn.testing.slopes import EPSILON
 from autonn.transforms import gradients
 
