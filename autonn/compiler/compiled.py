@@ -27,7 +27,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit half a trace
     )
 
 
-def jit(function: Callable[..., Any]) -> Any:
+def jit(function: Callable[..., Any], *, strict: bool = False) -> Any:
     """Compile a function, a method or a module to machine code, on its first call.
 
     The results and the effects on tensors are those of `function`, to rounding. Where that cannot
