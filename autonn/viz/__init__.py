@@ -1,14 +1,13 @@
 """Pictures, equations and reports that show what a backward pass does.
 
-`recorded` reads a graph, `origins` and `names` name its nodes, and `outline` folds it. From there,
-`graph` draws: `view` chooses boxes, `labels` fills them, `grid` and `layout` place them, and
-`painting` writes the DOT. `explanation` prints `equations`, which get `terms` from the ops' rules.
-`diagnosis` reports `flaws` and their `remedies`.
+`graph` reads a recorded graph, names its nodes and finds its modules and loops. `equations`,
+`diagnosis` and `pictures` each do one job with that, and `pictures` also shows what the other two
+find.
 """
 
-from autonn.viz.diagnosis import Diagnosis, diagnose
-from autonn.viz.explanation import Explanation, explain
-from autonn.viz.graph import draw
-from autonn.viz.network import draw_network
+from autonn.viz.diagnosis.report import Diagnosis, diagnose
+from autonn.viz.equations.explanation import Explanation, explain
+from autonn.viz.pictures.drawing import draw
+from autonn.viz.pictures.network import draw_network
 
 __all__ = ["Diagnosis", "Explanation", "diagnose", "draw", "draw_network", "explain"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autonn.viz import markup as m
+from autonn.viz.pictures import markup as m
 
 LUMINANCE = [0.2126, 0.7152, 0.0722]
 

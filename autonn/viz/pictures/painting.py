@@ -4,14 +4,14 @@ import itertools
 import math
 from typing import Any
 
-from autonn.viz import markup as m
-from autonn.viz.geometry import Point, Rect, towards
-from autonn.viz.grid import Way
-from autonn.viz.labels import Key, Labels
-from autonn.viz.layout import MARGIN, Layout, Panel
-from autonn.viz.markup import cell, table, text
-from autonn.viz.picture import Picture
-from autonn.viz.view import Arrow, Box
+from autonn.viz.pictures import markup as m
+from autonn.viz.pictures.geometry import Point, Rect, towards
+from autonn.viz.pictures.grid import Way
+from autonn.viz.pictures.labels import Key, Labels
+from autonn.viz.pictures.layout import MARGIN, Layout, Panel
+from autonn.viz.pictures.markup import cell, table, text
+from autonn.viz.pictures.picture import Picture
+from autonn.viz.pictures.view import Arrow, Box
 
 _HEAD, _CORNER = 8, 7  # the length of an arrow's head, and the radius of its bends
 _FRAME_FILLS = ("#FAFBFC", "#F1F4F8")

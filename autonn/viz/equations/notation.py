@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from autonn.viz.names import Name
-from autonn.viz.summaries import number, printable
-from autonn.viz.terms import Call, Term, is_number
+from autonn.viz.equations.terms import Call, Term, is_number
+from autonn.viz.graph.names import Name
+from autonn.viz.graph.summaries import number, printable
 
 # How tightly each kind of term binds. A product of matrices is bracketed among other products.
 SUM, NEGATIVE, PRODUCT, MATRIX_PRODUCT, POWER, ATOM = range(6)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from enum import Enum, auto
 from typing import NamedTuple
 
-from autonn.viz.view import Arrow, Box, View
+from autonn.viz.pictures.view import Arrow, Box, View
 
 Column = dict[int, int]  # the step in each lane
 

@@ -3,14 +3,14 @@
 import itertools
 
 from autonn.core.helpers import counted
-from autonn.viz import markup as m
-from autonn.viz.equations import Equation, Equations
-from autonn.viz.flaws import headline
-from autonn.viz.labels import Key, Labels
-from autonn.viz.markup import cell, table, text
-from autonn.viz.notation import as_text
-from autonn.viz.outline import Frame
-from autonn.viz.summaries import number
+from autonn.viz.diagnosis.flaws import headline
+from autonn.viz.equations.derivation import Equation, Equations
+from autonn.viz.equations.notation import as_text
+from autonn.viz.graph.outline import Frame
+from autonn.viz.graph.summaries import number
+from autonn.viz.pictures import markup as m
+from autonn.viz.pictures.labels import Key, Labels
+from autonn.viz.pictures.markup import cell, table, text
 
 # Equations appear where there is room: in a small picture, in a small frame, if they are short.
 _MOST_STEPS, _MOST_OPS, _MOST_LINES, _LONGEST_LINE = 12, 4, 7, 36

@@ -11,7 +11,7 @@ from autonn.core.node import Node
 from autonn.core.tensor import Parameter
 from autonn.nn import Module
 from autonn.nn.base import Layer
-from autonn.viz.recorded import Graph, op_name
+from autonn.viz.graph.recorded import Graph, op_name
 
 
 class Origin(NamedTuple):

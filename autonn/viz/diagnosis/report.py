@@ -11,12 +11,12 @@ from autonn.core.helpers import collector_paused, counted, norm
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
-from autonn.viz import remedies
-from autonn.viz.flaws import Flaw, culprit, first_flaws, headline
-from autonn.viz.names import Names
-from autonn.viz.outline import Opening, Outline, loops_around
-from autonn.viz.recorded import Graph, op_name
-from autonn.viz.summaries import flaws_text, joined, number, printable, range_text, shape_text
+from autonn.viz.diagnosis import remedies
+from autonn.viz.diagnosis.flaws import Flaw, culprit, first_flaws, headline
+from autonn.viz.graph.names import Names
+from autonn.viz.graph.outline import Opening, Outline, loops_around
+from autonn.viz.graph.recorded import Graph, op_name
+from autonn.viz.graph.summaries import flaws_text, joined, number, printable, range_text, shape_text
 
 MOST_ROWS = 30
 STEEP = 1000  # a gradient that changes by this factor from end to end vanishes or explodes

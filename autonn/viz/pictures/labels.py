@@ -7,14 +7,11 @@ import numpy as np
 
 from autonn.core.helpers import counted
 from autonn.core.node import Node
-from autonn.viz import markup as m
-from autonn.viz.flaws import Flaw
-from autonn.viz.gauge import Gauge
-from autonn.viz.markup import cell, table, text
-from autonn.viz.notation import as_text
-from autonn.viz.origins import is_frozen
-from autonn.viz.recorded import op_name, op_title, settings
-from autonn.viz.summaries import (
+from autonn.viz.diagnosis.flaws import Flaw
+from autonn.viz.equations.notation import as_text
+from autonn.viz.graph.origins import is_frozen
+from autonn.viz.graph.recorded import op_name, op_title, settings
+from autonn.viz.graph.summaries import (
     flaws_text,
     is_finite,
     is_small,
@@ -23,7 +20,10 @@ from autonn.viz.summaries import (
     range_text,
     shape_text,
 )
-from autonn.viz.view import Arrow, Box, View
+from autonn.viz.pictures import markup as m
+from autonn.viz.pictures.gauge import Gauge
+from autonn.viz.pictures.markup import cell, table, text
+from autonn.viz.pictures.view import Arrow, Box, View
 
 _PLAIN = re.compile(r"(groups|stride|dilation)=\(?1(, 1)*\)?")  # settings that change nothing
 

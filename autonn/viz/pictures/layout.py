@@ -10,10 +10,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from autonn.viz.geometry import Point, Rect
-from autonn.viz.grid import Column, Grid, Way, columns_of, rows_of
-from autonn.viz.outline import Frame
-from autonn.viz.view import Arrow, View
+from autonn.viz.graph.outline import Frame
+from autonn.viz.pictures.geometry import Point, Rect
+from autonn.viz.pictures.grid import Column, Grid, Way, columns_of, rows_of
+from autonn.viz.pictures.view import Arrow, View
 
 SLIDE_WIDTH, SLIDE_HEIGHT = 1920, 1080
 HEADING_HEIGHT = 140

@@ -7,11 +7,11 @@ import numpy as np
 from autonn.core.helpers import norm
 from autonn.core.node import Node
 from autonn.core.values import Array
-from autonn.viz import markup as m
-from autonn.viz.markup import cell, table, text
-from autonn.viz.outline import Part
-from autonn.viz.summaries import flaws_text, is_small, joined, number
-from autonn.viz.view import View
+from autonn.viz.graph.outline import Part
+from autonn.viz.graph.summaries import flaws_text, is_small, joined, number
+from autonn.viz.pictures import markup as m
+from autonn.viz.pictures.markup import cell, table, text
+from autonn.viz.pictures.view import View
 
 MOST_BARS = 40  # in the chart of a loop
 _BAR_LENGTH, _CHART_HEIGHT, _CHART_WIDTH = 84, 56, 360

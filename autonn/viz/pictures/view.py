@@ -7,9 +7,9 @@ from typing import Literal
 
 from autonn.core.node import Node
 from autonn.ops.linalg import matmul_transposed
-from autonn.viz.names import Names
-from autonn.viz.outline import Opening, Outline, Step, loops_around
-from autonn.viz.recorded import op_name
+from autonn.viz.graph.names import Names
+from autonn.viz.graph.outline import Opening, Outline, Step, loops_around
+from autonn.viz.graph.recorded import op_name
 
 MOST_BOXES = 150
 MOST_BOXES_ASKED = 1000  # with `depth`; more take Graphviz too long

@@ -8,13 +8,13 @@ from autonn.core.helpers import collector_paused, counted
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
 from autonn.core.values import Array
-from autonn.viz.equations import LONGEST, Equation, Equations
-from autonn.viz.names import Name, Names
-from autonn.viz.notation import as_latex, as_text
-from autonn.viz.origins import is_frozen
-from autonn.viz.outline import Frame, Outline, Step
-from autonn.viz.recorded import Graph
-from autonn.viz.summaries import shape_text
+from autonn.viz.equations.derivation import LONGEST, Equation, Equations
+from autonn.viz.equations.notation import as_latex, as_text
+from autonn.viz.graph.names import Name, Names
+from autonn.viz.graph.origins import is_frozen
+from autonn.viz.graph.outline import Frame, Outline, Step
+from autonn.viz.graph.recorded import Graph
+from autonn.viz.graph.summaries import shape_text
 
 MOST_STEPS = 100  # of ops and closed parts, unless `depth` asks for more
 MOST_STEPS_ASKED = 5000

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from autonn.viz.flaws import Flaw
-from autonn.viz.recorded import Graph, op_name
-from autonn.viz.summaries import is_finite
+from autonn.viz.diagnosis.flaws import Flaw
+from autonn.viz.graph.recorded import Graph, op_name
+from autonn.viz.graph.summaries import is_finite
 
 VANISHES = "Try relu, larger initial weights, normalisation, or skip connections."
 FORGETS = "If the early passes matter, use fewer, or an LSTM or GRU with a larger forget bias."

@@ -9,9 +9,9 @@ from autonn.core.gradients import share
 from autonn.core.node import Node
 from autonn.core.selection import unused_elements
 from autonn.core.values import Array
-from autonn.viz.names import Names
-from autonn.viz.recorded import Graph, op_name
-from autonn.viz.summaries import is_finite
+from autonn.viz.graph.names import Names
+from autonn.viz.graph.recorded import Graph, op_name
+from autonn.viz.graph.summaries import is_finite
 
 _MASKING = ("where", "maximum", "minimum", "clip")  # ops that are given an inf on purpose
 

@@ -4,17 +4,17 @@ import os
 
 from autonn.core.helpers import collector_paused
 from autonn.core.tensor import Tensor
-from autonn.viz import captions
-from autonn.viz.flaws import culprit, first_flaws
-from autonn.viz.gauge import Gauge
-from autonn.viz.labels import Labels
-from autonn.viz.layout import LEGIBLE, best_layout
-from autonn.viz.names import Names
-from autonn.viz.outline import Outline
-from autonn.viz.painting import Painter
-from autonn.viz.picture import Picture, measure
-from autonn.viz.recorded import Graph
-from autonn.viz.view import views
+from autonn.viz.diagnosis.flaws import culprit, first_flaws
+from autonn.viz.graph.names import Names
+from autonn.viz.graph.outline import Outline
+from autonn.viz.graph.recorded import Graph
+from autonn.viz.pictures import captions
+from autonn.viz.pictures.gauge import Gauge
+from autonn.viz.pictures.labels import Labels
+from autonn.viz.pictures.layout import LEGIBLE, best_layout
+from autonn.viz.pictures.painting import Painter
+from autonn.viz.pictures.picture import Picture, measure
+from autonn.viz.pictures.view import views
 
 
 @collector_paused()

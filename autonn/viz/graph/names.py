@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from autonn.core.node import Node
-from autonn.viz.origins import origins
-from autonn.viz.recorded import Graph, op_name
+from autonn.viz.graph.origins import origins
+from autonn.viz.graph.recorded import Graph, op_name
 
 ACTIVATIONS = {"sigmoid", "tanh", "relu", "gelu", "silu", "elu", "leaky_relu", "softplus"}
 SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")

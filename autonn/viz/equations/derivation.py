@@ -11,12 +11,21 @@ import numpy as np
 from autonn.core.gradients import fit_to, share
 from autonn.core.node import Node
 from autonn.core.values import Array
-from autonn.viz.names import ACTIVATIONS, Name, Names
-from autonn.viz.notation import as_text
-from autonn.viz.outline import Step
-from autonn.viz.recorded import op_name, op_title, settings
-from autonn.viz.summaries import shape_text
-from autonn.viz.terms import Call, Symbol, Term, apply, noting_ops, op_term, term_of, value_of
+from autonn.viz.equations.notation import as_text
+from autonn.viz.equations.terms import (
+    Call,
+    Symbol,
+    Term,
+    apply,
+    noting_ops,
+    op_term,
+    term_of,
+    value_of,
+)
+from autonn.viz.graph.names import ACTIVATIONS, Name, Names
+from autonn.viz.graph.outline import Step
+from autonn.viz.graph.recorded import op_name, op_title, settings
+from autonn.viz.graph.summaries import shape_text
 
 _SHORT, LONGEST = 12, 64  # characters in a term; a longer one would run off the page
 MOST_FOLDED = 8  # operands of one op, such as a stack of the passes of a loop

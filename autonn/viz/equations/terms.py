@@ -15,7 +15,7 @@ from autonn.core.dispatch import ArrayMethods, name_of
 from autonn.core.op import Op
 from autonn.core.trees import builder_of, leaves, map_leaves
 from autonn.core.values import Array, Tracer
-from autonn.viz.names import Name
+from autonn.viz.graph.names import Name
 
 # A `Name`, a `Call`, a constant, or a tuple or list of terms.
 Term: TypeAlias = Any

@@ -11,10 +11,10 @@ import numpy as np
 from autonn.core.helpers import counted
 from autonn.core.values import Array
 from autonn.nn import Linear, Module, Sequential
-from autonn.viz import markup as m
-from autonn.viz.markup import cell, table, text
-from autonn.viz.picture import Picture
-from autonn.viz.summaries import flaws_text, joined, number
+from autonn.viz.graph.summaries import flaws_text, joined, number
+from autonn.viz.pictures import markup as m
+from autonn.viz.pictures.markup import cell, table, text
+from autonn.viz.pictures.picture import Picture
 
 MOST_NEURONS = 11  # places in a column; a wider layer gives the middle one to "⋮"
 MOST_NUMBERED = 12  # connections between two layers that have their weights written on them

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import graphviz
-import pygraphviz
 
-from autonn.viz.markup import FONT, LINE, MUTED
+from autonn.viz.pictures.markup import FONT, LINE, MUTED
 
 Key = TypeVar("Key")
 
@@ -31,13 +30,26 @@ def _silenced() -> Iterator[None]:
             os.close(stderr)
 
 
+def parsed(source: str) -> Any:
+    """DOT text as a graph of pygraphviz, which is imported here so that only pictures need it."""
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise ImportError(
+            "Pictures need pygraphviz, which has no wheels for Windows on ARM, musl or "
+            "free-threaded Python. Install Graphviz and a C compiler, then run "
+            "`pip install pygraphviz`. explain and diagnose work without it."
+        ) from error
+    return pygraphviz.AGraph(string=source)
+
+
 def measure(labels: dict[Key, str]) -> dict[Key, tuple[float, float]]:
     """The width and height in points that each HTML label takes, in the fonts at hand."""
     numbers = {label: str(k) for k, label in enumerate(dict.fromkeys(labels.values()))}
     sheet = Picture.with_positions("")
     for label, number in numbers.items():
         sheet.node(number, f"<{label}>")
-    graph = pygraphviz.AGraph(string=sheet.source)
+    graph = parsed(sheet.source)
     with _silenced():
         graph.layout("nop2")
     nodes = {key: graph.get_node(numbers[label]).attr for key, label in labels.items()}
@@ -72,7 +84,7 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
         encoding: str | None = None,
     ) -> Any:
         """The rendered picture, as bytes, or as text if there is an `encoding`."""
-        graph = pygraphviz.AGraph(string=self.source)
+        graph = parsed(self.source)
         format = format or self.format
         if format not in graphviz.FORMATS:
             raise ValueError(f"Unknown format {format!r}. Use 'svg', 'png' or 'pdf'.")

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from autonn.core.node import Node
-from autonn.viz.names import ACTIVATIONS, Names
-from autonn.viz.recorded import op_name, scopes_beyond
-from autonn.viz.repeats import Run, best_runs
+from autonn.viz.graph.names import ACTIVATIONS, Names
+from autonn.viz.graph.recorded import op_name, scopes_beyond
+from autonn.viz.graph.repeats import Run, best_runs
 
 LONGEST = 24  # parts in a row; of more, the middle is cut into stretches
 _KEPT_AT_EACH_END, _STRETCHES = 5, 4

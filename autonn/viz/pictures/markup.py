@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autonn.core.values import Array
-from autonn.viz.summaries import number, printable
+from autonn.viz.graph.summaries import number, printable
 
 LONGEST_TEXT = 80
 

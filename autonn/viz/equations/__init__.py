@@ -1,0 +1,1 @@
+"""`explain`: the forward and the backward pass as equations, in text and in LaTeX."""

@@ -1,0 +1,1 @@
+"""Reading a recorded graph: its nodes, their names, and the module calls and loops they form."""
