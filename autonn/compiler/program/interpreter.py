@@ -1,0 +1,170 @@
+"""Running a program with NumPy, one instruction at a time.
+
+This defines what a program means. If the interpreter agrees with the plain function and machine
+code does not, the fault is in the kernels. If the interpreter disagrees too, it is in the tracing.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from autonn.compiler.program.instructions import (
+    PYTHON_NUMBERS,
+    Call,
+    Constant,
+    Guard,
+    HostCall,
+    Instruction,
+    Loop,
+    Spec,
+    Variable,
+)
+from autonn.compiler.program.recording import Program
+from autonn.core.trees import leaves, map_leaves
+from autonn.core.types import Array
+
+
+class Mismatch(Exception):
+    """The program does not fit this run. `run` returns this in place of the outputs.
+
+    `instruction` is the guard that failed, or the call whose result had another shape. It is None
+    if an input was wrong.
+    """
+
+    def __init__(self, reason: str, instruction: Instruction | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.instruction = reason, instruction
+
+
+class Interpreter:
+    """Runs `program` as its machine code would, and has the same interface."""
+
+    native_calls = 0
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.steps = list(_steps(program))
+
+    def run(self, *inputs: object) -> tuple[Array, ...] | Mismatch:
+        """The outputs, as read-only arrays in C order."""
+        arrays = conform(self.program.inputs, inputs)
+        if isinstance(arrays, Mismatch):
+            return arrays
+        try:
+            outputs = _evaluate(self.program, arrays, {})
+        except Mismatch as mismatch:
+            return mismatch.with_traceback(None)
+        copies = tuple(array.copy() for array in outputs)
+        for array in copies:
+            array.setflags(write=False)
+        return copies
+
+    def repeater(self, carried: dict[int, int], collected: int) -> None:
+        """Only machine code gains from making many runs in one call."""
+
+
+def conform(variables: Sequence[Variable], inputs: Sequence[object]) -> list[Array] | Mismatch:
+    """The inputs as `dense` arrays, if each has the shape and the dtype of its variable."""
+    arrays = []
+    for variable, given in zip(variables, inputs, strict=True):
+        is_array = type(given) in (np.ndarray, np.memmap) or isinstance(given, np.generic)
+        if not (is_array or type(given) is variable.type):
+            expected = variable.spec if variable.type is np.ndarray else variable.type.__name__
+            return _changed(variable.is_frozen, expected, type(given).__name__)
+        array = np.asarray(given)
+        found = Spec(array.shape, array.dtype.newbyteorder("="))
+        if found != variable.spec:
+            return _changed(variable.is_frozen, variable.spec, found)
+        arrays.append(dense(array))
+    return arrays
+
+
+@functools.lru_cache  # the short last batch of every epoch comes here, and naming a dtype is slow
+def _changed(is_frozen: bool, old: Spec | str, new: Spec | str) -> Mismatch:
+    return Mismatch(f"{'a tensor' if is_frozen else 'an argument'} changed from {old} to {new}")
+
+
+def dense(array: Array) -> Array:
+    """`array` in C order, aligned, and in native byte order."""
+    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def run_call(call: Call, operands: Sequence[Array]) -> list[Array]:
+    """Make a call with these arrays as its operands. Returns an array for each of its results."""
+    if call.has_effects:  # it may keep them
+        operands = [array.copy() for array in operands]
+    remaining = iter(operands)
+
+    def filled(leaf: object) -> object:
+        return leaf.typed(next(remaining)) if type(leaf) is Variable else leaf
+
+    args, kwargs = map_leaves(filled, (call.args, call.kwargs))
+    with np.errstate(**call.errors) if call.errors else nullcontext():
+        returned = leaves(call.function(*args, **kwargs))
+    recorded = leaves(call.returned)
+    if len(returned) != len(recorded) or not all(map(_fits, recorded, returned)):
+        was, now = (", ".join(map(_described, side)) for side in (recorded, returned))
+        raise Mismatch(f"the result of {call.name} changed from {was} to {now}", call)
+    return [np.asarray(x) for x, y in zip(returned, recorded, strict=True) if type(y) is Variable]
+
+
+def _fits(recorded: object, found: Any) -> bool:
+    if type(recorded) is not Variable:  # such as a slice in an index
+        return type(found) is type(recorded) and found == recorded
+    if type(found) in PYTHON_NUMBERS:
+        found = np.asarray(found)
+    is_array = isinstance(found, np.ndarray | np.generic)
+    return is_array and (found.shape, found.dtype) == (recorded.shape, recorded.dtype)
+
+
+def _described(leaf: object) -> str:
+    is_array = isinstance(leaf, Variable | np.ndarray | np.generic)
+    return str(Spec(leaf.shape, leaf.dtype) if is_array else leaf)  # type: ignore[attr-defined]
+
+
+def _evaluate(
+    program: Program, inputs: Sequence[Array], outer: dict[Variable, Array]
+) -> list[Array]:
+    arrays = outer | dict(zip(program.inputs, inputs, strict=True))
+    for instruction in program.instructions:
+        arrays.update(zip(instruction.results, _results(instruction, arrays), strict=True))
+    return [arrays[variable] for variable in program.outputs]
+
+
+def _results(instruction: Instruction, arrays: dict[Variable, Array]) -> list[Array]:
+    match instruction:
+        case Constant():
+            return [instruction.data]
+        case Call():
+            return run_call(instruction, [arrays[x] for x in instruction.operands])
+        case HostCall():
+            drawn = instruction.function(*instruction.args)
+            return [np.array(drawn, x.dtype).reshape(x.shape) for x in instruction.results]
+        case Guard() if bool(arrays[instruction.operands[0]]) != instruction.expected:
+            raise Mismatch(instruction.reason, instruction)
+        case Loop():
+            return _run_loop(instruction, arrays)
+    return []
+
+
+def _run_loop(loop: Loop, arrays: dict[Variable, Array]) -> list[Array]:
+    carry, captured = [arrays[x] for x in loop.carry], {x: arrays[x] for x in loop.captured}
+    stacks = [np.empty(y.shape, y.dtype) for y in loop.results[len(carry) :]]
+    for row in range(loop.length)[:: -1 if loop.reverse else 1]:
+        outputs = _evaluate(loop.body, carry + [arrays[x][row, ...] for x in loop.xs], captured)
+        carry = outputs[: len(carry)]
+        for stack, output in zip(stacks, outputs[len(carry) :], strict=True):
+            stack[row] = output
+    return carry + stacks
+
+
+def _steps(program: Program) -> Iterator[tuple[str, str]]:
+    for instruction in program.instructions:
+        if isinstance(instruction, Loop):
+            yield from _steps(instruction.body)
+        elif isinstance(instruction, Call | HostCall):
+            yield "numpy" if isinstance(instruction, Call) else "host", instruction.name
