@@ -269,6 +269,7 @@ records("cumsum cumprod", lambda d: call(x := d.x(), d.axis_or_none(x), **d.mayb
 records("add.accumulate multiply.accumulate", lambda d: call(x := d.x(1), d.axis(x)))
 records("sort", lambda d: call(x := d.x(1), d.axis_or_none(x), **d.maybe(kind="heapsort")))
 records("partition", lambda d: call(x := d.x(1, 2, side=2), 1, d.axis(x)))
+record(an.topk)(lambda d: call(x := d.x(1, side=2), d.int(0, 2), d.axis(x), d.flag()))
 
 
 def weights_for(d, x, axis):

@@ -7,7 +7,7 @@ one rule run on plain arrays, on tensors, and on the stand-ins that `jit` compil
 # These are reached through NumPy's names alone.
 from autonn.ops import (  # noqa: F401
     decompositions, einsum, join, matrices, norms, numerics, padding, products, queries, rearrange,
-    statistics, ufuncs,
+    ufuncs,
 )  # fmt: skip
 from autonn.ops.activations import (
     elu, gelu, leaky_relu, log_softmax, logsumexp, silu, softmax, softplus,
@@ -23,8 +23,9 @@ from autonn.ops.piecewise import (
     absolute, clip, copysign, fabs, fmax, fmin, fmod, maximum, minimum, nan_to_num, remainder,
     select, where,
 )  # fmt: skip
-from autonn.ops.random import rand, randn, seed
+from autonn.ops.random import multinomial, rand, randint, randn, randperm, seed
 from autonn.ops.shape import transpose
+from autonn.ops.statistics import topk
 from autonn.ops.trigonometry import (
     arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, cos, cosh, deg2rad, degrees, hypot,
     rad2deg, radians, sin, sinc, sinh, tan,
@@ -37,8 +38,9 @@ __all__ = [
     "cbrt", "clip", "copysign", "cos", "cosh", "deg2rad", "degrees", "divide", "elu", "erf", "exp",
     "exp2", "expm1", "fabs", "float_power", "fmax", "fmin", "fmod", "gelu", "hadamard", "hypot",
     "leaky_relu", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logaddexp2",
-    "logsumexp", "matmul", "maximum", "minimum", "multiply", "nan_to_num", "negative", "positive",
-    "power", "rad2deg", "radians", "rand", "randn", "reciprocal", "relu", "remainder", "scale",
-    "seed", "select", "sigmoid", "silu", "sin", "sinc", "sinh", "softmax", "softplus", "sqrt",
-    "square", "sub", "subtract", "tan", "tanh", "transpose", "where",
+    "logsumexp", "matmul", "maximum", "minimum", "multinomial", "multiply", "nan_to_num",
+    "negative", "positive", "power", "rad2deg", "radians", "rand", "randint", "randn", "randperm",
+    "reciprocal", "relu", "remainder", "scale", "seed", "select", "sigmoid", "silu", "sin", "sinc",
+    "sinh", "softmax", "softplus", "sqrt", "square", "sub", "subtract", "tan", "tanh", "topk",
+    "transpose", "where",
 ]  # fmt: skip

@@ -11,7 +11,7 @@ from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, Function
 from autonn.core.tensor import Tensor, handle, tracks
 from autonn.core.trees import leaves, map_leaves, rebuild
-from autonn.core.values import Array, as_array
+from autonn.core.values import Array, Tracer, as_array
 from autonn.ops.elementwise import cast, floating
 
 Axes = tuple[int, ...]
@@ -77,6 +77,19 @@ def other_axes(x: Array, axis: Axes) -> Axes:
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """What applies `index` to one axis, which is not negative."""
     return _ALL * axis + (index,)
+
+
+def traceable(function: Function) -> Function:
+    """Make a function of plain arrays one step of a trace, as NumPy's own functions are."""
+
+    @functools.wraps(function)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        for arg in args:
+            if isinstance(arg, Tracer):
+                return arg.__array_function__(dispatch, (), args, kwargs)  # type: ignore[attr-defined]
+        return function(*args, **kwargs)
+
+    return dispatch  # type: ignore[return-value]
 
 
 def composes(*functions: Any) -> Callable[[Function], Function]:

@@ -1,13 +1,17 @@
 """The matrix product."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
+from autonn.core.types import Params
 from autonn.core.values import Array
+from autonn.ops.sparse import is_sparse, sparse_matmul
 
 
 def _rows(x: Array) -> Array:
@@ -48,8 +52,20 @@ def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
     return a[:, None] * g[..., None, :] if a.ndim == 1 else a.mT @ g
 
 
+class _Matmul(Op):
+    def record(self, operands: Sequence[Any], params: Params) -> Any:
+        if is_sparse(operands[0]) or is_sparse(operands[1]):
+            return sparse_matmul(*operands)
+        return super().record(operands, params)
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        if any(map(is_sparse, operands)):
+            return sparse_matmul(*operands, **params)
+        return super().__call__(*operands, **params)
+
+
 matmul = implements(np.matmul)(
-    Op(
+    _Matmul(
         "matmul",
         _product,
         _left_rule,

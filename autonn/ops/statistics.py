@@ -1,12 +1,14 @@
 """Order statistics, weighted averages and covariances."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.dispatch import implements
 from autonn.core.tensor import Tensor
-from autonn.ops.compose import axes_of, constant, follows, operand, real
+from autonn.core.types import Operand, Value
+from autonn.ops.compose import along, axes_of, constant, follows, operand, real
 from autonn.ops.elementwise import cast, zero_where
 from autonn.ops.index import pick
 from autonn.ops.rearrange import take_along_axis
@@ -25,6 +27,35 @@ def partition(
     a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> Any:
     return take_along_axis(a, np.argpartition(constant(a), kth, axis, kind, order), axis)
+
+
+class TopK(NamedTuple):
+    values: Value
+    indices: Value
+
+
+def topk(x: Operand, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> TopK:
+    """The `k` largest elements along `axis`, largest first, and their indices.
+
+    Among equal elements the earlier comes first, and NaN counts as the largest. The result is
+    always sorted; `sorted` is PyTorch's argument.
+
+    >>> values, indices = an.topk(an.Tensor([1.0, 5.0, 3.0]), 2)
+    >>> values.tolist(), indices.tolist()
+    ([5.0, 3.0], [1, 2])
+    """
+    x = operand(x)
+    axis = normalize_axis_index(axis, x.ndim)
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"topk cannot take {k} of the {x.shape[axis]} elements along axis {axis}.")
+    if largest:
+        backwards = np.argsort(np.flip(constant(x), axis), axis, kind="stable")
+        order = x.shape[axis] - 1 - np.flip(backwards, axis)
+    else:
+        order = np.argsort(constant(x), axis, kind="stable")
+    indices = order[along(axis, slice(k))].copy()
+    values = take_along_axis(x, indices, axis)
+    return TopK(values, Tensor(indices) if isinstance(x, Tensor) else indices)
 
 
 def _nan_where_any(rows: Any, result: Any) -> Any:
