@@ -141,6 +141,7 @@ def test_the_limit_follows_a_containers_quota(files, most, cgroup):
 def test_code_can_be_made_for_processors_that_are_not_here(triple, processor, monkeypatch):
     modules, tiles, load = [], native.target, native.load
     with monkeypatch.context() as patch:
+        patch.setattr(native, "TRIPLE", triple)
         patch.setattr(native, "processor", lambda: processor)
         target = tiles()
     monkeypatch.setattr(native, "target", lambda: target)

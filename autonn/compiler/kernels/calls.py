@@ -46,6 +46,8 @@ class Slot:
 class Call:
     """A NumPy function or an op for which there is no kernel."""
 
+    is_host = False
+
     def __init__(
         self, name: str, function: Any, arguments: Any, result: Any, is_repeatable: bool
     ) -> None:
@@ -84,6 +86,7 @@ class HostInput:
     """A function that supplies a new value to every run, such as a rate or a random draw."""
 
     is_pure = is_repeatable = False
+    is_host = True
 
     def __init__(self, name: str, function: Callable[..., Any], args: Any, first: Any) -> None:
         self.name, self.function, self.args = name, function, args

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from autonn.compiler.kernels.calls import HostInput
 from autonn.compiler.kernels.program import Shape, Value
 from autonn.compiler.kernels.scalar_math import CYCLES
 
@@ -179,7 +178,13 @@ def _with_early_scalars(values: list[Value]) -> list[Value]:
     stretch = 0  # between two things that can fail
     for value in values:
         is_scalar = value.size == 1 and value.kind in ("input", "constant", "result", "map")
-        own = hosts if isinstance(value.detail, HostInput) else scalars if is_scalar else arrays
+        own = (
+            hosts
+            if value.kind == "call" and value.detail.is_host
+            else scalars
+            if is_scalar
+            else arrays
+        )
         places[value] = max([(stretch, own), *(places[x.base] for x in value.operands)])
         stretch += own != hosts and value.kind in ("call", "check")
     return sorted(values, key=places.__getitem__)

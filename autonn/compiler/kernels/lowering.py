@@ -1,67 +1,152 @@
-"""Finding the instructions for a NumPy function. Whatever has none stays a NumPy call.
+"""From a program to a graph of simple instructions. What has no kernel stays a step in Python."""
 
-A primitive gets the program, the result that NumPy gave on the traced data, and NumPy's arguments
-with a `Value` for each traced array. It returns None for a case that it does not cover.
-"""
-
-import functools
-import inspect
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from autonn.compiler.kernels.instructions import is_storable
-from autonn.compiler.kernels.program import Program, Value
-from autonn.core.trees import leaves
-
-Primitive = Callable[..., Value | None]
-PRIMITIVES: dict[Any, Primitive] = {}
-
-# An argument may hold traced arrays only if its parameter has one of these annotations.
-Operand = Value | Any
-Nested = list[Operand]
+from autonn.compiler.kernels import primitives
+from autonn.compiler.kernels.instructions import check, convert, copy, elementwise, is_storable
+from autonn.compiler.kernels.program import Program as Graph
+from autonn.compiler.kernels.program import Value
+from autonn.compiler.kernels.python_steps import PythonStep
+from autonn.compiler.program import Call, Constant, Guard, Instruction, Program, Variable
+from autonn.core.trees import map_leaves
 
 
-def lowers(*functions: Any) -> Callable[[Primitive], Primitive]:
-    def register(primitive: Primitive) -> Primitive:
-        PRIMITIVES.update(dict.fromkeys(functions, primitive))
-        return primitive
+def lower(program: Program) -> tuple[Graph, list[Value], list[Value]]:
+    """The graph of `program`, its inputs, and its outputs, each dense and safe to hand out."""
+    lowering = Lowering(Graph())
+    inputs = [lowering.graph.add_new("input", x.shape, x.dtype, ()) for x in program.inputs]
+    outputs = lowering.run(program, inputs)
+    # The caller may change an argument later, and a run may hold a scalar in place of an array.
+    borrowed = {x for x, given in zip(inputs, program.inputs, strict=True) if not given.is_frozen}
+    borrowed |= {x for x in outputs if not x.shape and x.kind in ("input", "result")}
+    outputs = [lowering.copied(x) if x.kind == "view" or x in borrowed else x for x in outputs]
+    return lowering.graph, inputs, outputs
 
-    return register
 
+class Lowering:
+    """Adds instructions to `graph`, and remembers the value of each variable."""
 
-def lower(program: Program, function: Any, result: Any, args: Any, kwargs: Any) -> Value | None:
-    """`function(*args, **kwargs)` as instructions, or None if it has to stay a NumPy call."""
-    primitive = PRIMITIVES.get(function)
-    if primitive is None or not isinstance(result, np.ndarray | np.generic):
-        return None
-    annotations = _annotations(primitive, len(args), tuple(kwargs))
-    if annotations is None:
-        return None
-    arrays: list[Any] = [result]
-    for annotation, argument in zip(annotations, (*args, *kwargs.values()), strict=True):
-        if type(argument) is Value and annotation in (Value, Operand):
-            arrays.append(argument)
-        elif type(argument) not in (int, float) or annotation is Value:
-            found = [leaf for leaf in leaves(argument) if isinstance(leaf, Value | np.ndarray)]
-            if annotation is Value or (annotation != Nested and Value in map(type, found)):
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.values: dict[Variable, Value] = {}
+        self._maps: dict[tuple[object, ...], Value] = {}  # by `_layout`
+
+    def run(self, program: Program, inputs: Sequence[Value]) -> list[Value]:
+        """The outputs of `program` for these inputs."""
+        self.values.update(zip(program.inputs, inputs, strict=True))
+        for instruction in program.instructions:
+            self.values.update(zip(instruction.results, self._results(instruction), strict=True))
+        return [self.values[variable] for variable in program.outputs]
+
+    def copied(self, value: Value) -> Value:
+        """`value` in C order, in memory of its own."""
+        if value.size and is_storable(value.dtype):
+            return copy(self.graph, value)
+        return self._through_numpy(np.copy, value, np.empty(value.shape, value.dtype))
+
+    def _results(self, instruction: Instruction) -> Sequence[Value]:
+        operands = [self.values[variable] for variable in instruction.operands]
+        match instruction:
+            case Call() if results := self._call(instruction, operands):
+                return results
+            case Constant():
+                return [self.graph.constant(instruction.data)]
+            case Guard():
+                self._guard(instruction, operands[0])
+                return []
+        return self._in_python(instruction, operands)
+
+    def _in_python(self, instruction: Instruction, operands: Sequence[Value]) -> list[Value]:
+        step = self.graph.add_new("call", (), np.dtype(bool), operands, PythonStep(instruction))
+        return [
+            self.graph.add_new("result", x.shape, x.dtype, [step], position)
+            for position, x in enumerate(instruction.results)
+        ]
+
+    def _through_numpy(self, function: Any, value: Value, example: Any) -> Value:
+        """`function(value)`, which gives something like `example`, as a step in Python."""
+        program = Program()
+        program.call(function, [Variable(value.shape, value.dtype)], {}, example)
+        return self._in_python(program.instructions[0], [value])[0]
+
+    def _guard(self, guard: Guard, condition: Value) -> None:
+        if not is_storable(condition.dtype):
+            condition = self._through_numpy(bool, condition, True)
+        holds = convert(self.graph, condition, bool)
+        if not guard.expected:
+            holds = elementwise(self.graph, "logical_not", bool, holds)
+        check(self.graph, holds, holds, guard)
+
+    def _call(self, call: Call, operands: list[Value]) -> Sequence[Value]:
+        """The results of `call` as instructions, or none if it has to run in Python."""
+        if call.has_effects or call.must_raise or type(call.returned) is not Variable:
+            return []
+        if type(call.function) is np.ufunc and not call.kwargs:
+            value = self._ufunc(call, operands)
+        else:
+            args, kwargs = map_leaves(self._value_of, (call.args, call.kwargs))
+            value = primitives.lower(self.graph, call.function, call.returned, args, kwargs)
+        return [value] if value else []
+
+    def _value_of(self, leaf: object) -> object:
+        return self.values[leaf] if type(leaf) is Variable else leaf
+
+    def _ufunc(self, call: Call, operands: list[Value]) -> Value | None:
+        """Most calls are one instruction, like an earlier one. Copying that halves the time."""
+        layout = self._layout(call)
+        if layout and (earlier := self._maps.get(layout)):
+            pairs = zip(call.args, earlier.operands, strict=True)
+            used = [self.values[x] if type(x) is Variable else number for x, number in pairs]
+            return self.graph.add("map", earlier.shape, earlier.dtype, used, earlier.detail)
+        args = self._promoted(call)
+        value = args and primitives.lower(self.graph, call.function, call.returned, args, {})
+        if layout and value and _is_one_map(value, call, operands):
+            self._maps[layout] = value
+        return value or None
+
+    def _layout(self, call: Call) -> tuple[object, ...] | None:
+        """All that decides the instructions for a ufunc of variables and Python numbers."""
+        layout: list[object] = [call.function]
+        for x in call.args:
+            if type(x) is Variable:
+                value = self.values[x]
+                layout += x.shape, x.dtype, x.type, value.kind == "view" and value.strides
+            elif type(x) is float or type(x) is int:
+                layout.append(repr(x))
+            else:
                 return None
-            arrays += found
-    if not all(array.size and is_storable(array.dtype) for array in arrays):
-        return None
-    return primitive(program, result, *args, **kwargs)
+        return tuple(layout)
+
+    def _promoted(self, call: Call) -> Any:
+        """A ufunc's operands, with variables of Python's number types cast as NumPy casts them."""
+        args = map_leaves(self._value_of, list(call.args))
+        weak = [
+            i for i, x in enumerate(call.args) if type(x) is Variable and x.type in (int, float)
+        ]
+        if not weak:
+            return args
+        kinds = [
+            call.args[i].type if i in weak else primitives.promotion_type(x)
+            for i, x in enumerate(args)
+        ]
+        dtypes = call.function.resolve_dtypes((*kinds, None))  # type: ignore[attr-defined]
+        for i in weak:
+            if dtypes[i].char not in "fd" and dtypes[i] != args[i].dtype:
+                return None  # whether an int fits a narrow dtype depends on its value
+            args[i] = convert(self.graph, args[i], dtypes[i])
+        return args
 
 
-@functools.cache
-def _annotations(primitive: Primitive, count: int, keywords: tuple[str, ...]) -> list[Any] | None:
-    """An argument that a primitive does not name, such as `where=`, leaves the call to NumPy."""
-    signature = inspect.signature(primitive)
-    try:
-        signature.bind(*[None] * (count + 2), **dict.fromkeys(keywords))
-    except TypeError:
-        return None
-    named = signature.parameters
-    positional = [p for p in named.values() if p.kind != p.KEYWORD_ONLY][2:]
-    given = [positional[min(i, len(positional) - 1)] for i in range(count)]
-    return [parameter.annotation for parameter in given + [named[name] for name in keywords]]
+def _is_one_map(value: Value, call: Call, operands: list[Value]) -> bool:
+    """Whether `value` is one elementwise function of the call's very arrays and numbers."""
+    is_ambiguous = len(set(operands)) < len(operands) or any(x.is_literal for x in operands)
+    if is_ambiguous or value.kind != "map" or len(value.operands) != len(call.args):
+        return False
+    remaining = iter(operands)
+    return all(
+        used is next(remaining) if type(given) is Variable else used.is_literal
+        for given, used in zip(call.args, value.operands, strict=True)
+    )

@@ -16,8 +16,9 @@ from autonn.compiler.kernels.instructions import (
     rearranged,
     reshape,
 )
-from autonn.compiler.kernels.lowering import PRIMITIVES, Nested, Operand, lowers
 from autonn.compiler.kernels.program import Program, Shape, Value
+from autonn.compiler.kernels.registry import PRIMITIVES, Nested, Operand, lowers
+from autonn.compiler.program import with_items as with_items
 from autonn.ops.index import add_into_zeros
 from autonn.ops.window import fold_windows, sliding_windows
 
@@ -82,13 +83,6 @@ def _take_along_axis(
     index: list[Any] = list(np.indices(arr.shape, sparse=True))
     index[axis] = indices
     return _getitem(program, result, arr, tuple(index))
-
-
-def with_items(array: Any, index: Any, items: Any) -> Any:
-    """`array[index] = items`, as a function that changes nothing."""
-    result = array.copy()
-    result[index] = items
-    return result
 
 
 @lowers(with_items)

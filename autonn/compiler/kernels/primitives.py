@@ -10,14 +10,16 @@ from autonn.compiler.kernels import moves, scalar_math  # noqa: F401
 from autonn.compiler.kernels.contract import contract
 from autonn.compiler.kernels.instructions import (
     apply,
+    broadcast,
     check,
     convert,
     elementwise,
     is_float,
     reduce,
 )
-from autonn.compiler.kernels.lowering import PRIMITIVES, Operand, Primitive, lower, lowers
 from autonn.compiler.kernels.program import Program, Value
+from autonn.compiler.kernels.registry import PRIMITIVES, Operand, Primitive, lower, lowers
+from autonn.compiler.program import astype as astype
 from autonn.ops.checks import require
 from autonn.ops.window import grouped_tensordot
 
@@ -35,7 +37,7 @@ def is_python_float(value: Value) -> bool:
     return value.kind == "result" and type(getattr(value.operands[0].detail, "first", 0)) is float
 
 
-def _promotion_type(operand: Any) -> Any:
+def promotion_type(operand: Any) -> Any:
     if type(operand) in (int, float):
         return type(operand)
     if isinstance(operand, Value):
@@ -44,7 +46,7 @@ def _promotion_type(operand: Any) -> Any:
 
 
 def _ufunc(ufunc: np.ufunc, program: Program, result: Any, *operands: Operand) -> Value | None:
-    dtype, *others, _ = ufunc.resolve_dtypes((*map(_promotion_type, operands), None))
+    dtype, *others, _ = ufunc.resolve_dtypes((*map(promotion_type, operands), None))
     name = ufunc.__name__
     if name.startswith("logical"):
         dtype, others = np.dtype(bool), []
@@ -72,7 +74,7 @@ def _power(program: Program, result: Any, base: Operand, exponent: Operand) -> V
         return _ufunc(np.power, program, result, base, exponent)
     x = convert(program, base, result.dtype)
     if exponent == 0:
-        return program.constant(result)
+        return broadcast(program, program.constant(1, result.dtype), result.shape)
     if exponent == 0.5:
         return apply(program, "sqrt", x)
     count = 2 * abs(exponent) if exponent % 1 else abs(exponent)
@@ -99,17 +101,23 @@ def _where(program: Program, result: Any, condition: Operand, x: Operand, y: Ope
     return elementwise(program, "where", result.dtype, convert(program, condition, bool), *choices)
 
 
-def astype(array: Any, dtype: Any) -> Any:
-    """The method, since `np.astype` takes no scalars. A run holds a rate as a Python float."""
-    return (np.asarray(array) if type(array) is float else array).astype(dtype)
-
-
 @lowers(astype)
 def _astype(program: Program, result: Any, x: Value, dtype: Any) -> Value | None:
     # What NumPy makes of a float that a narrow or unsigned integer cannot hold is its own affair.
     if is_float(x.dtype) and result.dtype.kind in "iu" and result.dtype not in (np.int32, np.int64):
         return None
     return convert(program, x, result.dtype)
+
+
+@lowers(float, bool, np.float32, np.float64, np.asarray, np.array)
+def _cast(program: Program, result: Any, x: Value, dtype: Any = None) -> Value | None:
+    return _astype(program, result, x, dtype) if x.shape == result.shape else None
+
+
+@lowers(int)
+def _int(program: Program, result: Any, x: Value) -> Value | None:
+    """NaN raises an error, and a large float or uint64 needs more bits."""
+    return _cast(program, result, x) if np.can_cast(x.dtype, result.dtype) else None
 
 
 @lowers(require)

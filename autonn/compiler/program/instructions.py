@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -113,6 +113,11 @@ class Call(Instruction):
     errors: dict[str, Any] | None  # the settings of an `np.errstate` around it
     has_effects: bool  # whether it is the user's code, which may do anything with its operands
 
+    @property
+    def must_raise(self) -> bool:
+        """Whether `errors` asks for more than a warning."""
+        return bool(self.errors and not {"ignore", "warn"}.issuperset(self.errors.values()))
+
 
 @dataclass(eq=False, slots=True)
 class HostCall(Instruction):
@@ -145,6 +150,10 @@ class Loop(Instruction):
     captured: tuple[Variable, ...]  # the variables from outside that the body reads
     length: int
     reverse: bool
+
+    def closed_body(self) -> Program:
+        """The body as a program of its own, with the captured variables as further inputs."""
+        return replace(self.body, inputs=[*self.body.inputs, *self.captured])
 
     def as_program(self) -> Program:
         """A program of this loop alone, whose inputs are the loop's operands."""

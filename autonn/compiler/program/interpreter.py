@@ -5,9 +5,9 @@ code does not, the fault is in the kernels. If the interpreter disagrees too, it
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -39,6 +39,10 @@ class Mismatch(Exception):
         self.reason, self.instruction = reason, instruction
 
 
+# Takes a program's inputs, and gives its outputs.
+Runner: TypeAlias = Callable[..., tuple[Array, ...] | Mismatch]
+
+
 class Interpreter:
     """Runs `program` as its machine code would, and has the same interface."""
 
@@ -50,17 +54,18 @@ class Interpreter:
 
     def run(self, *inputs: object) -> tuple[Array, ...] | Mismatch:
         """The outputs, as read-only arrays in C order."""
-        arrays = conform(self.program.inputs, inputs)
-        if isinstance(arrays, Mismatch):
-            return arrays
+        program = self.program
+        conformed = conform(program.inputs, inputs)
+        if isinstance(conformed, Mismatch):
+            return conformed
+        arrays = dict(zip(program.inputs, conformed, strict=True))
         try:
-            outputs = _evaluate(self.program, arrays, {})
+            for instruction in program.instructions:
+                results = _results(instruction, [arrays[x] for x in instruction.operands])
+                arrays.update(zip(instruction.results, results, strict=True))
         except Mismatch as mismatch:
             return mismatch.with_traceback(None)
-        copies = tuple(array.copy() for array in outputs)
-        for array in copies:
-            array.setflags(write=False)
-        return copies
+        return tuple(read_only(arrays[variable].copy()) for variable in program.outputs)
 
     def repeater(self, carried: dict[int, int], collected: int) -> None:
         """Only machine code gains from making many runs in one call."""
@@ -89,8 +94,14 @@ def _changed(is_frozen: bool, old: Spec | str, new: Spec | str) -> Mismatch:
 
 def dense(array: Array) -> Array:
     """`array` in C order, aligned, and in native byte order."""
-    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    return array if array.flags.aligned else array.copy()
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+        return array
+    return read_only(array.astype(array.dtype.newbyteorder("="), order="C"))
+
+
+def read_only(array: Array) -> Array:
+    array.setflags(write=False)
+    return array
 
 
 def run_call(call: Call, operands: Sequence[Array]) -> list[Array]:
@@ -126,40 +137,36 @@ def _described(leaf: object) -> str:
     return str(Spec(leaf.shape, leaf.dtype) if is_array else leaf)  # type: ignore[attr-defined]
 
 
-def _evaluate(
-    program: Program, inputs: Sequence[Array], outer: dict[Variable, Array]
-) -> list[Array]:
-    arrays = outer | dict(zip(program.inputs, inputs, strict=True))
-    for instruction in program.instructions:
-        arrays.update(zip(instruction.results, _results(instruction, arrays), strict=True))
-    return [arrays[variable] for variable in program.outputs]
+def run_loop(loop: Loop, operands: Sequence[Array], run_body: Runner | None = None) -> list[Array]:
+    """The results of `loop`. `run_body` runs its `closed_body()`, and is by default interpreted."""
+    run_body = run_body or Interpreter(loop.closed_body()).run
+    arrays = dict(zip(loop.operands, operands, strict=True))
+    carry, captured = [arrays[x] for x in loop.carry], [arrays[x] for x in loop.captured]
+    stacks = [np.empty(y.shape, y.dtype) for y in loop.results[len(carry) :]]
+    for row in range(loop.length)[:: -1 if loop.reverse else 1]:
+        outputs = run_body(*carry, *[arrays[x][row, ...] for x in loop.xs], *captured)
+        if isinstance(outputs, Mismatch):
+            raise outputs
+        carry = list(outputs[: len(carry)])
+        for stack, output in zip(stacks, outputs[len(carry) :], strict=True):
+            stack[row] = output
+    return carry + stacks
 
 
-def _results(instruction: Instruction, arrays: dict[Variable, Array]) -> list[Array]:
+def _results(instruction: Instruction, operands: list[Array]) -> Sequence[Array]:
     match instruction:
         case Constant():
             return [instruction.data]
         case Call():
-            return run_call(instruction, [arrays[x] for x in instruction.operands])
+            return run_call(instruction, operands)
         case HostCall():
             drawn = instruction.function(*instruction.args)
             return [np.array(drawn, x.dtype).reshape(x.shape) for x in instruction.results]
-        case Guard() if bool(arrays[instruction.operands[0]]) != instruction.expected:
+        case Guard() if bool(operands[0]) != instruction.expected:
             raise Mismatch(instruction.reason, instruction)
         case Loop():
-            return _run_loop(instruction, arrays)
+            return run_loop(instruction, operands)
     return []
-
-
-def _run_loop(loop: Loop, arrays: dict[Variable, Array]) -> list[Array]:
-    carry, captured = [arrays[x] for x in loop.carry], {x: arrays[x] for x in loop.captured}
-    stacks = [np.empty(y.shape, y.dtype) for y in loop.results[len(carry) :]]
-    for row in range(loop.length)[:: -1 if loop.reverse else 1]:
-        outputs = _evaluate(loop.body, carry + [arrays[x][row, ...] for x in loop.xs], captured)
-        carry = outputs[: len(carry)]
-        for stack, output in zip(stacks, outputs[len(carry) :], strict=True):
-            stack[row] = output
-    return carry + stacks
 
 
 def _steps(program: Program) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,297 @@
+"""The machine code that makes one run of any program. It is compiled once, for all of them.
+
+A run has a frame: a list of its inputs, buffers, constants and the results of its Python steps.
+It also has a plan: a table with a row for each step. A row holds
+
+    the function to call, the kernel, its number of parts, its number of arrays,
+
+and then two words for each array: its slot in the frame, and an offset in bytes. The function
+returns 0, or else 1 to say that Python must do this step. That is how a NumPy call runs between
+kernels, and how a failed check raises its error.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autonn.compiler.kernels import internals as at
+from autonn.compiler.kernels import native
+from autonn.compiler.kernels.buffers import Pool
+from autonn.compiler.kernels.builder import Builder, Word
+from autonn.compiler.kernels.native import call_python
+from autonn.compiler.program import Variable
+from autonn.core.types import Array
+
+
+class Setup(NamedTuple):
+    """What the driver knows of one program. It gets these as a tuple, in this order."""
+
+    inputs: Any  # a table made by `input_table`
+    conform: Any  # for inputs that do not match it: a function that gives a list of some that do
+    template: Any  # the frame, as a list with a `Pool` in the place of each buffer
+    allocate: Any  # a function that gives a new array for a pool that has none free
+    plan: Any  # a table of steps
+    in_python: Any  # for each step a function of the frame, which returns None unless the run fails
+    outputs: Any  # a table of their slots
+    frees_gil: Any  # True or False
+
+
+def table(rows: Sequence[Sequence[int]]) -> Array:
+    """Rows of words for machine code to read. Their number and their width in bytes come first."""
+    width = max(map(len, rows), default=0)
+    padded = (word for row in rows for word in [*row, *[0] * (width - len(row))])
+    return np.array([len(rows), 8 * width, *padded], np.int64)
+
+
+def input_table(variables: Sequence[Variable]) -> Array:
+    """For each input: the type of scalar that it may be, and the dtype, rank and shape."""
+    rows = []
+    for x in variables:
+        is_scalar = x.type is float or (issubclass(x.type, np.generic) and x.dtype.char in "fd")
+        # The letter of a date, say, does not tell its unit. `conform` checks the whole dtype.
+        letters = at.dtype_letters(x.dtype) if x.dtype.kind in "fiubc" else 0
+        rows.append([id(x.type) if is_scalar else 0, letters, x.ndim, *x.shape])
+    return table(rows)
+
+
+def bind(name: str, *bound: object) -> Callable[..., Any]:
+    """One of the built-in functions below, which will find `bound` in a tuple."""
+    return _CODE.builtin(name, *bound)
+
+
+def address(name: str) -> int:
+    return _CODE.address(name)
+
+
+# Reading tables and Python's objects
+
+
+def _builtin() -> tuple[Builder, Word, Word, Word]:
+    """Start a built-in function. It has the items that it is bound to, arguments, and a count."""
+    code = Builder(3)
+    bound, arguments, count = code.parameters
+    return code, bound + at.TUPLE_ITEMS, arguments, count
+
+
+def _setup(items: Word) -> Setup:
+    return Setup(*(items[position] for position in range(len(Setup._fields))))
+
+
+def _row(table: Word, index: Word | int) -> Word:
+    return table + 2 * 8 + table[1] * index
+
+
+@contextmanager
+def _each(count: Word, start: Word | int = 0) -> Iterator[Word | int]:
+    """A loop that may run no times."""
+    with count.code.when(count.compare("ne", start)), count.code.loop(count, start) as index:
+        yield index
+
+
+def _stack_words(count: Word) -> Word:
+    return count.code.word(f"ptrtoint ptr {count.code.assign(f'alloca i64, i64 {count}')} to i64")
+
+
+def _owned(thing: Word) -> Word:
+    """Count one more reference to `thing`."""
+    return call_python(thing.code, "Py_NewRef", thing)
+
+
+def _data_of(thing: Word) -> Word:
+    """Where an array or a scalar keeps its data."""
+    is_array = thing.field(at.TYPE).compare("eq", id(np.ndarray))
+    code = thing.code
+    return code.word(f"select i1 {is_array}, i64 {thing.field(at.DATA)}, i64 {thing + at.BODY}")
+
+
+# A plan
+
+
+def _write_run_plan() -> str:
+    """Run the steps from `start` on. Returns 0, or the number of the step after one that stops."""
+    code = Builder(3)
+    plan, slots, start = code.parameters
+    addresses = _stack_words(plan[1] // 8)
+    with _each(plan[0], start) as index:
+        row = _row(plan, index)
+        with _each(row[3]) as position:
+            pair = row + 16 * position
+            addresses[position] = slots[pair[4]] + pair[5]
+        with code.when(code.call(row[0], addresses, 0, row).compare("ne", 0)):
+            code.give(index + 1)
+    return code.definition("run_plan")
+
+
+def _write_stop() -> str:
+    """The function in the row of a step that always runs in Python."""
+    code = Builder(3)
+    code.give(1)
+    return code.definition("stop")
+
+
+def _write_run_without_gil() -> str:
+    code = Builder(3)
+    thread = call_python(code, "PyEval_SaveThread")
+    stopped = code.call("run_plan", *code.parameters)
+    call_python(code, "PyEval_RestoreThread", thread)
+    code.give(stopped)
+    return code.definition("run_without_gil")
+
+
+def _write_run_many() -> str:
+    """Bound to a plan. Runs it for each row of an array of addresses, and says if all finished."""
+    code, bound, arguments, _ = _builtin()
+    plan, addresses = bound[0].field(at.DATA), arguments[0].field(at.DATA)
+    shape = arguments[0].field(at.SHAPE)
+    thread = call_python(code, "PyEval_SaveThread")
+    with code.loop(shape[0]) as index:
+        stopped = code.call("run_plan", plan, addresses + 8 * shape[1] * index, 0)
+        code.jump_if(stopped.compare("ne", 0), "end")
+    code.place("end")
+    call_python(code, "PyEval_RestoreThread", thread)
+    code.give(call_python(code, "PyLong_FromSsize_t", stopped))
+    return code.definition("run_many")
+
+
+# A frame
+
+
+def _write_inputs_match() -> str:
+    code = Builder(3)
+    expected, arguments, count = code.parameters
+
+    def require(found: Word, wanted: Word | int) -> None:
+        code.jump_if(found.compare("ne", wanted), "no")
+
+    require(count, expected[0])
+    with _each(count) as index:
+        array, row = arguments[index], _row(expected, index)
+        with code.when(array.field(at.TYPE).compare("ne", row[0])):
+            require(array.field(at.TYPE), id(np.ndarray))
+            require(array.field(at.DTYPE).field(at.DTYPE_LETTERS, "i16"), row[1])
+            require(array.field(at.FLAGS, "i32") & at.C_ORDER_AND_ALIGNED, at.C_ORDER_AND_ALIGNED)
+            require(array.field(at.RANK, "i32"), row[2])
+            with _each(row[2]) as axis:
+                require(array.field(at.SHAPE)[axis], row[axis + 3])
+    code.give(1)
+    code.place("no")
+    return code.definition("inputs_match")
+
+
+def _write_content() -> str:
+    """A new reference to `item`, or to a free array if it is a pool. 0 if memory has run out."""
+    code = Builder(2)
+    item, allocate = code.parameters
+    with code.when(item.field(at.TYPE).compare("ne", id(Pool))):
+        code.give(_owned(item))
+    with _each(item.field(at.LENGTH)) as index:
+        array = item.field(at.LIST_ITEMS)[index]
+        with code.when(array.field(at.REFERENCES).compare("eq", 1)):
+            code.give(_owned(array))
+    code.give(call_python(code, "PyObject_CallOneArg", allocate, item))
+    return code.definition("content")
+
+
+def _write_fill_frame() -> str:
+    """A new list of the inputs, and then the rest of the template."""
+    code = Builder(3)
+    items, inputs, count = code.parameters
+    setup = _setup(items)
+    length, template = setup.template.field(at.LENGTH), setup.template.field(at.LIST_ITEMS)
+    frame = call_python(code, "PyList_New", length)
+    code.jump_if(frame.compare("eq", 0), "failed")
+    slots = frame.field(at.LIST_ITEMS)
+    with _each(count) as index:
+        slots[index] = _owned(inputs[index])
+    with _each(length, count) as index:
+        slots[index] = content = code.call("content", template[index], setup.allocate)
+        code.jump_if(content.compare("eq", 0), "failed")
+    code.give(frame)
+    code.place("failed")
+    call_python(code, "Py_DecRef", frame)
+    return code.definition("fill_frame")
+
+
+def _give_unless_list(thing: Word) -> None:
+    """Return `thing` if it is a `Mismatch`, or 0, by which CPython means an exception."""
+    code = thing.code
+    with code.when(thing.compare("eq", 0)):
+        code.give(0)
+    with code.when(thing.field(at.TYPE).compare("ne", id(list))):
+        code.give(thing)
+
+
+def _write_new_frame() -> str:
+    """Bound to a `Setup`. Returns a frame for these inputs, or a `Mismatch`."""
+    code, items, arguments, count = _builtin()
+    setup = _setup(items)
+    is_match = code.call("inputs_match", setup.inputs.field(at.DATA), arguments, count)
+    with code.when(is_match.compare("ne", 0)):
+        code.give(code.call("fill_frame", items, arguments, count))
+    conformed = call_python(code, "PyObject_Vectorcall", setup.conform, arguments, count, 0)
+    _give_unless_list(conformed)
+    frame = code.call("fill_frame", items, conformed.field(at.LIST_ITEMS), count)
+    call_python(code, "Py_DecRef", conformed)
+    code.give(frame)
+    return code.definition("new_frame")
+
+
+# A run
+
+
+def _write_run() -> str:
+    """Bound to a `Setup`. Returns a tuple of the outputs for these inputs, or a `Mismatch`."""
+    code, items, _, _ = _builtin()
+    frame = code.call("new_frame", *code.parameters)
+    _give_unless_list(frame)
+    outcome = code.call("run_frame", items, frame)
+    call_python(code, "Py_DecRef", frame)
+    code.give(outcome)
+    return code.definition("run")
+
+
+def _write_run_frame() -> str:
+    code = Builder(2)
+    items, frame = code.parameters
+    setup, contents = _setup(items), frame.field(at.LIST_ITEMS)
+    plan, slots = setup.plan.field(at.DATA), _stack_words(frame.field(at.LENGTH))
+    with code.loop(frame.field(at.LENGTH)) as slot:
+        slots[slot] = _data_of(contents[slot])
+    frees_gil = setup.frees_gil.compare("eq", id(True))
+    runners = "i64 ptrtoint (ptr @run_without_gil to i64), i64 ptrtoint (ptr @run_plan to i64)"
+    run_plan = code.word(f"select i1 {frees_gil}, {runners}")
+    start = _stack_words(Word(code, "1"))
+    start[0] = 0
+    code.place("resume")
+    start[0] = stopped = code.call(run_plan, plan, slots, start[0])
+    with code.when(stopped.compare("eq", 0)):
+        code.give(code.call("collect", setup.outputs.field(at.DATA), contents))
+    step = setup.in_python.field(at.LIST_ITEMS)[stopped + -1]
+    outcome = call_python(code, "PyObject_CallOneArg", step, frame)
+    with code.when(outcome.compare("ne", id(None))):
+        code.give(outcome)
+    call_python(code, "Py_DecRef", outcome)
+    row = _row(plan, stopped + -1)
+    with _each(row[3]) as position:  # the step may have put new arrays into the frame
+        slot = (row + 16 * position)[4]
+        slots[slot] = _data_of(contents[slot])
+    code.jump("resume")
+    return code.definition("run_frame")
+
+
+def _write_collect() -> str:
+    """A tuple of what the frame holds in the slots of the outputs."""
+    code = Builder(2)
+    outputs, contents = code.parameters
+    collected = call_python(code, "PyTuple_New", outputs[0])
+    with code.when(collected.compare("ne", 0)), _each(outputs[0]) as index:
+        (collected + at.TUPLE_ITEMS)[index] = _owned(contents[_row(outputs, index)[0]])
+    code.give(collected)
+    return code.definition("collect")
+
+
+# LLVM works on these while the first function is traced.
+_WRITERS = [write for name, write in list(globals().items()) if name.startswith("_write_")]
+_CODE = native.Code("".join(write() for write in _WRITERS), native.host())

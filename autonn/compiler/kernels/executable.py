@@ -1,0 +1,126 @@
+"""A compiled program. This file takes a program through the passes, and hands it to the driver."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from autonn.compiler.kernels import driver, memory, python_steps
+from autonn.compiler.kernels.buffers import Memory
+from autonn.compiler.kernels.emit import Kernels
+from autonn.compiler.kernels.frames import FrameLayout
+from autonn.compiler.kernels.fuse import Step, fuse
+from autonn.compiler.kernels.lowering import lower
+from autonn.compiler.kernels.program import Value
+from autonn.compiler.kernels.python_steps import Action
+from autonn.compiler.kernels.repeater import Repeater, can_repeat
+from autonn.compiler.program import Call, HostCall, Loop, Mismatch, Program, Spec, Variable
+from autonn.compiler.program.interpreter import Runner, conform, run_call, run_loop
+from autonn.core.types import Array
+
+LEAST_WORK_WITHOUT_GIL = 100_000  # elements; for fewer, handing it over costs more than it gains
+
+
+class Executable:
+    """`run(*inputs)` gives the program's outputs as read-only arrays in C order, or a `Mismatch`.
+
+    Kernels never write to an array that anybody else can see, so a run that fails half-way has
+    changed nothing but what its host calls changed.
+    """
+
+    def __init__(self, program: Program, buffers: Memory) -> None:
+        graph, inputs, outputs = lower(program)
+        steps = fuse(graph.needed_for(outputs), outputs)
+        self._layout = layout = FrameLayout(inputs, outputs, steps, buffers)
+        self._steps = steps = [step for step in steps if not memory.is_idle(step, layout.offsets)]
+        self._kernels = Kernels([step for step in steps if step.kind != "call"])
+        self.steps = list(map(_describe, steps))
+        groups = itertools.groupby(steps, lambda step: step.kind == "call")
+        self.native_calls = sum(not in_python for in_python, _ in groups)
+        work = sum(x.size for step in steps if step.kind != "call" for x in step.loads)
+        plan, actions = driver.table([self._row(step) for step in steps]), list(self._actions())
+        self._setup = driver.Setup(
+            inputs=driver.input_table(program.inputs),
+            conform=functools.partial(_conform, [_detached(x) for x in program.inputs]),
+            template=layout.template,
+            allocate=functools.partial(buffers.allocate, layout.pools),
+            plan=plan,
+            in_python=actions,
+            outputs=driver.table([[layout.slot(x)] for x in outputs]),
+            frees_gil=work >= LEAST_WORK_WITHOUT_GIL * max(1, self.native_calls),
+        )
+        self.run: Runner = driver.bind("run", *self._setup, self._kernels.code)
+
+    def repeater(self, carried: dict[int, int], collected: Sequence[int]) -> Repeater | None:
+        """What makes many runs in one native call, or None if this program does not allow it.
+
+        `carried` says, by position, which output of a run is which input of the next. The
+        `collected` outputs have one element each, and are gathered from all runs.
+        """
+        layout = self._layout
+        pairs = {layout.inputs[old]: layout.outputs[new] for old, new in carried.items()}
+        numbers = [layout.outputs[position] for position in collected]
+        if not can_repeat(self._steps, layout.outputs, pairs, numbers):
+            return None
+        return Repeater(self._steps, layout, self._setup, self._kernels, pairs, numbers)
+
+    def _row(self, step: Step) -> list[int]:
+        if step.kind != "call":
+            return self._kernels.plan([step], self._layout.locate)[0]
+        places = [word for value in step.stores for word in self._layout.locate(value)]
+        return [driver.address("stop"), 0, 0, len(step.stores), *places]
+
+    def _actions(self) -> Iterator[Action | None]:
+        """What Python does at each step, if the plan stops there."""
+        layout, last_uses, unused = self._layout, memory.last_uses(self._steps), []
+        for step in self._steps:
+            value = step.values[0]
+            unused += [x for x in last_uses[step] if x.kind == "result" and x not in layout.outputs]
+            if step.kind == "check":
+                yield python_steps.failing(value.detail, layout.locations(value.operands[1:]))
+            elif step.kind != "call":
+                yield None
+            elif isinstance(call := value.detail.instruction, HostCall):
+                yield python_steps.drawing(call, next(map(layout.slot, step.stores), None))
+            else:
+                yield self._computing(call, step, unused)
+                unused = []
+
+    def _computing(self, instruction: Call | Loop, step: Step, unused: list[Value]) -> Action:
+        layout = self._layout
+        compute: Callable[[list[Array]], list[Array]]
+        if isinstance(instruction, Call):
+            compute, may_keep = functools.partial(run_call, instruction), instruction.has_effects
+        else:
+            body = Executable(instruction.closed_body(), Memory())
+            compute, may_keep = functools.partial(run_loop, instruction, run_body=body.run), False
+        operands = layout.locations(step.values[0].operands)
+        results = {value.detail: layout.slot(value) for value in step.stores}
+        return python_steps.computing(
+            compute, operands, results, list(map(layout.slot, unused)), may_keep
+        )
+
+
+def _detached(x: Variable) -> Variable:
+    """`x` without its source, so that it does not keep a whole program alive."""
+    return Variable(x.shape, x.dtype, x.type, None, x.is_frozen)
+
+
+def _conform(variables: Sequence[Variable], *inputs: object) -> list[Array] | Mismatch:
+    return conform(variables, inputs)
+
+
+def _describe(step: Step) -> tuple[str, str]:
+    """Where a step runs, and what it does."""
+    first = step.values[0]
+    if step.kind == "call":
+        name = getattr(first.detail.instruction, "name", "loop")
+        return "host" if first.detail.is_host else "numpy", name
+    return "kernel", f"{Spec(step.shape, first.dtype)}: {', '.join(map(_name_of, step.values))}"
+
+
+def _name_of(value: Value) -> str:
+    if value.kind == "reduce":
+        return {"add": "sum", "maximum": "max", "minimum": "min"}[value.detail[0]]
+    if value.kind == "product":
+        return f"product over {value.operands[0].size // value.size}"
+    return value.detail if value.kind == "map" else value.kind
