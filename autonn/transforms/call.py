@@ -17,6 +17,7 @@ from autonn.core.trees import leaves, map_leaves, rebuild
 from autonn.core.values import as_array, quickest, snapshot
 from autonn.ops.elementwise import floating
 from autonn.transforms.paths import Paths, as_tensors, gradient_as_tensor, zeros
+from autonn.transforms.running import transforming
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -70,7 +71,7 @@ class Call:
             given[number] = map_leaves(_tensor_of, chosen[-1])
         self.arguments = chosen[0] if is_single else tuple(chosen)  # with a node for each array
         self.start = self.targets[0].serial if self.targets else 0
-        with Recording(True):
+        with Recording(True), transforming:
             self.result = map_leaves(_output, f(*given, **kwargs))
         self.outputs = leaves(self.result)
         self.paths: list[Paths] = []

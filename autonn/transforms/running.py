@@ -1,0 +1,40 @@
+"""What every transform does around the user's function."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from autonn.transforms.structure import Function, Tree
+
+
+class _Depth(threading.local):
+    """`with transforming:` marks the time for which a user's function runs."""
+
+    depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *exception: object) -> None:
+        self.depth -= 1
+
+
+transforming = _Depth()
+
+
+def is_transforming() -> bool:
+    """Whether this thread is inside a function that was given to a transform."""
+    return transforming.depth > 0
+
+
+def transformed(name: str, run: Callable[..., Tree], f: Function, *options: Any) -> Function:
+    """A function that calls `run(f, *options, ...)`. Unlike a closure, it can be pickled."""
+    if not callable(f):
+        raise TypeError(
+            f"{name} takes a function, not a {type(f).__name__}. Write an.{name}(f)(x), "
+            f"and not an.{name}(f(x))."
+        )
+    function = functools.partial(run, f, *options)
+    vars(function)["__name__"] = f"{name}({getattr(f, '__name__', type(f).__name__)})"
+    return function
