@@ -20,6 +20,7 @@ from autonn.compiler.kernels import internals as at
 from autonn.compiler.kernels import native
 from autonn.compiler.kernels.buffers import Pool
 from autonn.compiler.kernels.builder import Builder, Word
+from autonn.compiler.kernels.instructions import is_storable
 from autonn.compiler.kernels.native import call_python
 from autonn.compiler.program import Variable
 from autonn.core.types import Array
@@ -49,7 +50,7 @@ def input_table(variables: Sequence[Variable]) -> Array:
     """For each input: the type of scalar that it may be, and the dtype, rank and shape."""
     rows = []
     for x in variables:
-        is_scalar = x.type is float or (issubclass(x.type, np.generic) and x.dtype.char in "fd")
+        is_scalar = x.type is not np.ndarray and is_storable(x.dtype)
         # The letter of a date, say, does not tell its unit. `conform` checks the whole dtype.
         letters = at.dtype_letters(x.dtype) if x.dtype.kind in "fiubc" else 0
         rows.append([id(x.type) if is_scalar else 0, letters, x.ndim, *x.shape])
@@ -90,8 +91,8 @@ def _each(count: Word, start: Word | int = 0) -> Iterator[Word | int]:
         yield index
 
 
-def _stack_words(count: Word) -> Word:
-    return count.code.word(f"ptrtoint ptr {count.code.assign(f'alloca i64, i64 {count}')} to i64")
+def _stack_words(code: Builder, count: Word | int) -> Word:
+    return code.word(f"ptrtoint ptr {code.assign(f'alloca i64, i64 {count}')} to i64")
 
 
 def _owned(thing: Word) -> Word:
@@ -101,9 +102,10 @@ def _owned(thing: Word) -> Word:
 
 def _data_of(thing: Word) -> Word:
     """Where an array or a scalar keeps its data."""
-    is_array = thing.field(at.TYPE).compare("eq", id(np.ndarray))
-    code = thing.code
-    return code.word(f"select i1 {is_array}, i64 {thing.field(at.DATA)}, i64 {thing + at.BODY}")
+    code, is_array = thing.code, thing.field(at.TYPE).compare("eq", id(np.ndarray))
+    # None has no body to read, so any other object has its header read in vain.
+    pointer = thing.field(code.word(f"select i1 {is_array}, i64 {at.DATA}, i64 0"))
+    return code.word(f"select i1 {is_array}, i64 {pointer}, i64 {thing + at.BODY}")
 
 
 # A plan
@@ -113,7 +115,7 @@ def _write_run_plan() -> str:
     """Run the steps from `start` on. Returns 0, or the number of the step after one that stops."""
     code = Builder(3)
     plan, slots, start = code.parameters
-    addresses = _stack_words(plan[1] // 8)
+    addresses = _stack_words(code, plan[1] // 8)
     with _each(plan[0], start) as index:
         row = _row(plan, index)
         with _each(row[3]) as position:
@@ -166,8 +168,12 @@ def _write_inputs_match() -> str:
         code.jump_if(found.compare("ne", wanted), "no")
 
     require(count, expected[0])
+    overflow = _stack_words(code, 1)
     with _each(count) as index:
         array, row = arguments[index], _row(expected, index)
+        with code.when(array.field(at.TYPE).compare("eq", id(int))):
+            call_python(code, "PyLong_AsLongLongAndOverflow", array, overflow)
+            require(overflow.field(0, "i32"), 0)
         with code.when(array.field(at.TYPE).compare("ne", row[0])):
             require(array.field(at.TYPE), id(np.ndarray))
             require(array.field(at.DTYPE).field(at.DTYPE_LETTERS, "i16"), row[1])
@@ -256,13 +262,18 @@ def _write_run_frame() -> str:
     code = Builder(2)
     items, frame = code.parameters
     setup, contents = _setup(items), frame.field(at.LIST_ITEMS)
-    plan, slots = setup.plan.field(at.DATA), _stack_words(frame.field(at.LENGTH))
-    with code.loop(frame.field(at.LENGTH)) as slot:
-        slots[slot] = _data_of(contents[slot])
+    plan, length = setup.plan.field(at.DATA), frame.field(at.LENGTH)
+    slots, integers = _stack_words(code, length), _stack_words(code, length)
+    with code.loop(length) as slot:
+        slots[slot], kind = _data_of(contents[slot]), contents[slot].field(at.TYPE)
+        for integer_type in (int, bool):  # these keep their digits in a form of their own
+            with code.when(kind.compare("eq", id(integer_type))):
+                integers[slot] = call_python(code, "PyLong_AsLongLong", contents[slot])
+                slots[slot] = integers + 8 * slot
     frees_gil = setup.frees_gil.compare("eq", id(True))
     runners = "i64 ptrtoint (ptr @run_without_gil to i64), i64 ptrtoint (ptr @run_plan to i64)"
     run_plan = code.word(f"select i1 {frees_gil}, {runners}")
-    start = _stack_words(Word(code, "1"))
+    start = _stack_words(code, 1)
     start[0] = 0
     code.place("resume")
     start[0] = stopped = code.call(run_plan, plan, slots, start[0])

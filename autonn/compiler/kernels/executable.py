@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
 from autonn.compiler.kernels import driver, memory, python_steps
 from autonn.compiler.kernels.buffers import Memory
@@ -14,7 +15,7 @@ from autonn.compiler.kernels.program import Value
 from autonn.compiler.kernels.python_steps import Action
 from autonn.compiler.kernels.repeater import Repeater, can_repeat
 from autonn.compiler.program import Call, HostCall, Loop, Mismatch, Program, Spec, Variable
-from autonn.compiler.program.interpreter import Runner, conform, run_call, run_loop
+from autonn.compiler.program.interpreter import Runner, conform, dense, run_call, run_loop
 from autonn.core.types import Array
 
 LEAST_WORK_WITHOUT_GIL = 100_000  # elements; for fewer, handing it over costs more than it gains
@@ -38,9 +39,12 @@ class Executable:
         self.native_calls = sum(not in_python for in_python, _ in groups)
         work = sum(x.size for step in steps if step.kind != "call" for x in step.loads)
         plan, actions = driver.table([self._row(step) for step in steps]), list(self._actions())
+        variables = [replace(x, source=None) for x in program.inputs]  # so the program can be freed
+        used = {x.owner for step in steps for x in step.loads}.union(outputs)
+        read = {position for position, x in enumerate(inputs) if x in used}
         self._setup = driver.Setup(
             inputs=driver.input_table(program.inputs),
-            conform=functools.partial(_conform, [_detached(x) for x in program.inputs]),
+            conform=functools.partial(_conform, variables, read),
             template=layout.template,
             allocate=functools.partial(buffers.allocate, layout.pools),
             plan=plan,
@@ -54,14 +58,14 @@ class Executable:
         """What makes many runs in one native call, or None if this program does not allow it.
 
         `carried` says, by position, which output of a run is which input of the next. The
-        `collected` outputs have one element each, and are gathered from all runs.
+        `collected` outputs are gathered from all runs.
         """
         layout = self._layout
         pairs = {layout.inputs[old]: layout.outputs[new] for old, new in carried.items()}
-        numbers = [layout.outputs[position] for position in collected]
-        if not can_repeat(self._steps, layout.outputs, pairs, numbers):
+        gathered = [layout.outputs[position] for position in collected]
+        if not can_repeat(self._steps, layout.outputs, pairs, gathered):
             return None
-        return Repeater(self._steps, layout, self._setup, self._kernels, pairs, numbers)
+        return Repeater(self._steps, layout, self._setup, self._kernels, pairs, gathered)
 
     def _row(self, step: Step) -> list[int]:
         if step.kind != "call":
@@ -100,13 +104,14 @@ class Executable:
         )
 
 
-def _detached(x: Variable) -> Variable:
-    """`x` without its source, so that it does not keep a whole program alive."""
-    return Variable(x.shape, x.dtype, x.type, None, x.is_frozen)
-
-
-def _conform(variables: Sequence[Variable], *inputs: object) -> list[Array] | Mismatch:
-    return conform(variables, inputs)
+def _conform(
+    variables: Sequence[Variable], read: Collection[int], *inputs: object
+) -> list[Array] | Mismatch:
+    """The inputs as kernels need them. Those that no step reads are checked but not copied."""
+    arrays = conform(variables, inputs)
+    if isinstance(arrays, Mismatch):
+        return arrays
+    return [dense(array) if i in read else array for i, array in enumerate(arrays)]
 
 
 def _describe(step: Step) -> tuple[str, str]:

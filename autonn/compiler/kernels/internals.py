@@ -11,7 +11,7 @@ import functools
 import struct
 import sys
 from collections.abc import Callable, Iterator
-from types import CellType, MemberDescriptorType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,6 +61,27 @@ def dict_address(instance: object) -> int | None:
 def slot_address(instance: object, slot: MemberDescriptorType) -> int:
     """Where `instance` keeps the content of one of its `__slots__`."""
     return id(instance) + word(word(id(slot) + _SLOT_DEFINITION) + _SLOT_OFFSET)
+
+
+def cell_address(cell: CellType) -> int:
+    """Where a cell keeps its content."""
+    return id(cell) + BODY
+
+
+def function_field_address(function: FunctionType, name: str) -> int:
+    """Where a function keeps its `__code__`, `__defaults__` or `__kwdefaults__`."""
+    return id(function) + _function_offsets()[name]
+
+
+@functools.cache
+def _function_offsets() -> dict[str, int]:
+    """They differ between versions of Python, so they are found by searching an example."""
+
+    def example(first: int = 0, *, second: int = 0) -> None: ...
+
+    offsets = {word(id(example) + x): x for x in range(0, FunctionType.__basicsize__, 8)}
+    fields = {x: id(getattr(example, x)) for x in ("__code__", "__defaults__", "__kwdefaults__")}
+    return {name: offsets[field] for name, field in fields.items() if field in offsets}
 
 
 def version_address(holder: dict[Any, Any] | type) -> int:
@@ -139,7 +160,8 @@ def _expectations() -> Iterator[tuple[str, bool]]:
     yield "a list", word(word(id(items) + LIST_ITEMS) + 8) == id(items[1])
     frozen, cell = tuple(items), CellType(items)
     yield "a tuple", word(id(frozen) + TUPLE_ITEMS + 8) == id(items[1])
-    yield "a cell", word(id(cell) + BODY) == id(items)
+    yield "a cell", word(cell_address(cell)) == id(items)
+    yield "a function", len(_function_offsets()) == 3
     yield from _array_expectations()
     yield from _attribute_expectations()
 

@@ -1,5 +1,6 @@
 """From a program to a graph of simple instructions. What has no kernel stays a step in Python."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,7 +83,9 @@ class Lowering:
 
     def _call(self, call: Call, operands: list[Value]) -> Sequence[Value]:
         """The results of `call` as instructions, or none if it has to run in Python."""
-        if call.has_effects or call.must_raise or type(call.returned) is not Variable:
+        if call.has_effects or type(call.returned) is not Variable:
+            return []
+        if call.function is not operator.getitem and _may_overflow(call):
             return []
         if type(call.function) is np.ufunc and not call.kwargs:
             value = self._ufunc(call, operands)
@@ -135,9 +138,15 @@ class Lowering:
         dtypes = call.function.resolve_dtypes((*kinds, None))  # type: ignore[attr-defined]
         for i in weak:
             if dtypes[i].char not in "fd" and dtypes[i] != args[i].dtype:
-                return None  # whether an int fits a narrow dtype depends on its value
+                return None
             args[i] = convert(self.graph, args[i], dtypes[i])
         return args
+
+
+def _may_overflow(call: Call) -> bool:
+    """Whether NumPy would raise for some values of a Python int, which do not fit the result."""
+    dtype = call.results[0].dtype
+    return dtype.kind in "iu" and dtype != np.int64 and any(x.type is int for x in call.operands)
 
 
 def _is_one_map(value: Value, call: Call, operands: list[Value]) -> bool:

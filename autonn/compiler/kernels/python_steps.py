@@ -31,7 +31,7 @@ class PythonStep(NamedTuple):
     def is_pure(self) -> bool:
         """Whether it can be dropped if its results are unused, since it cannot even raise."""
         call = self.instruction
-        return isinstance(call, Call) and type(call.function) is np.ufunc and not call.must_raise
+        return isinstance(call, Call) and type(call.function) is np.ufunc
 
 
 class Location(NamedTuple):

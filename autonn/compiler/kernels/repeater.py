@@ -23,7 +23,7 @@ from autonn.core.types import Array
 
 MOST_RUNS = 4096  # in one call
 MOST_WORK = 2**30  # elements, so that Ctrl-C waits for a fraction of a second at most
-MOST_DRAWS = 2**20  # elements that host calls supply ahead of time
+MOST_STACKED = 2**20  # elements that host calls supply ahead of time, or that are collected
 
 
 def can_repeat(
@@ -55,8 +55,11 @@ class Repeater:
         self._hosts = [step for step in steps if step.kind == "call"]
         steps = [step for step in steps if step.kind != "call"]
         work = sum(value.size for step in steps for value in step.loads)
-        draws = sum(value.size for step in self._hosts for value in step.stores)
-        self.length = max(1, min(MOST_RUNS, MOST_WORK // max(work, 1), MOST_DRAWS // max(draws, 1)))
+        stacked = sum(value.size for step in self._hosts for value in step.stores)
+        stacked += sum(value.size for value in collected)
+        self.length = max(
+            1, min(MOST_RUNS, MOST_WORK // max(work, 1), MOST_STACKED // max(stacked, 1))
+        )
         self._new_frame = driver.bind("new_frame", *setup)
         plan = driver.table(kernels.plan(steps, layout.locate))
         self._run_many = driver.bind("run_many", plan, kernels.code)
@@ -67,15 +70,17 @@ class Repeater:
 
     def run(
         self, inputs: Sequence[object], stacks: dict[int, Array], picks: Array
-    ) -> tuple[tuple[Array, ...], Array] | Mismatch:
+    ) -> tuple[tuple[Array, ...], list[Array]] | Mismatch:
         """Make a run for each of `picks`, which chooses the rows of `stacks` for some inputs.
 
-        Returns the outputs of the last run, and a row of the collected numbers for each run. If
+        Returns the outputs of the last run, and each collected output stacked over the runs. If
         any run would fail, returns a `Mismatch`, and only the host calls have had an effect.
         """
         stacks = {position: dense(stack) for position, stack in stacks.items()}
         last = {i: stack[picks[-1] % len(stack), ...] for i, stack in stacks.items()}
-        frame, count = self._new_frame(*[last.get(i, x) for i, x in enumerate(inputs)]), len(picks)
+        inputs = [last.get(position, x) for position, x in enumerate(inputs)]
+        frame = self._new_frame(*[np.asarray(x) if isinstance(x, int) else x for x in inputs])
+        count = len(picks)
         if isinstance(frame, Mismatch):
             return frame
         try:
@@ -92,18 +97,18 @@ class Repeater:
         for slot, stack in drawn.items():
             table[:, slot] = _row_addresses(stack, np.arange(count))
         slot_of = self._layout.slot
-        numbers = {x: np.full(count, frame[slot_of(x)].item(), x.dtype) for x in self._collected}
-        written = [x for x in numbers if memory.is_written(x)]
-        for value in written:
-            table[:-1, slot_of(value)] = _row_addresses(numbers[value], np.arange(count - 1))
+        gathered = {x: np.empty((count, *x.shape), x.dtype) for x in self._collected}
+        for value, stack in gathered.items():
+            if memory.is_written(value):
+                table[:-1, slot_of(value)] = _row_addresses(stack, np.arange(count - 1))
         has_failed = self._run_many(table)
         self._spares.append(spares)
         if has_failed:
             return Mismatch("one of the steps does not finish")
-        for value in written:
-            numbers[value][-1] = frame[slot_of(value)].item()
+        for value, stack in gathered.items():
+            stack[-1 if memory.is_written(value) else ...] = frame[slot_of(value)]
         outputs = tuple([frame[slot_of(x)] for x in self._layout.outputs])
-        return outputs, np.array([numbers[x] for x in self._collected], float).T
+        return outputs, [gathered[x] for x in self._collected]
 
     def _sources_for(self, count: int) -> Array:
         """For each run and slot, which array goes there: one of the frame's, or else a spare."""

@@ -110,13 +110,7 @@ class Call(Instruction):
     args: tuple[Any, ...]
     kwargs: Params
     returned: object
-    errors: dict[str, Any] | None  # the settings of an `np.errstate` around it
     has_effects: bool  # whether it is the user's code, which may do anything with its operands
-
-    @property
-    def must_raise(self) -> bool:
-        """Whether `errors` asks for more than a warning."""
-        return bool(self.errors and not {"ignore", "warn"}.issuperset(self.errors.values()))
 
 
 @dataclass(eq=False, slots=True)

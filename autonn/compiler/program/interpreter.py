@@ -6,7 +6,6 @@ code does not, the fault is in the kernels. If the interpreter disagrees too, it
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -58,7 +57,7 @@ class Interpreter:
         conformed = conform(program.inputs, inputs)
         if isinstance(conformed, Mismatch):
             return conformed
-        arrays = dict(zip(program.inputs, conformed, strict=True))
+        arrays = dict(zip(program.inputs, map(dense, conformed), strict=True))
         try:
             for instruction in program.instructions:
                 results = _results(instruction, [arrays[x] for x in instruction.operands])
@@ -67,12 +66,12 @@ class Interpreter:
             return mismatch.with_traceback(None)
         return tuple(read_only(arrays[variable].copy()) for variable in program.outputs)
 
-    def repeater(self, carried: dict[int, int], collected: int) -> None:
+    def repeater(self, carried: dict[int, int], collected: Sequence[int]) -> None:
         """Only machine code gains from making many runs in one call."""
 
 
 def conform(variables: Sequence[Variable], inputs: Sequence[object]) -> list[Array] | Mismatch:
-    """The inputs as `dense` arrays, if each has the shape and the dtype of its variable."""
+    """The inputs as arrays, if each has the shape and the dtype of its variable."""
     arrays = []
     for variable, given in zip(variables, inputs, strict=True):
         is_array = type(given) in (np.ndarray, np.memmap) or isinstance(given, np.generic)
@@ -83,7 +82,7 @@ def conform(variables: Sequence[Variable], inputs: Sequence[object]) -> list[Arr
         found = Spec(array.shape, array.dtype.newbyteorder("="))
         if found != variable.spec:
             return _changed(variable.is_frozen, variable.spec, found)
-        arrays.append(dense(array))
+        arrays.append(array)
     return arrays
 
 
@@ -114,7 +113,7 @@ def run_call(call: Call, operands: Sequence[Array]) -> list[Array]:
         return leaf.typed(next(remaining)) if type(leaf) is Variable else leaf
 
     args, kwargs = map_leaves(filled, (call.args, call.kwargs))
-    with np.errstate(**call.errors) if call.errors else nullcontext():
+    with np.errstate(all="ignore"):  # kernels give NaN and inf silently too
         returned = leaves(call.function(*args, **kwargs))
     recorded = leaves(call.returned)
     if len(returned) != len(recorded) or not all(map(_fits, recorded, returned)):

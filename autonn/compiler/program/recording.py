@@ -59,7 +59,6 @@ class Program:
         result: object,
         *,
         name: str | None = None,
-        errors: dict[str, Any] | None = None,
         has_effects: bool = False,
     ) -> Any:
         """Record a call that gave `result`. Returns that, with variables in place of its arrays."""
@@ -81,7 +80,7 @@ class Program:
         args = tuple([map_leaves(argument, x) for x in args])
         kwargs = map_leaves(argument, kwargs) if kwargs else {}
         returned = map_leaves(variable, result)
-        call = name or _name_of(function), function, args, kwargs, returned, errors, has_effects
+        call = name or _name_of(function), function, args, kwargs, returned, has_effects
         self._append(Call(tuple(operands), tuple(results), self.origin, *call))
         return returned
 
