@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from autonn.core.tensor import Tensor
-from autonn.optim.group import unique_parameters
+from autonn.core.tensor import Tensor, gradient_of, tracks
+from autonn.core.types import Array
+from autonn.optim.checks import unique_parameters
 
 
 def clip_grad_norm(params: Iterable[Tensor] | Tensor, max_norm: float) -> Tensor:
@@ -23,11 +24,16 @@ def clip_grad_norm(params: Iterable[Tensor] | Tensor, max_norm: float) -> Tensor
     given = unique_parameters(params)
     if not given:
         raise ValueError("clip_grad_norm got no parameters. A generator may have been used up.")
-    gradients = {p: p._grad_value() for p in given if p._tracks and p._grad is not None}
-    # In float64, since the squares of an exploding float32 gradient would overflow.
-    squares = [np.sum(np.square(g.astype(np.float64))) for g in gradients.values()]
-    norm = np.sqrt(sum(squares, np.float64(0)))
+    gradients = {p: g for p in given if tracks(p) and (g := gradient_of(p)) is not None}
+    norm = np.sqrt(sum(map(_sum_of_squares, gradients.values()), np.float64(0)))
     factor = np.minimum(max_norm / (norm + 1e-6), 1.0)
     for parameter, gradient in gradients.items():
-        parameter.grad = gradient * factor.astype(gradient.dtype)
+        # In float16 a small factor would round to 0.
+        parameter.grad = gradient * factor.astype(np.promote_types(gradient.dtype, np.float32))
     return Tensor(norm)
+
+
+def _sum_of_squares(gradient: Array) -> np.float64:
+    """In float64, since the squares of an exploding float32 gradient would overflow."""
+    sizes = np.abs(gradient) if gradient.dtype.kind == "c" else gradient
+    return np.sum(np.square(sizes.astype(np.float64)))

@@ -1,17 +1,16 @@
 """A group of parameters: their options, their state and their learning rate."""
 
-import math
-import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from autonn.core.context import host_input
-from autonn.core.tensor import Tensor
-from autonn.core.values import Array
+from autonn.core.tensor import Tensor, set_value, value_of
+from autonn.core.types import Array
+from autonn.optim.checks import checked_count, checked_rate
+from autonn.optim.schedules import Rate, plateau_in
 
-Rate = float | Callable[[int], float]
 State = dict[Tensor, dict[str, Tensor]]
 
 
@@ -25,11 +24,15 @@ class Rule(Protocol):
     def checked(self) -> Self:
         """These options as plain Python numbers, or an error."""
 
-    def state_names(self) -> tuple[str, ...]:
-        """What is kept for each parameter. All start at zero; "step" is a single number."""
+    def first_state(self, kept: Mapping[str, Tensor]) -> dict[str, float]:
+        """The name of each tensor to keep for a parameter, and the number that it starts from.
 
-    def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> Array:
-        """The new value or, if there is state, a tuple of the new value and the new state.
+        "step" is a single number, and the others have the parameter's shape. `kept` is what the
+        parameter has so far, if the options change during a run.
+        """
+
+    def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> list[Array]:
+        """The new value, and then the new state.
 
         It must treat each element alone, since it may get several parameters joined into one.
         """
@@ -50,10 +53,10 @@ class NoRule:
     def checked(self) -> Self:
         return self
 
-    def state_names(self) -> tuple[str, ...]:
-        return self._names
+    def first_state(self, kept: Mapping[str, Tensor]) -> dict[str, float]:
+        return dict.fromkeys(self._names, 0)
 
-    def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> Array:
+    def update(self, value: Array, gradient: Array, rate: float, *state: Array) -> list[Array]:
         raise NotImplementedError("A subclass of Optimizer must define step().")
 
 
@@ -61,13 +64,13 @@ class Group:
     """Parameters that share their options. Read and set those by name: `group["lr"] = 0.1`."""
 
     # A compiled step uses these on every call, and slots are the quickest attributes.
-    __slots__ = ("__dict__", "__weakref__", "_lr", "_steps_taken")
+    __slots__ = ("__dict__", "__weakref__", "_lr", "steps_taken")
     _lr: Rate
 
     def __init__(self, params: Iterable[Tensor], rule: Rule, lr: Rate, steps_taken: int) -> None:
         self.state: State = {parameter: {} for parameter in params}
         self._set_rule(rule)
-        self._steps_taken = steps_taken
+        self.steps_taken = steps_taken
         self["lr"] = lr
 
     def keys(self) -> list[str]:
@@ -94,27 +97,57 @@ class Group:
         return f"Group({len(self.members)} parameters, {options})"
 
     def _set_rule(self, rule: Rule) -> None:
-        """What `rule` needs and the state lacks starts at zero."""
+        """Keep the state that `rule` still needs, and add what it needs besides."""
         self.rule = rule.checked()
-        names = self.rule.state_names()
+        self.state_names = tuple(self.rule.first_state({}))
         for parameter, kept in self.state.items():
-            old = {name: kept.pop(name) for name in list(kept)}
-            kept.update({n: old[n] if n in old else _zero_state(n, parameter) for n in names})
+            state = {
+                name: kept[name] if name in kept else _new_state(name, parameter, number)
+                for name, number in self.rule.first_state(kept).items()
+            }
+            kept.clear()  # the optimiser's `state` holds this very dict
+            kept.update(state)
         # The same as tuples, which a compiled step need not check item by item.
         self.members = tuple((p, tuple(kept.values())) for p, kept in self.state.items())
 
-    def _loaded(self, saved: Mapping[str, Any], state: Mapping[Any, Mapping[str, Any]]) -> "Group":
-        """A new group of these parameters, as `saved` describes it."""
-        if differing := saved.keys() ^ {*self.keys(), "steps"}:
+    # The rate. A compiled step asks Python for it on every call.
+
+    @host_input
+    def peek_rate(self) -> float:
+        return checked_rate(self._lr(self.steps_taken)) if callable(self._lr) else self._lr
+
+    @host_input
+    def next_rate(self) -> float:
+        """The rate for this step, which then counts as taken."""
+        rate = self._lr
+        if callable(rate):
+            rate = checked_rate(rate(self.steps_taken))
+        self.steps_taken += 1
+        return rate
+
+    # Saving and loading
+
+    def described(self) -> dict[str, Any]:
+        """The options, and how far the schedule has come."""
+        description = dict(self, steps=self.steps_taken)
+        if plateau := plateau_in(self._lr):
+            description["plateau"] = plateau.progress
+        return description
+
+    def loaded(self, saved: Mapping[str, Any], state: Mapping[Any, Mapping[str, Any]]) -> "Group":
+        """A new group of these parameters, as `saved` describes it. This one does not change."""
+        if differing := (saved.keys() - {"plateau"}) ^ {*self.keys(), "steps"}:
             raise ValueError(
                 f"The saved options differ from this optimiser's in {sorted(differing)}. "
                 "Load them into the kind of optimiser that saved them."
             )
         rule = self.rule._replace(**{name: saved[name] for name in self.rule._asdict()})
-        steps = int(checked_number("The number of steps", saved["steps"]))
-        group = Group(self["params"], rule, saved["lr"], steps)
+        steps = checked_count("The number of steps", saved["steps"], least=0)
+        # The user holds our plateau, and goes on calling its step().
+        lr = self._lr if "plateau" in saved and plateau_in(self._lr) else saved["lr"]
+        group = Group(self["params"], rule, lr, steps)
         for key, tensors in zip(saved["params"], group.state.values(), strict=True):
-            values = state.get(key, {})
+            values = {name: value_of(value) for name, value in state.get(key, {}).items()}
             found, wanted = ({n: np.shape(v) for n, v in d.items()} for d in (values, tensors))
             if found != wanted:
                 raise ValueError(
@@ -125,54 +158,23 @@ class Group:
                 tensor.assign(values[name])
         return group
 
-    def _copy_from(self, other: "Group") -> None:
+    def copy_from(self, other: "Group") -> None:
         """Keeps the tensors and the rule where it can, so that compiled steps stay valid."""
         if other.rule != self.rule:
             self._set_rule(other.rule)
-        self._lr, self._steps_taken = other._lr, other._steps_taken
+        self._lr, self.steps_taken = other._lr, other.steps_taken
         for (_, tensors), (_, sources) in zip(self.members, other.members, strict=True):
             for tensor, source in zip(tensors, sources, strict=True):
-                tensor._set_value(source._value)
-
-    @host_input
-    def _peek_rate(self) -> float:
-        return checked_rate(self._lr(self._steps_taken)) if callable(self._lr) else self._lr
-
-    @host_input
-    def _next_rate(self) -> float:
-        rate: Any = self._lr
-        if type(rate) is not float:
-            rate = checked_rate(rate(self._steps_taken))
-        self._steps_taken += 1
-        return rate
+                set_value(tensor, value_of(source))
 
 
-def _zero_state(name: str, parameter: Tensor) -> Tensor:
-    return Tensor(0.0 if name == "step" else np.zeros(parameter.shape, parameter.dtype))
+def state_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """At least float32, since in float16 both `eps` and a small gradient's square round to 0."""
+    return np.promote_types(dtype, np.float32)
 
 
-def listed(params: Any) -> list[Any]:
-    if isinstance(params, Tensor) or not isinstance(params, Iterable):
-        raise TypeError("An optimiser takes a list, such as model.parameters() or [tensor].")
-    return [params] if isinstance(params, Mapping) else list(params)
-
-
-def unique_parameters(params: Any) -> list[Tensor]:
-    given = [params] if isinstance(params, Tensor) else listed(params)
-    for parameter in given:
-        if not isinstance(parameter, Tensor):
-            kind = type(parameter).__name__
-            raise TypeError(f"Cannot optimise a {kind}. Pass model.parameters().")
-        parameter._require_leaf("An optimiser")
-    return list(dict.fromkeys(given))  # one that is listed twice still steps once
-
-
-def checked_rate(rate: Any) -> float:
-    return checked_number("The learning rate", rate)
-
-
-def checked_number(name: str, value: Any, below: float = math.inf) -> float:
-    if not (isinstance(value, numbers.Real) and 0 <= float(value) < below):
-        limit = "finite" if below == math.inf else f"below {below:g}"
-        raise ValueError(f"{name} must be a number, 0 or more and {limit}, not {value!r}.")
-    return float(value)  # a NumPy float64 would turn float32 parameters into float64
+def _new_state(name: str, parameter: Tensor, number: float) -> Tensor:
+    if name == "step":
+        return Tensor(float(number))
+    element = complex(number, number) if parameter.dtype.kind == "c" else number
+    return Tensor(np.full(parameter.shape, element, state_dtype(parameter.dtype)))

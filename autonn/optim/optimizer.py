@@ -5,15 +5,22 @@ it stands.
 """
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from autonn.core.tensor import Tensor
+from autonn.core.context import Recording
+from autonn.core.tensor import Parameter, Tensor, gradient_of, tracks
 from autonn.core.trees import leaves
-from autonn.optim.group import Group, NoRule, Rate, Rule, State, listed, unique_parameters
+from autonn.optim import attributes
+from autonn.optim.checks import listed, unique_parameters
+from autonn.optim.group import Group, NoRule, Rule, State
+from autonn.optim.schedules import Progress, Rate, plateau_in
 from autonn.optim.updates import update_group
+
+Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+Closure = Callable[[], Tensor]
 
 
 class Optimizer:
@@ -37,14 +44,9 @@ class Optimizer:
     """
 
     def __init__(
-        self,
-        params: Iterable[Any],
-        lr: Rate,
-        *,
-        state: Iterable[str] = (),
-        rule: Rule | None = None,
+        self, params: Parameters, lr: Rate, *, state: Iterable[str] = (), rule: Rule | None = None
     ) -> None:
-        given = listed(params)
+        given: list[Any] = listed(params)
         self._defaults = lr, (rule or NoRule(state)).checked()
         self.param_groups: tuple[Group, ...] = ()
         self.state: State = {}  # what is kept for each parameter, by name, such as "exp_avg"
@@ -63,13 +65,18 @@ class Optimizer:
         if "params" not in options:
             raise ValueError(f"A group needs the key 'params', but has only {list(options)}.")
         params = unique_parameters(options.pop("params"))
+        if not all(tracks(p) or isinstance(p, Parameter) for p in params):
+            raise TypeError(
+                "A tensor that tracks no gradients would never learn. Make it a Parameter(values), "
+                "and use that parameter in the model too."
+            )
         if not set(params).isdisjoint(self.params):
             raise ValueError("A parameter is in two groups. Leave it out of one.")
         lr, rule = self._defaults
         if unknown := options.keys() - {"lr", *rule._asdict()}:
             raise TypeError(f"{type(self).__name__} has no option {min(unknown)!r}.")
         lr = options.pop("lr", lr)
-        steps_taken = self.param_groups[0]._steps_taken if self.param_groups else 0
+        steps_taken = self.param_groups[0].steps_taken if self.param_groups else 0
         group = Group(params, rule._replace(**options), lr, steps_taken)
         self.param_groups += (group,)
         self.state |= group.state
@@ -92,7 +99,7 @@ class Optimizer:
     @property
     def next_lr(self) -> float:
         """The number that the first group's next step will use, also under a schedule."""
-        return self.param_groups[0]._peek_rate()
+        return self.param_groups[0].peek_rate()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"
@@ -102,51 +109,66 @@ class Optimizer:
         for group in self.param_groups:
             for parameter, _ in group.members:
                 if set_to_none:
-                    parameter._grad = None
-                elif parameter._grad is not None:
+                    parameter.grad = None
+                elif gradient_of(parameter) is not None:
                     parameter.grad = np.zeros(parameter.shape)
 
     def begin_step(self) -> list[tuple[Any, ...]]:
         """Count a step, and list what it should update, as (parameter, rate, *state)."""
-        rates = [group._next_rate() for group in self.param_groups]
+        rates = [group.next_rate() for group in self.param_groups]
         return [
             (parameter, rate, *state)
             for group, rate in zip(self.param_groups, rates, strict=True)
             for parameter, state in group.members
-            if parameter._tracks and parameter._grad is not None
+            if tracks(parameter) and gradient_of(parameter) is not None
         ]
 
-    def step(self) -> None:
-        """Update each parameter that has a gradient and is not frozen."""
+    def step(self, closure: Closure | None = None) -> Tensor | None:
+        """Update each parameter that has a gradient and is not frozen.
+
+        A `closure` is called first, to compute the gradients, and its result is returned.
+        """
+        loss = Recording(True)(closure)() if closure else None
         for group in self.param_groups:
             update_group(group)
+        return loss
+
+    # Saving and loading
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the options. Parameters go by their position in `params`."""
-        self._warn_of_unlisted_state()
         numbers = {parameter: number for number, parameter in enumerate(self.params)}
         state = {
-            numbers[p]: {n: t.detach() for n, t in zip(group.rule.state_names(), kept, strict=True)}
+            numbers[p]: {n: t.detach() for n, t in zip(group.state_names, kept, strict=True)}
             for group in self.param_groups
             for p, kept in group.members
         }
         groups = [
-            dict(group, params=[numbers[p] for p in group["params"]], steps=group._steps_taken)
+            group.described() | {"params": [numbers[p] for p in group["params"]]}
             for group in self.param_groups
         ]
-        return {"state": state, "param_groups": groups}
+        return {"state": state, "param_groups": groups} | self._own_attributes()
 
-    def _warn_of_unlisted_state(self) -> None:
-        known = {id(leaf) for group in self.param_groups for leaf in leaves(group.members)}
-        for name, content in vars(self).items():
-            if any(
-                isinstance(x, Tensor | np.ndarray) and id(x) not in known for x in leaves(content)
-            ):
-                warnings.warn(
-                    f"{type(self).__name__}.{name} holds values that are not saved. To resume "
-                    "with them, list them in Optimizer.__init__(params, lr, state=[...]).",
-                    stacklevel=3,
-                )
+    def _own_attributes(self) -> dict[str, Any]:
+        """What a subclass keeps besides the state that it has listed."""
+        known = {id(tensor): position for position, tensor in enumerate(self._known_tensors())}
+        names = vars(self).keys() - {"_defaults", "param_groups"}
+        if all(id(leaf) in known for leaf in leaves(self.state)):
+            names.remove("state")
+        layouts = {}
+        tensors: list[Tensor] = []
+        for name in sorted(names):
+            value = getattr(self, name)
+            try:
+                layouts[name] = attributes.encode(value, known, tensors)
+            except TypeError as error:  # as for a model or a function, which is set up anew
+                if any(isinstance(x, np.ndarray) or type(x) is Tensor for x in leaves(value)):
+                    where = f"{type(self).__name__}.{name}"
+                    warnings.warn(f"The values in {where} are left out. {error}", stacklevel=4)
+        return {"attributes": {"layouts": layouts, "tensors": tensors}} if layouts else {}
+
+    def _known_tensors(self) -> list[Tensor]:
+        return leaves([group.members for group in self.param_groups])
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take the state and the options from `state_dict()`: all or, on an error, none."""
@@ -160,6 +182,21 @@ class Optimizer:
                 "Build it as it was built then.".format(*sizes)
             )
         pairs = list(zip(self.param_groups, saved, strict=True))
-        loaded = [group._loaded(options, state_dict["state"]) for group, options in pairs]
+        loaded = [group.loaded(options, state_dict["state"]) for group, options in pairs]
+        plateaus = {
+            plateau: Progress(*options["plateau"])
+            for group, options in zip(loaded, saved, strict=True)
+            if "plateau" in options and (plateau := plateau_in(group["lr"]))
+        }
+        own = state_dict.get("attributes", {"layouts": {}})
+        values = {
+            name: attributes.decode(layout, self._known_tensors(), own["tensors"])
+            for name, layout in own["layouts"].items()
+        }
+        # Nothing can fail from here on.
         for group, source in zip(self.param_groups, loaded, strict=True):
-            group._copy_from(source)
+            group.copy_from(source)
+        for plateau, progress in plateaus.items():
+            plateau.progress = progress
+        for name, value in values.items():
+            attributes.restore(self, name, value)

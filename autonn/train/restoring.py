@@ -35,7 +35,7 @@ def undone_on_error(model: Module, optimizer: Optimizer) -> Iterator[None]:
     averages = [tensor for state in optimizer.state.values() for tensor in state.values()]
     tensors = [*model.parameters(), *model.buffers(), *optimizer.params, *averages]
     values = [(tensor, tensor._value) for tensor in tensors]  # no copies: values never change
-    steps = [(group, group._steps_taken) for group in optimizer.param_groups]
+    steps = [(group, group.steps_taken) for group in optimizer.param_groups]
     generator = random.get_state()
     try:
         yield
@@ -45,7 +45,7 @@ def undone_on_error(model: Module, optimizer: Optimizer) -> Iterator[None]:
         for tensor, value in values:
             tensor._set_value(value)
         for group, count in steps:
-            group._steps_taken = count
+            group.steps_taken = count
         random.set_state(generator)
         error.add_note("fit stopped in its first epoch, and has undone its updates.")
         raise

@@ -3,6 +3,7 @@ import gc
 import pickle
 import sys
 import weakref
+from collections import defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +14,9 @@ from autonn import optim
 from autonn.optim import updates
 from tests.nn.cases import OPTIMISERS, Autonn, assert_as_recorded, numbers, ten_steps
 
-both_ways = pytest.mark.parametrize("wrap", [lambda f: f, an.jit], ids=["eager", "compiled"])
+both_ways = pytest.mark.parametrize(
+    "wrap", [lambda f: f, lambda f: an.jit(f, strict=True)], ids=["eager", "compiled"]
+)
 STATEFUL = ["sgd, nesterov", "adam, everything", "rmsprop, everything"]
 
 
@@ -191,7 +194,7 @@ def test_an_optimiser_of_ones_own_follows_schedules_and_resumes(wrap, tmp_path):
 
 
 @both_ways
-def test_a_subclass_may_keep_state_its_own_way_but_is_told_that_it_is_not_saved(wrap):
+def test_a_subclass_may_keep_state_its_own_way(wrap):
     class Plain(optim.Optimizer):
         def __init__(self, params, lr):
             super().__init__(params, lr)
@@ -200,7 +203,7 @@ def test_a_subclass_may_keep_state_its_own_way_but_is_told_that_it_is_not_saved(
         @an.no_grad()
         def step(self):
             for p in self.params:
-                self.state[p] += p.grad
+                self.state[p].assign(self.state[p] + p.grad)
                 p -= self.lr * self.state[p]
 
     w = an.Parameter(0.0)
@@ -209,10 +212,118 @@ def test_a_subclass_may_keep_state_its_own_way_but_is_told_that_it_is_not_saved(
     for opt.lr in (1, 1, 10):
         step()
     assert w.item() == -33
-    with pytest.warns(UserWarning, match="Plain.state holds values that are not saved"):
-        opt.state_dict()
+    (fresh := Plain([w], 1)).load_state_dict(opt.state_dict())
+    assert fresh.state[w].item() == 3
     with pytest.raises(NotImplementedError, match="define step"):
         optim.Optimizer([w], 1).step()
+
+
+class ByHand(optim.Optimizer):
+    """It keeps its state in all the ways that people do, and lists none of it."""
+
+    def __init__(self, params, lr):
+        super().__init__(params, lr)
+        self.count, self.scale, self.squash = 0, np.float32(1), np.tanh
+        self.means = [np.zeros(p.shape) for p in self.params]
+        self.squares, self.recent = defaultdict(float), deque(maxlen=2)
+
+    def step(self):
+        self.count, self.scale = self.count + 1, self.scale / 2
+        for p, mean in zip(self.params, self.means, strict=True):
+            mean += p.grad.numpy()
+            self.squares[id(p)] += p.grad.numpy() ** 2
+            self.recent.append(p.grad.sum())
+            self.state[p]["last"] = self.state[p].get("last", 0) + sum(self.recent) * self.scale
+            change = mean / self.count + self.squares[id(p)] + self.state[p]["last"]
+            p.assign(p - self.lr * self.squash(change / 50))
+
+
+@pytest.mark.skip(reason="checkpoints do not hold attributes yet")
+def test_attributes_of_a_subclass_are_saved_and_it_resumes(tmp_path):
+    def new_run():
+        model = an.nn.Linear(2, 2, dtype=np.float64)
+        return model, ByHand(model.parameters(), 0.1)
+
+    (model, first), (other, second) = new_run(), new_run()
+    descend(first)
+    an.save(tmp_path / "run", model, first)
+    snapshot, expected = first.state_dict(), descend(first)
+    an.load(tmp_path / "run", other, second)
+    assert descend(second) == expected
+    assert snapshot["attributes"]["layouts"]["count"] == 3
+    with pytest.raises(ValueError, match="Build it as it was"):  # `means` goes by position
+        an.load(tmp_path / "run", other, ByHand(other.parameters()[::-1], 0.1))
+    first.mixed = [np.ones(2), print]
+    with pytest.warns(UserWarning, match="ByHand.mixed are left out"):
+        first.state_dict()
+
+
+ALL = [optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop, optim.Adagrad, optim.Adadelta]
+
+
+@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("size", [3, updates.LARGE])
+def test_float16_steps_as_float32_does(kind, size):
+    gradient = np.resize(np.array([0, 1e-4, 300], np.float16), size)
+    half, other, single = (an.Parameter(np.zeros(size, t)) for t in ("f2", "f2", "f4"))
+    half.grad = other.grad = single.grad = gradient
+    opt = kind([half, other, single], 0.01)
+    opt.step()
+    np.testing.assert_array_equal(half.numpy(), single.numpy().astype("f2"), strict=True)
+    assert half[0].item() == 0 and half[2].item() < 0
+    assert all(t.dtype == np.float32 for t in opt.state[half].values() if t.ndim)
+
+
+def test_a_small_clipping_factor_does_not_vanish_in_float16():
+    w = an.Parameter(np.zeros(10_000, np.float16))
+    w.grad = np.full(w.shape, 60_000)
+    optim.clip_grad_norm(w, 0.1)
+    assert w.grad[0].item() == pytest.approx(0.001, rel=1e-3)
+
+
+def test_any_step_takes_a_closure():
+    w = an.Parameter(1.0)
+
+    def closure():
+        (loss := w * w).backward()
+        return loss
+
+    with an.no_grad():
+        assert (optim.SGD([w], 0.1).step(closure).item(), w.item()) == (1, 0.8)
+
+
+def test_lbfgs_leaves_frozen_parameters_and_undoes_a_step_that_fails():
+    w, frozen = an.Parameter([1.0, 2.0], dtype=np.float32), an.Parameter(3.0)
+    frozen.grad, frozen.requires_grad = 1.0, False
+    opt, budget = optim.LBFGS([w, frozen]), iter(range(2))
+
+    def closure():
+        w.grad = None
+        (loss := np.sum([1, 9] * (w - frozen) ** 2)).backward()
+        return loss
+
+    with pytest.raises(StopIteration):
+        opt.step(lambda: (next(budget), closure())[1])
+    assert (w.tolist(), opt.param_groups[0].steps_taken) == ([1, 2], 0)
+    opt.step(closure)
+    assert (w.tolist(), w.dtype, frozen.item()) == (pytest.approx([3, 3], abs=1e-4), "f4", 3)
+
+
+def test_a_plateau_sees_that_a_negative_loss_has_stalled():
+    schedule = optim.plateau(1.0, patience=0)
+    for loss in (-1.0, an.Parameter(-1.0)):
+        schedule.step(loss)
+    assert schedule(0) == 0.1
+
+
+def test_following_the_advice_for_a_scaled_parameter_learns():
+    values = np.ones(2)
+    with pytest.raises(RuntimeError, match=r"Parameter\(values \* 0.01\)"):
+        optim.SGD([an.Parameter(values) * 0.01])
+    with pytest.raises(TypeError, match=r"never learn.*Parameter\(values\)"):
+        optim.SGD([(an.Parameter(values) * 0.01).detach()])
+    for given in (values, an.Tensor(values)):
+        assert descend(optim.SGD([an.Parameter(given * 0.01)], 1))[0][0] < 0.0095
 
 
 @pytest.mark.parametrize("name", STATEFUL)
@@ -286,6 +397,13 @@ w = an.Parameter([1.0])
         (lambda: optim.SGD([w]).param_groups[0].__setitem__("rate", 1), "'rate'"),
         (lambda: optim.SGD([w]).load_state_dict(optim.Adam([w]).state_dict()), "kind of optimiser"),
         (lambda: optim.cosine(0.1, 0), "steps"),
+        (lambda: optim.one_cycle(0.1, 10, pct_start=1), "pct_start"),
+        (lambda: optim.plateau(optim.SGD([w])), "learning rate"),
+        (lambda: optim.plateau(0.1, factor=2), "factor"),
+        (lambda: optim.Adadelta([w], rho=1.5), "rho"),
+        (lambda: optim.LBFGS([w]).step(), "closure"),
+        (lambda: optim.LBFGS([w], line_search_fn="wolfe"), "strong_wolfe"),
+        (lambda: optim.LBFGS([{"params": [w]}, {"params": [an.Parameter(1)]}]), "one group"),
         (lambda: optim.clip_grad_norm(iter([]), 1), "used up"),
         (lambda: optim.clip_grad_norm([w], -1), "max_norm"),
     ],
