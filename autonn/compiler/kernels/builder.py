@@ -94,6 +94,10 @@ class Vector:
         instruction = f"shufflevector {self}, {other or self}, <{len(picks)} x i32> <{mask}>"
         return Vector(self.code, self.code.assign(instruction), self.element, len(picks))
 
+    def any(self) -> str:
+        """For a vector of booleans: the condition that some lane is true."""
+        return self.code.assign(f"call i1 @llvm.vector.reduce.or({self})")
+
     def padded(self, lanes: int) -> Vector:
         return self.shuffle([*range(self.lanes), *[None] * (lanes - self.lanes)])
 
@@ -229,6 +233,10 @@ class Builder:
     def give(self, result: Word | int) -> None:
         """Return `result`."""
         self.line(f"ret i64 {result}\n{self.label()}:")
+
+    def give_if(self, condition: str, result: Word | int) -> None:
+        with self.when(condition):
+            self.give(result)
 
     @contextmanager
     def loop(self, stop: Word | int, start: Word | int = 0) -> Iterator[Word | int]:

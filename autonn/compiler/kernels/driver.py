@@ -126,6 +126,23 @@ def _write_run_plan() -> str:
     return code.definition("run_plan")
 
 
+def _write_run_loop() -> str:
+    """The function in the row of a loop whose body is a plan. See `bodies` for its slots."""
+    code = Builder(3)
+    arrays, _, row = code.parameters
+    plan, moves, length = _row(row[1], 0)[0], _row(row[1], 0)[1], row[2]
+    slots = _stack_words(code, moves[0])
+    with code.loop(moves[0]) as slot:
+        move = _row(moves, slot)
+        slots[slot] = arrays[move[0]] + move[1]
+    with code.loop(length):
+        code.give_if(code.call("run_plan", plan, slots, 0).compare("ne", 0), 1)
+        with code.loop(moves[0]) as slot:
+            move = _row(moves, slot)
+            slots[slot] = slots[move[2]] + move[3]
+    return code.definition("run_loop")
+
+
 def _write_stop() -> str:
     """The function in the row of a step that always runs in Python."""
     code = Builder(3)

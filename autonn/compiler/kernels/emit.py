@@ -10,12 +10,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from autonn.compiler.kernels import loops, native, threads
+from autonn.compiler.kernels import driver, loops, native, threads
+from autonn.compiler.kernels.bodies import with_bodies
 from autonn.compiler.kernels.builder import Target
 from autonn.compiler.kernels.fuse import Step
+from autonn.compiler.kernels.internals import data_address
 from autonn.compiler.kernels.kernel import Kernel, lanes_for
+from autonn.compiler.kernels.matrices import MatrixKernel
 from autonn.compiler.kernels.products import Product
 from autonn.compiler.kernels.program import Value
+from autonn.compiler.kernels.registers import RegisterLoop
 from autonn.compiler.kernels.scalar_math import CYCLES
 
 # Unoptimised, a kernel takes half as long to compile and four times as long to run. That suits a
@@ -31,6 +35,8 @@ _WRITERS: dict[str, type[Kernel]] = {
     "put": loops.Put,
     "check": loops.Check,
     "product": Product,
+    "matrix": MatrixKernel,
+    "scan": RegisterLoop,
 }
 
 
@@ -46,7 +52,7 @@ class Kernels:
     """The machine code for `steps`. It is freed with this object."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        self.code: list[native.Code] = []
+        self.code: list[object] = []  # and the tables of loops, all of which a run must keep alive
         self._kernels: dict[Step, tuple[native.Code, str, int]] = {}
         target = native.target()
         groups = _grouped(steps, target)
@@ -67,36 +73,59 @@ class Kernels:
             kernels[f"kernel{number}"] = kernel = _WRITERS[steps[0].kind](steps[0], target, parts)
             kernel.write()
         text = "".join(kernel.code.definition(name) for name, kernel in kernels.items())
-        self.code.append(native.load(text, native.processor(), is_optimised))
+        self.code.append(code := native.load(text, native.processor(), is_optimised))
         for group, (name, kernel) in zip(groups, kernels.items(), strict=True):
-            self._kernels |= dict.fromkeys(group.steps, (self.code[-1], name, kernel.parts))
+            self._kernels |= dict.fromkeys(group.steps, (code, name, kernel.parts))
 
     def plan(self, steps: Sequence[Step], locate: Callable[[Value], tuple[int, int]]) -> Any:
-        """The rows for `steps`. `locate` gives the argument and the offset of a value's memory."""
+        """The rows for `steps`. `locate` gives the slot of a value, and its offset in bytes."""
         rows = []
         for step in steps:
-            code, name, parts = self._kernels[step]
-            kernel = code.address(name)
-            function = kernel if parts == 1 else threads.dispatcher(parts)
-            rows.append([function, kernel, parts, len(step.arrays)])
+            rows.append([*self._entry(step), len(step.arrays)])
             for array in step.arrays:
                 argument, offset = locate(array.owner)
                 rows[-1] += [argument, offset + array.offset * array.dtype.itemsize]
         return rows
 
+    def _entry(self, step: Step) -> list[int]:
+        """The first three words of a row."""
+        if not (body := step.body):
+            code, name, parts = self._kernels[step]
+            kernel = code.address(name)
+            return [kernel if parts == 1 else threads.dispatcher(parts), kernel, parts]
+        positions = {array: position for position, array in enumerate(step.arrays)}
+        slots = driver.table([[positions[array], *rest] for array, *rest in body.slots])
+        plan = driver.table(self.plan(body.steps, body.locate))
+        loop = driver.table([[data_address(plan), data_address(slots)]])
+        self.code += [slots, plan, loop]
+        return [driver.address("run_loop"), data_address(loop), body.scan.length]
+
 
 def _grouped(steps: Sequence[Step], target: Target) -> list[Group]:
-    alike = defaultdict(list)
-    for step in steps:
+    alike, times = defaultdict(list), dict(with_bodies(steps))
+    for step in times:
         alike[_signature(step)].append(step)
     cycles = [_cycles(group[0], target) for group in alike.values()]
-    columns = zip(alike.values(), cycles, threads.parts_for(cycles), strict=True)
-    return [Group(group, each * len(group), parts) for group, each, parts in columns]
+    # Only a kernel that always finishes can be shared among threads.
+    shared = [
+        0 if group[0].kind in ("matrix", "scan") else each
+        for group, each in zip(alike.values(), cycles, strict=True)
+    ]
+    columns = zip(alike.values(), cycles, threads.parts_for(shared), strict=True)
+    return [
+        Group(group, each * sum(map(times.__getitem__, group)), parts)
+        for group, each, parts in columns
+    ]
 
 
 def _cycles(step: Step, target: Target) -> float:
     """A rough guess at the time that `step` takes."""
     lanes = lanes_for(step, target)
+    if step.kind == "scan":
+        scan = step.values[0].detail
+        return scan.length * sum(x.size for x in scan.values if x.kind != "view")
+    if step.kind == "matrix":
+        return 100 + step.loads[0].size * step.loads[0].shape[-1]
     if step.kind == "product":
         return step.values[0].operands[0].size / lanes / 2
     arithmetic = sum(CYCLES.get(x.detail, 0.5) for x in step.values if x.kind == "map")
@@ -108,6 +137,10 @@ def _signature(step: Step) -> Any:
     """All that a kernel's code depends on, so that the repeated steps of a loop share one."""
     if step.kind == "check":
         return "check"
+    if step.kind == "matrix":
+        operands, stores = step.values[0].operands, [x.detail for x in step.stores]
+        layouts = [(x.shape, x.strides, x.is_literal, step.loads.index(x)) for x in operands]
+        return step.values[0].detail.name, *layouts, *stores
     places = {value: place for place, value in enumerate(step.loads + step.values)}
     return (
         *((x.shape, x.strides, x.dtype, x.is_literal) for x in step.loads),

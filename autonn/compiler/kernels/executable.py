@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from autonn.compiler.kernels import driver, memory, python_steps
+from autonn.compiler.kernels.bodies import schedule, with_bodies, work_of
 from autonn.compiler.kernels.buffers import Memory
 from autonn.compiler.kernels.emit import Kernels
 from autonn.compiler.kernels.frames import FrameLayout
-from autonn.compiler.kernels.fuse import Step, fuse
+from autonn.compiler.kernels.fuse import Step
 from autonn.compiler.kernels.lowering import lower
-from autonn.compiler.kernels.program import Value
+from autonn.compiler.kernels.program import UNCOMPUTED, Value
 from autonn.compiler.kernels.python_steps import Action
 from autonn.compiler.kernels.repeater import Repeater, can_repeat
 from autonn.compiler.program import Call, HostCall, Loop, Mismatch, Program, Spec, Variable
@@ -30,14 +31,14 @@ class Executable:
 
     def __init__(self, program: Program, buffers: Memory) -> None:
         graph, inputs, outputs = lower(program)
-        steps = fuse(graph.needed_for(outputs), outputs)
+        steps = schedule(graph.needed_for(outputs), outputs)
         self._layout = layout = FrameLayout(inputs, outputs, steps, buffers)
         self._steps = steps = [step for step in steps if not memory.is_idle(step, layout.offsets)]
         self._kernels = Kernels([step for step in steps if step.kind != "call"])
-        self.steps = list(map(_describe, steps))
+        self.steps = [_describe(step) for step, _ in with_bodies(steps)]
         groups = itertools.groupby(steps, lambda step: step.kind == "call")
         self.native_calls = sum(not in_python for in_python, _ in groups)
-        work = sum(x.size for step in steps if step.kind != "call" for x in step.loads)
+        work = work_of(steps)
         plan, actions = driver.table([self._row(step) for step in steps]), list(self._actions())
         variables = [replace(x, source=None) for x in program.inputs]  # so the program can be freed
         used = {x.owner for step in steps for x in step.loads}.union(outputs)
@@ -81,6 +82,10 @@ class Executable:
             unused += [x for x in last_uses[step] if x.kind == "result" and x not in layout.outputs]
             if step.kind == "check":
                 yield python_steps.failing(value.detail, layout.locations(value.operands[1:]))
+            elif redo := value.redo:
+                places = zip(step.stores, layout.locations(step.stores), strict=True)
+                results = {result.detail: place for result, place in places}
+                yield python_steps.redoing(redo, layout.locations(redo.operands), results)
             elif step.kind != "call":
                 yield None
             elif isinstance(call := value.detail.instruction, HostCall):
@@ -120,6 +125,9 @@ def _describe(step: Step) -> tuple[str, str]:
     if step.kind == "call":
         name = getattr(first.detail.instruction, "name", "loop")
         return "host" if first.detail.is_host else "numpy", name
+    if step.kind == "scan":
+        names = [_name_of(x) for x in first.detail.values if x.kind not in UNCOMPUTED]
+        return "kernel", f"loop of {first.detail.length:,} steps in registers: {', '.join(names)}"
     return "kernel", f"{Spec(step.shape, first.dtype)}: {', '.join(map(_name_of, step.values))}"
 
 
@@ -128,4 +136,6 @@ def _name_of(value: Value) -> str:
         return {"add": "sum", "maximum": "max", "minimum": "min"}[value.detail[0]]
     if value.kind == "product":
         return f"product over {value.operands[0].size // value.size}"
+    if value.kind == "matrix":
+        return value.detail.name
     return value.detail if value.kind == "map" else value.kind

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
-from autonn.compiler.kernels.program import Shape, Value
+from autonn.compiler.kernels.program import UNCOMPUTED, Shape, Value
 from autonn.compiler.kernels.scalar_math import CYCLES
 
 LONGEST_LOOP = 48  # instructions; LLVM's time grows faster than the length of a loop's body
@@ -26,6 +27,7 @@ class Step:
     values: list[Value] = field(default_factory=list)
     stores: list[Value] = field(default_factory=list)  # those of its values that outlive it
     literals: list[Value] = field(default_factory=list)  # loads that are part of its code
+    body: Any = None  # for a scan that is no kernel but a plan of steps, a `bodies.BodyPlan`
 
     @cached_property
     def loads(self) -> list[Value]:
@@ -89,7 +91,7 @@ class _Fuser:
         if value.kind == "result":
             self.made_in[value] = self.made_in[value.operands[0]]
             self.steps[self.made_in[value]].stores.append(value)
-        elif value.kind not in ("input", "constant", "blank", "view"):
+        elif value.kind not in UNCOMPUTED:
             group = self._group(value)
             index = self._step_for(group) if value.kind in ("map", "reduce") else None
             is_epilogue = index is not None and self.steps[index].kind == "product"
@@ -185,6 +187,6 @@ def _with_early_scalars(values: list[Value]) -> list[Value]:
             if is_scalar
             else arrays
         )
-        places[value] = max([(stretch, own), *(places[x.base] for x in value.operands)])
-        stretch += own != hosts and value.kind in ("call", "check")
+        places[value] = max([(stretch, own), *(places.get(x.base, (0, 0)) for x in value.operands)])
+        stretch += own != hosts and (value.kind == "call" or value.may_fail)
     return sorted(values, key=places.__getitem__)

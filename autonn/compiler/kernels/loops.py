@@ -159,8 +159,7 @@ class Check(Kernel):
 
     def write(self) -> None:
         flag = self.code.assign(f"load i32, ptr {self.whole.pointers[self.step.arrays[0]]}")
-        with self.code.when(self.code.assign(f"icmp eq i32 {flag}, 0")):
-            self.code.give(1)
+        self.code.give_if(self.code.assign(f"icmp eq i32 {flag}, 0"), 1)
 
 
 class Transpose(Kernel):

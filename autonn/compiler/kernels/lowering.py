@@ -1,17 +1,20 @@
 """From a program to a graph of simple instructions. What has no kernel stays a step in Python."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from autonn.compiler.kernels import primitives
+from autonn.compiler.kernels import linear_algebra, primitives, running_totals  # noqa: F401
 from autonn.compiler.kernels.instructions import check, convert, copy, elementwise, is_storable
 from autonn.compiler.kernels.program import Program as Graph
-from autonn.compiler.kernels.program import Value
+from autonn.compiler.kernels.program import Redo, Value
 from autonn.compiler.kernels.python_steps import PythonStep
-from autonn.compiler.program import Call, Constant, Guard, Instruction, Program, Variable
+from autonn.compiler.kernels.scans import Body, scan
+from autonn.compiler.program import Call, Constant, Guard, Instruction, Loop, Program, Variable
+from autonn.compiler.program.interpreter import run_loop
 from autonn.core.trees import map_leaves
 
 
@@ -53,6 +56,8 @@ class Lowering:
         match instruction:
             case Call() if results := self._call(instruction, operands):
                 return results
+            case Loop() if results := self._loop(instruction, operands):
+                return results
             case Constant():
                 return [self.graph.constant(instruction.data)]
             case Guard():
@@ -81,18 +86,32 @@ class Lowering:
             holds = elementwise(self.graph, "logical_not", bool, holds)
         check(self.graph, holds, holds, guard)
 
+    def _loop(self, loop: Loop, operands: list[Value]) -> list[Value] | None:
+        """The results of `loop`, or None if Python has to go through its passes."""
+        arrays = [*loop.carry, *loop.xs, *loop.results]
+        if not (loop.length and all(x.size and is_storable(x.dtype) for x in arrays)):
+            return None
+        captured = [self.values[x] for x in loop.captured]
+
+        def write_body(body: Body, carry: list[Value], rows: list[Value]) -> list[Value]:
+            return Lowering(body).run(loop.closed_body(), [*carry, *rows, *captured])
+
+        carry, xs = ([self.values[x] for x in side] for side in (loop.carry, loop.xs))
+        redo = Redo("loop", functools.partial(run_loop, loop), tuple(operands))
+        return scan(self.graph, write_body, carry, xs, loop.length, loop.reverse, redo)
+
     def _call(self, call: Call, operands: list[Value]) -> Sequence[Value]:
         """The results of `call` as instructions, or none if it has to run in Python."""
-        if call.has_effects or type(call.returned) is not Variable:
+        if call.has_effects or not call.results:
             return []
         if call.function is not operator.getitem and _may_overflow(call):
             return []
-        if type(call.function) is np.ufunc and not call.kwargs:
+        if type(call.function) is np.ufunc and not call.kwargs and len(call.results) == 1:
             value = self._ufunc(call, operands)
         else:
             args, kwargs = map_leaves(self._value_of, (call.args, call.kwargs))
             value = primitives.lower(self.graph, call.function, call.returned, args, kwargs)
-        return [value] if value else []
+        return [value] if type(value) is Value else value or []
 
     def _value_of(self, leaf: object) -> object:
         return self.values[leaf] if type(leaf) is Variable else leaf

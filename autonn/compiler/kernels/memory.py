@@ -18,7 +18,9 @@ SMALLEST_ALIGNED = 1024  # bytes; to align a smaller output would cost more than
 
 def is_written(value: Value) -> bool:
     """Whether kernels fill the memory of `value`, so that the program has to provide it."""
-    return value.kind not in ("input", "constant", "result")
+    if value.kind == "result":
+        return value.operands[0].kind != "call"
+    return value.kind not in ("input", "constant")
 
 
 def last_uses(steps: list[Step]) -> dict[Step, list[Value]]:
@@ -47,13 +49,13 @@ def plan_workspace(steps: list[Step], outputs: Collection[Value]) -> tuple[dict[
                 offsets[value] = offsets[old]
                 dying.remove(old)
                 freed[step].remove(old)
-            elif free[_size_of(value)]:
-                offsets[value] = free[_size_of(value)].pop()
+            elif free[size_of(value)]:
+                offsets[value] = free[size_of(value)].pop()
             else:
-                offsets[value], total = total, total + _size_of(value)
+                offsets[value], total = total, total + size_of(value)
         for value in freed[step]:
             if value in offsets:
-                free[_size_of(value)].append(offsets[value])
+                free[size_of(value)].append(offsets[value])
     return offsets, total
 
 
@@ -76,7 +78,7 @@ def replaceable(steps: list[Step], pairs: dict[Value, Value]) -> set[Value]:
     return found
 
 
-def _size_of(value: Value) -> int:
+def size_of(value: Value) -> int:
     return -(-value.size * value.dtype.itemsize // ALIGNMENT) * ALIGNMENT
 
 

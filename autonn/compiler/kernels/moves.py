@@ -11,6 +11,7 @@ from autonn.compiler.kernels import indexing
 from autonn.compiler.kernels.instructions import (
     broadcast,
     convert,
+    elementwise,
     is_float,
     permute,
     rearranged,
@@ -61,6 +62,23 @@ def _same_elements(program: Program, result: Any, a: Value, order: Any = "C") ->
 @lowers(np.broadcast_to)
 def _broadcast_to(program: Program, result: Any, array: Value, shape: Any) -> Value:
     return broadcast(program, array, result.shape)
+
+
+@lowers(np.flip)
+def _flip(program: Program, result: Any, m: Value, axis: Any = None) -> Value:
+    return rearranged(program, m, lambda array: np.flip(array, axis)) if m.shape else m
+
+
+@lowers(np.diagonal)
+def _diagonal(
+    program: Program, result: Any, a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1
+) -> Value:
+    return rearranged(program, a, lambda array: np.diagonal(array, offset, axis1, axis2))
+
+
+@lowers(np.real, np.conjugate)
+def _same(program: Program, result: Any, x: Value) -> Value | None:
+    return x if x.dtype == result.dtype else None
 
 
 # Indexing
@@ -120,6 +138,41 @@ def _join(is_stack: bool, program: Program, result: Any, arrays: Nested, axis: A
 
 PRIMITIVES[np.concatenate] = functools.partial(_join, False)
 PRIMITIVES[np.stack] = functools.partial(_join, True)
+
+
+@lowers(np.roll)
+def _roll(program: Program, result: Any, a: Value, shift: Any, axis: Any = None) -> Value:
+    if axis is None:
+        a, axis = reshape(program, a, (a.size,)), 0
+    for count, along in np.broadcast(shift, axis):
+        along = normalize_axis_index(along, len(a.shape))
+        if cut := -int(count) % a.shape[along]:
+            parts = [(*[slice(None)] * along, x) for x in (slice(cut, None), slice(cut))]
+            pieces = [indexing.select(program, a, part).view for part in parts]
+            a = indexing.concatenate(program, pieces, along, a.shape)
+    return reshape(program, a, result.shape)
+
+
+@lowers(np.diag)
+def _diag(program: Program, result: Any, v: Value, k: int = 0) -> Value:
+    if len(v.shape) == 2:
+        return _diagonal(program, result, v, k)
+    zeros = indexing.filled(program, result.shape, 0, result.dtype)
+    return indexing.put(program, zeros, indexing.Selection(_diagonal(program, v, zeros, k)), v)
+
+
+def _triangle(is_lower: bool, program: Program, result: Any, m: Value, k: int = 0) -> Value:
+    is_kept = (
+        np.tri(*result.shape[-2:], k, bool)
+        if is_lower
+        else ~np.tri(*result.shape[-2:], k - 1, bool)
+    )
+    zero = program.constant(0, m.dtype)
+    return elementwise(program, "where", m.dtype, program.constant(is_kept), m, zero)
+
+
+PRIMITIVES[np.tril] = functools.partial(_triangle, True)
+PRIMITIVES[np.triu] = functools.partial(_triangle, False)
 
 
 @lowers(np.pad)

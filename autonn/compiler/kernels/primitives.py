@@ -16,8 +16,9 @@ from autonn.compiler.kernels.instructions import (
     elementwise,
     is_float,
     reduce,
+    reshape,
 )
-from autonn.compiler.kernels.program import Program, Value
+from autonn.compiler.kernels.program import Program, Shape, Value
 from autonn.compiler.kernels.registry import PRIMITIVES, Operand, Primitive, lower, lowers
 from autonn.compiler.program import astype as astype
 from autonn.ops.checks import require
@@ -83,16 +84,29 @@ def _power(program: Program, result: Any, base: Operand, exponent: Operand) -> V
     if exponent % 1:  # unlike a root, such a power takes -0.0 for 0.0 and -inf for inf
         is_lowest = elementwise(program, "equal", bool, x, program.constant(-np.inf, x.dtype))
         choices = apply(program, "negative", x), apply(program, "add", x, 0.0)
-        x = apply(program, "sqrt", elementwise(program, "where", x.dtype, is_lowest, *choices))
-    return _product(program, x if exponent > 0 else apply(program, "reciprocal", x), int(count))
+        x = elementwise(program, "where", x.dtype, is_lowest, *choices)
+    if exponent > 0:
+        return _product(program, x, exponent)
+    # A reciprocal taken first would have its error raised to the power. One taken last would be 0
+    # where the product overflows, although the result is in range. So divide by two halves.
+    half = (0.5 - exponent) // 2
+    first = apply(program, "reciprocal", _product(program, x, -exponent - half))
+    return apply(program, "divide", first, _product(program, x, half)) if half else first
 
 
-def _product(program: Program, x: Value, count: int) -> Value:
-    """`count` factors of `x`, by repeated squaring."""
-    if count == 1:
+def _product(program: Program, x: Value, exponent: float) -> Value:
+    """`x ** exponent` by repeated squaring, for a positive exponent that is whole or a half."""
+    if exponent % 1:
+        root = apply(program, "sqrt", x)
+        return (
+            apply(program, "multiply", root, _product(program, x, exponent - 0.5))
+            if exponent > 1
+            else root
+        )
+    if exponent == 1:
         return x
-    square = apply(program, "square", _product(program, x, count // 2))
-    return apply(program, "multiply", square, x) if count % 2 else square
+    square = apply(program, "square", _product(program, x, exponent // 2))
+    return apply(program, "multiply", square, x) if exponent % 2 else square
 
 
 @lowers(np.where)
@@ -166,6 +180,36 @@ def _mean(
 ) -> Value | None:
     total = PRIMITIVES[np.sum](program, result, a, axis)
     return total and apply(program, "divide", total, a.size // total.size)
+
+
+@lowers(np.argmax)
+def _argmax(
+    program: Program, result: Any, a: Value, axis: Any = None, *, keepdims: bool = False
+) -> Value:
+    return _first_extreme(program, "maximum", a, axis, result.shape)
+
+
+@lowers(np.argmin)
+def _argmin(
+    program: Program, result: Any, a: Value, axis: Any = None, *, keepdims: bool = False
+) -> Value:
+    return _first_extreme(program, "minimum", a, axis, result.shape)
+
+
+def _first_extreme(program: Program, name: str, a: Value, axis: int | None, shape: Shape) -> Value:
+    """The lowest position of an element that is the extreme one, or NaN."""
+    if axis is None or not a.shape:
+        a, axis = reshape(program, a, (a.size,)), 0
+    axis %= len(a.shape)
+    extreme = reduce(program, name, a, [axis], (*a.shape[:axis], 1, *a.shape[axis + 1 :]))
+    is_extreme = elementwise(program, "equal", bool, a, extreme)
+    is_found = apply(
+        program, "logical_or", is_extreme, elementwise(program, "not_equal", bool, a, a)
+    )
+    positions = np.arange(a.shape[axis]).reshape(-1, *[1] * (len(a.shape) - axis - 1))
+    choices = program.constant(positions), program.constant(a.shape[axis])
+    candidates = elementwise(program, "where", np.int64, is_found, *choices)
+    return reduce(program, "minimum", candidates, [axis], shape)
 
 
 # Sums of products

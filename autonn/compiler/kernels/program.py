@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+
+from autonn.core.types import Array
 
 Shape = tuple[int, ...]
 
@@ -25,11 +27,14 @@ Shape = tuple[int, ...]
 # put        see `indexing.put`                whether it adds
 # check      a flag, what is valid, the data   what makes the error
 # call       what it is passed                 a `Call`, which runs in Python
-# result     the call                          its position among the call's results
+# matrix     stacks of matrices                a `Redo`, which names the algorithm
+# scan       what a loop reads                 a `scans.Scan`
+# result     one of the last three             its position among that one's results
 Kind = Literal[
     "input", "constant", "blank", "view", "map", "transpose", "reduce", "product", "take", "put",
-    "check", "call", "result",
+    "check", "call", "matrix", "scan", "result",
 ]  # fmt: skip
+UNCOMPUTED = ("input", "constant", "blank", "view", "result")  # the kinds that take no work
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -57,6 +62,25 @@ class Value:
         return self.base.kind == "constant" and not self.base.shape
 
     @property
+    def redo(self) -> Redo | None:
+        """What Python does if the kernel of this instruction stops."""
+        if self.kind == "scan":
+            return self.detail.redo
+        return self.detail if self.kind == "matrix" else None
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether its kernel may stop the run."""
+        return self.kind == "check" or self.redo is not None
+
+    @property
+    def acts(self) -> bool:
+        """Whether it must run even if its results are unused, since it may raise or has effects."""
+        if self.kind == "call":
+            return not self.detail.is_pure
+        return self.kind == "check" or bool(self.redo and self.redo.may_raise)
+
+    @property
     def base(self) -> Value:
         """The value that this one is a view of, or else itself."""
         return self.operands[0] if self.kind == "view" else self
@@ -74,6 +98,15 @@ class Value:
     @property
     def strides(self) -> Shape:
         return self.detail[1] if self.kind == "view" else dense_strides(self.shape)
+
+
+class Redo(NamedTuple):
+    """How NumPy computes an instruction whose kernel has stopped. That may raise an error."""
+
+    name: str
+    compute: Callable[[list[Array]], list[Array]]
+    operands: tuple[Value, ...]
+    may_raise: bool = True
 
 
 @functools.lru_cache(maxsize=1024)
@@ -101,7 +134,7 @@ class Program:
         self, kind: Kind, shape: Shape, dtype: Any, operands: Iterable[Value], detail: Any = None
     ) -> Value:
         """A value that is never handed out again, so that its memory may be written to."""
-        self.values.append(Value(kind, shape, dtype, tuple(operands), detail))
+        self.values.append(Value(kind, shape, np.dtype(dtype), tuple(operands), detail))
         return self.values[-1]
 
     def constant(self, data: Any, dtype: Any = None) -> Value:
@@ -124,15 +157,27 @@ class Program:
             return base
         return self.add("view", shape, value.dtype, [base], (offset, strides))
 
-    def needed_for(self, outputs: Iterable[Value]) -> list[Value]:
+    def dependencies(self, outputs: Iterable[Value]) -> set[Value]:
         """The values that `outputs` depend on, and those that may raise or have effects."""
+        return self._needed(outputs, prunes=False)
+
+    def needed_for(self, outputs: Iterable[Value]) -> list[Value]:
+        """The same in order. Loops lose for good the carries and results that are not needed."""
+        needed = self._needed(outputs, prunes=True)
+        return [value for value in self.values if value in needed]
+
+    def _needed(self, outputs: Iterable[Value], prunes: bool) -> set[Value]:
         needed = set(outputs)
         for value in reversed(self.values):
-            acts = value.kind == "check" or (value.kind == "call" and not value.detail.is_pure)
-            if acts or value in needed:
-                needed.add(value)
-                needed.update(value.operands)
-        return [value for value in self.values if value in needed]
+            if not (value in needed or value.acts):
+                continue
+            if prunes and value.kind == "scan":
+                value.detail.prune(needed)
+                value.operands = value.detail.operands
+                needed.update(value.detail.results)  # a carry needs memory even if it is not read
+            needed.add(value)
+            needed.update(value.operands)
+        return needed
 
 
 class Spec(NamedTuple):

@@ -4,11 +4,13 @@ Each function here returns a function of the run's frame, for the `driver` to ca
 None if the run may go on, and otherwise a `Mismatch`.
 """
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from autonn.compiler.kernels.program import Redo
 from autonn.compiler.program import Call, Guard, HostCall, Instruction, Mismatch
 from autonn.compiler.program.interpreter import read_only
 from autonn.core.types import Array, Shape
@@ -74,6 +76,24 @@ def computing(
             frame[slot] = read_only(result if is_ours else result.copy())
         for slot in freed:
             frame[slot] = None
+        return None
+
+    return action
+
+
+def redoing(redo: Redo, operands: Sequence[Location], results: dict[int, Location]) -> Action:
+    """After a kernel has stopped, have NumPy raise the error or else fill in the results."""
+    compute = redo.compute
+
+    def action(frame: Frame) -> Mismatch | None:
+        try:
+            with np.errstate(all="ignore"):
+                computed = compute([operand.find(frame) for operand in operands])
+        except Mismatch as mismatch:
+            return mismatch.with_traceback(None)
+        for position, location in results.items():
+            place, result = location.find(frame), np.ascontiguousarray(computed[position])
+            ctypes.memmove(place.ctypes.data, result.ctypes.data, place.nbytes)  # it is read-only
         return None
 
     return action

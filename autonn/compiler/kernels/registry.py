@@ -16,7 +16,7 @@ from autonn.compiler.kernels.program import Program, Value
 from autonn.compiler.program import Variable
 from autonn.core.trees import leaves
 
-Primitive = Callable[..., Value | None]
+Primitive = Callable[..., Any]
 PRIMITIVES: dict[Any, Primitive] = {}
 
 # An argument may hold traced arrays only if its parameter has one of these annotations.
@@ -32,15 +32,17 @@ def lowers(*functions: Any) -> Callable[[Primitive], Primitive]:
     return register
 
 
-def lower(program: Program, function: Any, result: Any, args: Any, kwargs: Any) -> Value | None:
+def lower(program: Program, function: Any, result: Any, args: Any, kwargs: Any) -> Any:
     """`function(*args, **kwargs)` as instructions, or None if it has to stay a NumPy call."""
     primitive = PRIMITIVES.get(function)
-    if primitive is None or not isinstance(result, np.ndarray | np.generic | Variable):
+    arrays = leaves(result)
+    if primitive is None or not all(
+        isinstance(x, np.ndarray | np.generic | Variable) for x in arrays
+    ):
         return None
     annotations = _annotations(primitive, len(args), tuple(kwargs))
     if annotations is None:
         return None
-    arrays: list[Any] = [result]
     for annotation, argument in zip(annotations, (*args, *kwargs.values()), strict=True):
         if type(argument) is Value and annotation in (Value, Operand):
             arrays.append(argument)

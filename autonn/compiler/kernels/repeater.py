@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler.kernels import buffers, driver, memory
+from autonn.compiler.kernels.bodies import work_of
 from autonn.compiler.kernels.emit import Kernels
 from autonn.compiler.kernels.frames import FrameLayout
 from autonn.compiler.kernels.fuse import Step
@@ -54,7 +55,7 @@ class Repeater:
         self._layout, self._carried, self._collected = layout, carried, collected
         self._hosts = [step for step in steps if step.kind == "call"]
         steps = [step for step in steps if step.kind != "call"]
-        work = sum(value.size for step in steps for value in step.loads)
+        work = work_of(steps)
         stacked = sum(value.size for step in self._hosts for value in step.stores)
         stacked += sum(value.size for value in collected)
         self.length = max(

@@ -54,11 +54,11 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return total
 
 
-def _at_most(x: Vector, limit: Vector | float) -> Vector:
+def at_most(x: Vector, limit: Vector | float) -> Vector:
     return x.where(x.compare("ule", limit), limit)  # "unordered or", so that NaN stays
 
 
-def _at_least(x: Vector, limit: Vector | float) -> Vector:
+def at_least(x: Vector, limit: Vector | float) -> Vector:
     return x.where(x.compare("uge", limit), limit)
 
 
@@ -77,7 +77,7 @@ def _split_exp(x: Vector, offset: int) -> tuple[Vector, Vector]:
 
 def exp(x: Vector) -> Vector:
     form = FORMATS[x.element]
-    bits, p = _split_exp(_at_least(_at_most(x, form.exp_limit), -form.exp_limit), 2 * form.bias)
+    bits, p = _split_exp(at_least(at_most(x, form.exp_limit), -form.exp_limit), 2 * form.bias)
     # 2**n may be out of range when the result is not, so it comes in two halves. Shifting a
     # biased exponent into its field makes a power of two.
     half = bits.binary("lshr", 1).binary("shl", form.fraction_bits)
@@ -96,7 +96,7 @@ def _near_expm1(x: Vector) -> Vector:
 
 def tanh(x: Vector) -> Vector:
     """e / (e + 2), where e = exp(2|x|) − 1 is formed without cancellation."""
-    e = _near_expm1(2.0 * _at_most(x.intrinsic("fabs"), 20.0))
+    e = _near_expm1(2.0 * at_most(x.intrinsic("fabs"), 20.0))
     return (e / (e + 2.0)).intrinsic("copysign", x)
 
 
@@ -120,7 +120,7 @@ def log(x: Vector) -> Vector:
 
 def expm1(x: Vector) -> Vector:
     """2**n * p + (2**n − 1), which does not cancel. Far from 0, the 1 hardly matters."""
-    result = _near_expm1(_at_least(_at_most(x, 40.0), -40.0)).intrinsic("copysign", x)
+    result = _near_expm1(at_least(at_most(x, 40.0), -40.0)).intrinsic("copysign", x)
     return result.where(x.compare("ule", 40.0), exp(x))
 
 
@@ -135,7 +135,7 @@ def log1p(x: Vector) -> Vector:
 def logaddexp(a: Vector, b: Vector) -> Vector:
     """The larger one, plus what the smaller adds. Two equal infinities are no distance apart."""
     distance = (a - b).intrinsic("fabs").where(a.compare("une", b), 0.0)
-    return _at_least(a, b) + log1p(exp(-1.0 * distance))
+    return at_least(a, b) + log1p(exp(-1.0 * distance))
 
 
 def _extreme(predicate: str) -> Callable[[Vector, Vector], Vector]:
@@ -196,7 +196,7 @@ def _wave(name: str, quarter_turns: int) -> Callable[[Vector], Vector]:
         y = cosine.where(n.binary("and", 1).compare("ne", 0), sine.where(x.compare("une", 0.0), x))
         result = Variable((-1.0 * y).where(n.binary("and", 2).compare("ne", 0), y))
         is_far = x.intrinsic("fabs").compare("ugt", 1e6)  # where n times a part is no longer exact
-        with x.code.when(x.code.assign(f"call i1 @llvm.vector.reduce.or({is_far})")):
+        with x.code.when(is_far.any()):
             result.set(_library(name)(x).where(is_far, result.get()))
         return result.get()
 
