@@ -17,7 +17,10 @@ CONTEXT, WIDTH, BATCH = 32, 64, 16
 
 class Block(nn.Module):
     def __init__(self):
-        self.norm1, self.attention = nn.LayerNorm(WIDTH), nn.MultiheadAttention(WIDTH, num_heads=4)
+        self.norm1, self.attention = (
+            nn.LayerNorm(WIDTH),
+            nn.MultiheadAttention(WIDTH, 4, batch_first=True),
+        )
         self.norm2, self.mlp = nn.LayerNorm(WIDTH), nn.MLP([WIDTH, 4 * WIDTH, WIDTH])
 
     def forward(self, x):

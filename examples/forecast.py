@@ -13,7 +13,7 @@ MEMORY, SCALE = 12, 100  # years, a little over one solar cycle; and a typical p
 
 class Forecaster(nn.Module):
     def __init__(self):
-        self.lstm, self.head = nn.LSTM(1, 16), nn.Linear(16, 1)
+        self.lstm, self.head = nn.LSTM(1, 16, batch_first=True), nn.Linear(16, 1)
 
     def forward(self, past):
         outputs, _ = self.lstm(past[..., None])

@@ -1,53 +1,121 @@
-"""Attention. Every mask becomes a term that is added to the scores: 0 to allow, -inf to forbid."""
+"""Attention: each query takes a weighted mean of the values whose keys its mask lets it see."""
+
+from __future__ import annotations
 
 import contextlib
 import math
-from typing import Any
+from typing import ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from autonn.core.tensor import Parameter
+from autonn.core.types import Array, Operand, Shape, Value
 from autonn.nn.base import (
     Layer,
     broadcasts_to,
+    checked_layout,
     fraction,
+    labelled,
     new_parameter,
-    require_batch_first,
+    one_box,
     require_flags,
     shape_error,
+    taken,
     uniform_parameter,
+    widened,
 )
-from autonn.nn.functional import dropout, linear
-from autonn.nn.layers import Linear
+from autonn.nn.layers import Linear, dropout, linear
 from autonn.ops.activations import softmax
 from autonn.ops.compose import plain, real
-from autonn.ops.elementwise import cast
+from autonn.ops.elementwise import cast, zero_where
+from autonn.ops.piecewise import where
+
+# Masks
 
 
-def _mask_term(name: str, mask: Any, dtype: Any, true_allows: bool) -> Any:
+class _Mask(NamedTuple):
+    """Both parts broadcast to the scores, which are (..., queries, keys)."""
+
+    allowed: Array | None = None  # None allows everything
+    term: Value | None = None  # to add to the scores
+
+    def joined(self, other: _Mask) -> _Mask:
+        (a, s), (b, t) = self, other
+        return _Mask(
+            a if b is None else b if a is None else a & b,
+            s if t is None else t if s is None else s + t,
+        )
+
+
+def _read_mask(name: str, mask: Value, true_allows: bool) -> _Mask:
     values = plain(mask)
     if values.dtype.kind == "f":
-        return cast(mask, dtype)
+        return _Mask(values != -np.inf, mask)
     if values.dtype.kind != "b":
         verdict = "allowed" if true_allows else "forbidden"
         raise TypeError(
             f"{name} holds booleans, or floats to add to the scores, but has dtype {values.dtype}. "
             f"Use .astype(bool), with True where attention is {verdict}."
         )
-    return np.where(values if true_allows else ~values, dtype.type(0), dtype.type(-np.inf))
+    return _Mask(values if true_allows else ~values)
 
 
-def _attention_weights(
-    query: Any, key: Any, terms: list[Any], is_causal: bool, scale: float, dropout_p: float
-) -> Any:
-    scores = (query * scale) @ key.mT
-    if is_causal:
-        is_past = np.tri(*scores.shape[-2:], dtype=np.bool)
-        terms = [*terms, _mask_term("is_causal", is_past, scores.dtype, true_allows=True)]
-    return dropout(softmax(sum(terms, scores)), dropout_p)
+def _causal_mask(is_causal: bool | None, scores: Shape) -> _Mask:
+    return _Mask(np.tri(*scores[-2:], dtype=np.bool) if is_causal else None)
 
 
-def _shape_of_scores(*shapes: tuple[int, ...]) -> tuple[int, ...]:
-    query, key, value = shapes
+# A forbidden key gets a weight of 0, but 0 × NaN is NaN, in the result and in the gradients. So
+# under a mask, tokens that hold NaN or inf become zeros, and NaN is put back afterwards for just
+# the queries that did see one.
+
+
+def _cleaned(tokens: Value) -> tuple[Value, Array]:
+    """(..., time, features) with zeros for the broken tokens, and which those are: (..., time)."""
+    is_broken = ~np.isfinite(plain(tokens)).all(axis=-1)
+    return (
+        tokens if _is_known_false(is_broken) else zero_where(tokens, is_broken[..., None])
+    ), is_broken
+
+
+def _is_known_false(flags: Array) -> bool:
+    """Whether no flag is set. Those of a traced call cannot be looked at."""
+    return type(flags) is np.ndarray and not flags.any()
+
+
+def _spoiled_queries(allowed: Array, queries: Array, keys: Array, values: Array) -> Array:
+    """Given which tokens are broken: the queries that are broken, or see a key or value that is."""
+    keys = keys | values
+    if _is_known_false(keys):
+        return queries
+    return queries | (allowed & keys[..., None, :]).any(axis=-1)
+
+
+def _with_nan(rows: Value, is_spoiled: Array) -> Value:
+    if _is_known_false(is_spoiled):
+        return rows
+    return rows * np.where(is_spoiled, np.nan, 1).astype(rows.dtype)[..., None]
+
+
+# Attention itself
+
+
+def _attend(
+    query: Value, key: Value, value: Value, mask: _Mask, scale: float, dropout_p: float
+) -> tuple[Value, Value]:
+    """The result and the weights. In float16 the scores would overflow, so they are float32."""
+    q, k, v = (widened(x) for x in (query, key, value))
+    scores = labelled((q * scale) @ k.mT, "S")
+    if mask.term is not None:
+        scores = scores + cast(mask.term, scores.dtype)
+    if mask.allowed is not None:
+        scores = where(mask.allowed, scores, -math.inf)
+    weights = dropout(labelled(softmax(scores), "A"), dropout_p)
+    return cast(labelled(weights @ v, "O"), query.dtype), cast(weights, query.dtype)
+
+
+def _shape_of_scores(query: Shape, key: Shape, value: Shape) -> Shape:
+    shapes = query, key, value
     if min(map(len, shapes)) >= 2 and key[-2:] == (value[-2], query[-1]):
         with contextlib.suppress(ValueError):
             return (*np.broadcast_shapes(*(shape[:-2] for shape in shapes)), query[-2], key[-2])
@@ -56,48 +124,58 @@ def _shape_of_scores(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     raise shape_error("scaled_dot_product_attention", expected, got, role)
 
 
+@one_box
 def scaled_dot_product_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    attn_mask: Operand | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
     scale: float | None = None,
-) -> Any:
+) -> Value:
     """`softmax(query @ key.mT * scale) @ value`, where `scale` defaults to 1/√features.
 
     The last two axes are (time, features). `attn_mask` is True where attention is allowed, or is
-    floats to add to the scores. With `is_causal`, query i sees the keys up to i.
+    floats to add to the scores. With `is_causal`, query i sees the keys up to i. A forbidden key
+    and its value count for nothing, even if they hold NaN.
 
     >>> same, values = np.ones((2, 4)), an.Tensor([[1.0], [3.0]])
     >>> nn.scaled_dot_product_attention(same, same, values, is_causal=True).tolist()
     [[1.0], [2.0]]
     """
-    query = real(query)
-    key, value = cast(key, query.dtype), cast(value, query.dtype)
-    shape, terms = _shape_of_scores(query.shape, key.shape, value.shape), []
+    q = real(query)
+    k, v = cast(key, q.dtype), cast(value, q.dtype)
+    shape = _shape_of_scores(q.shape, k.shape, v.shape)
+    mask = _causal_mask(is_causal, shape)
     if attn_mask is not None:
-        terms.append(_mask_term("attn_mask", attn_mask, query.dtype, true_allows=True))
-        if not broadcasts_to(shape, terms[0].shape):
+        given = taken(attn_mask)
+        if not broadcasts_to(shape, given.shape):
             expected = f"{shape}, or one that broadcasts to it"
-            raise shape_error("scaled_dot_product_attention", expected, terms[0].shape, "a mask")
-    scale = query.shape[-1] ** -0.5 if scale is None else float(scale)
-    return _attention_weights(query, key, terms, is_causal, scale, dropout_p) @ value
+            raise shape_error("scaled_dot_product_attention", expected, given.shape, "a mask")
+        mask = mask.joined(_read_mask("attn_mask", given, true_allows=True))
+    scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
+    if mask.allowed is None:
+        return _attend(q, k, v, mask, scale, dropout_p)[0]
+    (q, k, v), broken = zip(*map(_cleaned, (q, k, v)), strict=True)
+    out, _ = _attend(q, k, v, mask, scale, dropout_p)
+    return _with_nan(out, _spoiled_queries(mask.allowed, *broken))
 
 
 class MultiheadAttention(Layer):
-    """Projects (batch, time, embed_dim) into `num_heads` heads, attends in each, and mixes them.
+    """Projects its inputs into `num_heads` heads, attends in each, and mixes the heads' results.
 
+    With `batch_first` each input is (batch, time, features), and else (time, batch, features).
     Returns the result and the attention weights. Here True in a mask *forbids* attention.
 
     >>> x = np.ones((4, 10, 16))
-    >>> out, weights = nn.MultiheadAttention(16, num_heads=2)(x, x, x, is_causal=True)
+    >>> out, weights = nn.MultiheadAttention(16, 2, batch_first=True)(x, x, x, is_causal=True)
     >>> out.shape, weights.shape
     ((4, 10, 16), (4, 10, 10))
     """
 
+    symbols: ClassVar = {"in_proj_bias": "b"} | {f"{x}_proj_weight": "W" for x in ("in", *"qkv")}
     embed_dim: int
     num_heads: int
 
@@ -110,19 +188,19 @@ class MultiheadAttention(Layer):
         *,
         kdim: int | None = None,
         vdim: int | None = None,
-        batch_first: bool = True,
-        dtype: Any = np.float32,
+        batch_first: bool | None = None,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         given = {name: n for name, n in (("kdim", kdim), ("vdim", vdim)) if n is not None}
         self._set_sizes(embed_dim=embed_dim, num_heads=num_heads, **given)
         require_flags(bias=bias)
-        require_batch_first(batch_first)
         if embed_dim % num_heads:
             raise ValueError(f"num_heads, {num_heads}, must divide embed_dim, {embed_dim}.")
+        self.batch_first = checked_layout(self, batch_first)
         self.dropout, self.bias = fraction("dropout", dropout), bias
         self._widths = (embed_dim, kdim or embed_dim, vdim or embed_dim)
 
-        def xavier(rows: int, columns: int) -> Any:
+        def xavier(rows: int, columns: int) -> Parameter:
             return uniform_parameter((rows, columns), math.sqrt(6 / (rows + columns)), dtype)
 
         is_packed = len(set(self._widths)) == 1
@@ -137,73 +215,88 @@ class MultiheadAttention(Layer):
 
     def forward(
         self,
-        query: Any,
-        key: Any,
-        value: Any,
-        key_padding_mask: Any = None,
+        query: Operand,
+        key: Operand,
+        value: Operand,
+        key_padding_mask: Operand | None = None,
         need_weights: bool = True,
-        attn_mask: Any = None,
+        attn_mask: Operand | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Value, Value | None]:
         """`key_padding_mask` is (batch, keys). `attn_mask` is (queries, keys), or has an axis of
-        batch × num_heads before those."""
-        shape = self._require_shapes(np.shape(query), np.shape(key), np.shape(value))
-        q, k, v = self._heads(query, key, value)
-        terms = self._mask_terms(key_padding_mask, attn_mask, (*q.shape[:-1], k.shape[-2]), q.dtype)
+        batch × num_heads before those. The weights have the batch first in either layout."""
+        inputs = self._inputs(query, key, value)
+        *batch, queries, _ = shape = inputs[0].shape
+        scores = (*batch, self.num_heads, queries, inputs[-1].shape[-2])
+        mask = self._mask(key_padding_mask, attn_mask, scores).joined(
+            _causal_mask(is_causal, scores)
+        )
+        if mask.allowed is not None:
+            inputs, broken = zip(*map(_cleaned, inputs), strict=True)
+        q, k, v = self._heads(inputs)
         dropout_p = self.dropout if self.training else 0.0
-        weights = _attention_weights(q, k, terms, is_causal, q.shape[-1] ** -0.5, dropout_p)
-        out = self.out_proj((weights @ v).swapaxes(-3, -2).reshape(shape))
+        heads, weights = _attend(q, k, v, mask, q.shape[-1] ** -0.5, dropout_p)
+        out = self.out_proj(heads.swapaxes(-3, -2).reshape(shape))
+        if mask.allowed is not None:
+            for_heads = [flags[..., None, :] for flags in broken * (3 // len(broken))]
+            is_spoiled = _spoiled_queries(mask.allowed, *for_heads)
+            out = _with_nan(out, is_spoiled.any(axis=-2))  # type: ignore[arg-type]
+            weights = _with_nan(weights, is_spoiled) if need_weights else weights
         if not need_weights:
-            return out, None
-        return out, weights.mean(-3) if average_attn_weights else weights
+            return self._swapped(out), None
+        return self._swapped(out), weights.mean(-3) if average_attn_weights else weights
 
-    def _require_shapes(self, *shapes: tuple[int, ...]) -> tuple[int, ...]:
-        query, key, value = shapes
-        if not (
-            len(query) == len(key) in (2, 3)
-            and query[:-2] == key[:-2]
-            and key[:-1] == value[:-1]
-            and (query[-1], key[-1], value[-1]) == self._widths
-        ):
-            expected = "(batch, queries, {}), (batch, keys, {}) and (batch, keys, {})"
-            got, role = f"{query}, {key} and {value}", "a query, a key and a value"
-            raise shape_error("Attention", expected.format(*self._widths), got, role)
-        return query
+    def _swapped(self, x: Value) -> Value:
+        """From the layer's layout to batch first, or back."""
+        return x if self.batch_first or x.ndim != 3 else x.swapaxes(0, 1)
 
-    def _heads(self, *inputs: Any) -> list[Any]:
+    def _inputs(self, query: Operand, key: Operand, value: Operand) -> tuple[Value, ...]:
+        """The three, checked and with the batch first. In self-attention, just the one."""
+        is_self = query is key is value
+        given = [
+            cast(x, self.out_proj.weight.dtype) for x in (query, key, value)[: 1 if is_self else 3]
+        ]
+        inputs = tuple(map(self._swapped, given))
+        q, k, v = [x.shape for x in inputs] * (3 // len(inputs))
+        is_aligned = len(q) == len(k) in (2, 3) and q[:-2] == k[:-2] and k[:-1] == v[:-1]
+        if not (is_aligned and (q[-1], k[-1], v[-1]) == self._widths):
+            layout = "(batch, {}, {})" if self.batch_first else "({}, batch, {})"
+            expected = ", ".join(map(layout.format, ("queries", "keys", "keys"), self._widths))
+            got = ", ".join(str(x.shape) for x in given)
+            raise shape_error("Attention", expected, got, "a query, a key and a value")
+        return inputs
+
+    def _heads(self, inputs: tuple[Value, ...]) -> list[Value]:
         """The projected query, key and value, each as (batch, heads, time, features)."""
         size, packed, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
         thirds = [slice(start, start + size) for start in (0, size, 2 * size)]
-        if inputs[0] is inputs[1] is inputs[2]:  # self-attention takes one product and not three
+        if len(inputs) == 1 and packed is not None:  # self-attention takes one product, not three
             together = linear(inputs[0], packed, bias)
             parts = [together[..., third] for third in thirds]
         else:
-            separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+            separate = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
             weights = separate if packed is None else [packed[third] for third in thirds]
             biases = [None if bias is None else bias[third] for third in thirds]
-            parts = list(map(linear, inputs, weights, biases))
+            parts = list(map(linear, inputs, weights, biases))  # type: ignore[arg-type]
         heads = (self.num_heads, size // self.num_heads)
-        return [part.reshape(*part.shape[:-1], *heads).swapaxes(-3, -2) for part in parts]
+        split = [part.reshape(*part.shape[:-1], *heads).swapaxes(-3, -2) for part in parts]
+        return list(map(labelled, split, "QKV"))
 
-    def _mask_terms(
-        self, padding: Any, mask: Any, scores: tuple[int, ...], dtype: Any
-    ) -> list[Any]:
-        """The masks as terms that broadcast to `scores`, which is (batch, heads, queries, keys)."""
-        terms, (*batch, heads, queries, keys) = [], scores
+    def _mask(self, padding: Operand | None, attn_mask: Operand | None, scores: Shape) -> _Mask:
+        """The two masks as one for `scores`, which is (batch, heads, queries, keys)."""
+        mask, (*batch, heads, queries, keys) = _Mask(), scores
         if padding is not None:
-            term = _mask_term("key_padding_mask", padding, dtype, true_allows=False)
-            if term.shape != (*batch, keys):
-                raise shape_error(
-                    "Attention", str((*batch, keys)), term.shape, "a key_padding_mask"
-                )
-            terms.append(term.reshape(*batch, 1, 1, keys))
-        if mask is not None:
-            term = _mask_term("attn_mask", mask, dtype, true_allows=False)
+            given = taken(padding)
+            if given.shape != (*batch, keys):
+                raise shape_error("Attention", (*batch, keys), given.shape, "a key_padding_mask")
+            mask = _read_mask("key_padding_mask", given[..., None, None, :], true_allows=False)
+        if attn_mask is not None:
+            given = taken(attn_mask)
             shapes = (queries, keys), (math.prod(batch) * heads, queries, keys)
-            if term.shape not in shapes:
-                raise shape_error(
-                    "Attention", "{} or {}".format(*shapes), term.shape, "an attn_mask"
-                )
-            terms.append(term if term.ndim == 2 else term.reshape(scores))
-        return terms
+            if given.shape not in shapes:
+                expected = "{} or {}".format(*shapes)
+                raise shape_error("Attention", expected, given.shape, "an attn_mask")
+            given = given if given.ndim == 2 else given.reshape(scores)
+            mask = mask.joined(_read_mask("attn_mask", given, true_allows=False))
+        return mask

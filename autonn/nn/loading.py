@@ -1,12 +1,13 @@
 """Matching saved values to tensors. Everything is checked before anything is assigned."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from autonn.core.tensor import Tensor
-from autonn.core.values import Array, snapshot
+from autonn.core.tensor import Tensor, is_leaf
+from autonn.core.types import Array, Operand
+from autonn.core.values import snapshot
 from autonn.ops.compose import plain
 
 
@@ -16,7 +17,7 @@ class Mismatch(NamedTuple):
 
 
 def match(
-    tensors: Mapping[str, Tensor], saved: Mapping[str, Any], strict: bool = True
+    tensors: Mapping[str, Tensor], saved: Mapping[str, Operand], strict: bool = True
 ) -> tuple[list[tuple[Tensor, Array]], Mismatch]:
     """Each tensor with its new value, and the keys that only one side has.
 
@@ -27,19 +28,13 @@ def match(
     found: dict[Tensor, tuple[str, Array]] = {}
     faults = []
     for key in filter(saved.__contains__, tensors):
-        tensor = tensors[key]
-        tensor._require_leaf(f"Loading {key!r}")
-        value = _array_of(key, saved[key])
+        tensor, value = tensors[key], _array_of(key, saved[key])
         first_key, first = found.setdefault(tensor, (key, value))
-        if value.shape != tensor.shape:
-            faults.append(f"{key!r} has shape {value.shape}, but must have {tensor.shape}")
-        elif value.dtype.kind == "f" and tensor.dtype.kind != "f":
-            faults.append(f"{key!r} holds {value.dtype}, but must hold {tensor.dtype}")
-        elif _overflows(value, tensor.dtype):
-            faults.append(f"{key!r} holds numbers that are too large for {tensor.dtype}")
+        if fault := _misfit(value, tensor):
+            faults.append(f"{key!r} {fault}")
         elif key != first_key and not np.array_equal(value, first, equal_nan=True):
             faults.append(f"{first_key!r} and {key!r} differ, but here they are one tensor")
-    missing = [key for key, tensor in tensors.items() if tensor not in found]
+    missing = [key for key in tensors if tensors[key] not in found and not _is_optional(key)]
     unexpected = [key for key in saved if key not in tensors]
     for kind, keys in (("missing", missing), ("unexpected", unexpected)):
         if strict and keys:
@@ -54,13 +49,31 @@ def match(
     return pairs, Mismatch(missing, unexpected)
 
 
-def _overflows(value: Array, dtype: Any) -> bool:
-    if dtype.kind != "f" or np.can_cast(value.dtype, dtype):
-        return False
-    return bool(np.any(np.isfinite(value) & (np.abs(value) > np.finfo(dtype).max)))
+def _is_optional(key: str) -> bool:
+    """Many published weights lack batch norm's counter, and PyTorch loads them all the same."""
+    return key.rpartition(".")[2] == "num_batches_tracked"
 
 
-def _array_of(key: str, value: Any) -> Array:
+def _misfit(value: Array, tensor: Tensor) -> str | None:
+    """Why `tensor` cannot take `value`, if it cannot."""
+    dtype = tensor.dtype
+    if not is_leaf(tensor):
+        return "is computed from other tensors, and must be a leaf: register its .detach()"
+    if value.shape != tensor.shape:
+        return f"has shape {value.shape}, but must have {tensor.shape}"
+    if np.can_cast(value.dtype, dtype):
+        return None
+    if value.dtype.kind not in "biu" and not np.can_cast(value.dtype, dtype, "same_kind"):
+        return f"holds {value.dtype}, but must hold {dtype}"
+    with np.errstate(over="ignore"):
+        converted = value.astype(dtype)
+    is_lost = converted != value if dtype.kind in "biu" else np.isinf(converted) > np.isinf(value)
+    if np.any(is_lost):
+        return f"holds {value[is_lost][0]}, which is too large or too small for {dtype}"
+    return None
+
+
+def _array_of(key: str, value: Operand) -> Array:
     try:
         return plain(value)
     except (TypeError, ValueError) as error:

@@ -1,4 +1,6 @@
-"""The base class of layers and models."""
+"""The base class of layers and models, and how it finds what it holds."""
+
+from __future__ import annotations
 
 import reprlib
 import textwrap
@@ -6,16 +8,27 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from autonn.compiler.compiled import CompiledObject
 from autonn.core.context import context
-from autonn.core.tensor import Parameter, Tensor
+from autonn.core.spellings import teaches
+from autonn.core.tensor import Parameter, Tensor, gradient_of, is_leaf, set_value, value_of
+from autonn.core.types import Operand
+from autonn.nn.columns import require_columns
 from autonn.nn.loading import Mismatch, match
-from autonn.nn.summary import summarise
+from autonn.nn.summary import ShapeNote, Summary, summarise
 from autonn.ops import random
 
+Hook = Callable[["Module", tuple[Any, ...], Any], Any]
+Members = Iterable[tuple[object, object]]  # names or positions, with what they hold
+Part = TypeVar("Part")
 
+
+@teaches("model")
 class Module:
     """Something with parameters and a `forward` method. Calling the module calls `forward`.
 
@@ -33,15 +46,18 @@ class Module:
     """
 
     training: bool
+    # For each input, the columns of the DataFrame that `fit` saw, or None for an array.
+    input_columns: tuple[tuple[str, ...] | None, ...] = ()
     _buffers: Mapping[str, bool] = {}  # their names, and whether each is saved
+    _hooks: tuple[HookHandle, ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        module = super().__new__(cls)  # here, so that a subclass need not call our __init__
-        vars(module)["training"] = True
+        module = super().__new__(cls)
+        vars(module)["training"] = True  # here, so that a subclass need not call our __init__
         return module
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if args or kwargs:  # beside a __new__, object's own __init__ would ignore them
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        if args or kwargs:  # in a class with a __new__, object's own __init__ would ignore them
             stray = ", ".join([*map(repr, args), *(f"{name}=" for name in kwargs)])
             raise TypeError(f"{type(self).__name__} does not take {stray}. Leave that out.")
 
@@ -49,13 +65,19 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Nodes recorded meanwhile carry this label, which is how a picture groups them.
+        if self.input_columns:
+            require_columns(self.input_columns, args)
+        # The nodes that `forward` records note this scope, and a picture groups them by it.
         outer = context.scope
         context.scope = (outer, type(self).__name__, weakref.ref(self))
         try:
-            return self.forward(*args, **kwargs)
+            output = self.forward(*args, **kwargs)
         finally:
             context.scope = outer
+        for handle in self._hooks:
+            replacement = handle.hook(self, args, output)
+            output = output if replacement is None else replacement
+        return output
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter):
@@ -70,52 +92,85 @@ class Module:
             value = Tensor(value, name=name)
         super().__setattr__(name, value)
 
-    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+    def add_module(self, name: str, module: Module) -> None:
+        """Hold `module` under `name`."""
+        setattr(self, name, module)
+
+    def register_buffer(self, name: str, tensor: Operand | None, persistent: bool = True) -> None:
         """Set an attribute to a tensor that is not trained, but is in `state_dict`."""
         self._buffers = {**self._buffers, name: persistent}
         setattr(self, name, tensor)
 
-    # What is inside
+    def register_forward_hook(self, hook: Hook) -> HookHandle:
+        """Call `hook(module, inputs, output)` after each call. It may return another output.
 
-    def named_parameters(self) -> list[tuple[str, Parameter]]:
+        >>> layer = nn.Linear(4, 8)
+        >>> with layer.register_forward_hook(lambda module, inputs, output: print(output.shape)):
+        ...     _ = layer(np.ones((2, 4)))
+        (2, 8)
+        """
+        handle = HookHandle(self, hook)
+        self._hooks = (*self._hooks, handle)
+        return handle
+
+    # What is inside. As in PyTorch, a module's own tensors come before those of its children.
+
+    def named_parameters(self, *, recurse: bool = True) -> list[tuple[str, Parameter]]:
         """Each parameter once, with its path, such as "0.weight"."""
-        return [(path, part) for path, part in _walk(self) if isinstance(part, Parameter)]
+        return _once(_gather(_holders(self, recurse), _own_parameters))
 
-    def named_buffers(self) -> list[tuple[str, Tensor]]:
+    def named_buffers(self, *, recurse: bool = True) -> list[tuple[str, Tensor]]:
         """Each buffer once, with its path, such as "1.running_mean"."""
-        return [(path, part) for path, part in _walk(self) if _is_buffer(part)]
+        return _once(_gather(_holders(self, recurse), _own_buffers))
 
-    def named_modules(self) -> list[tuple[str, "Module"]]:
+    def named_modules(self) -> list[tuple[str, Module]]:
         """This module, whose path is "", and then each one inside it, once."""
-        return [(path, part) for path, part in _walk(self) if isinstance(part, Module)]
+        return [(path, part) for path, part in _holders(self) if isinstance(part, Module)]
 
-    def parameters(self) -> list[Parameter]:
+    def named_children(self) -> list[tuple[str, Module]]:
+        """Each module that this one holds directly, once, with its name."""
+        found = _once(_gather(_holders(self, recurse=False), _own_modules))
+        return [(name, child) for name, child in found if child is not self]
+
+    def parameters(self, recurse: bool = True) -> list[Parameter]:
         """Each parameter once, however many layers share it."""
-        return [parameter for _, parameter in self.named_parameters()]
+        return [parameter for _, parameter in self.named_parameters(recurse=recurse)]
 
-    def buffers(self) -> list[Tensor]:
+    def buffers(self, recurse: bool = True) -> list[Tensor]:
         """Each buffer once."""
-        return [buffer for _, buffer in self.named_buffers()]
+        return [buffer for _, buffer in self.named_buffers(recurse=recurse)]
 
-    def modules(self) -> list["Module"]:
+    def modules(self) -> list[Module]:
         """This module, and then each one inside it, once."""
         return [module for _, module in self.named_modules()]
 
-    # Changing all that is inside
+    def children(self) -> list[Module]:
+        """Each module that this one holds directly, once."""
+        return [child for _, child in self.named_children()]
 
-    def zero_grad(self) -> None:
-        """Forget the gradients of all parameters."""
-        for parameter in self.parameters():
-            parameter.grad = None
+    # Changing all that is inside. These call the `named_` methods, since a model may well have
+    # a list of its own that is called `modules` or `children`.
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of all parameters, or else set them to zero."""
+        for _, parameter in self.named_parameters():
+            keeps_one = not set_to_none and parameter.grad is not None
+            parameter.grad = np.zeros(parameter.shape) if keeps_one else None
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze all parameters, with False, or let them train again."""
+        for _, parameter in self.named_parameters():
+            parameter.requires_grad = requires_grad
+        return self
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` on this module and on all those inside it."""
         if mode not in (True, False):
             raise TypeError(f"mode is True or False, not {mode!r}. Or call eval().")
-        modules = Module.modules(self)  # a model may well call a list of its layers `modules`
+        modules = [module for _, module in self.named_modules()]
         for module in modules:
             module.training = mode
-        for module in modules[:0:-1]:  # an override has its say, and an outer one the last
+        for module in reversed(modules[1:]):  # inner ones first, so that an outer override wins
             if type(module).train is not Module.train:
                 module.train(mode)
         return self
@@ -124,11 +179,41 @@ class Module:
         """The same as `train(False)`."""
         return self.train(False)
 
-    def apply(self, function: Callable[["Module"], Any]) -> Self:
-        """Call `function` once on each of `modules()`, from last to first: inner before outer."""
-        for module in reversed(Module.modules(self)):
+    def apply(self, function: Callable[[Module], object]) -> Self:
+        """Call `function` once on each module: on the children in order, and then on this one."""
+        seen = set()
+
+        def visit(module: Module) -> None:
+            seen.add(id(module))
+            for _, child in module.named_children():
+                if id(child) not in seen:
+                    visit(child)
             function(module)
+
+        visit(self)
         return self
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Convert the floating parameters, their gradients and the buffers, in place.
+
+        >>> nn.Linear(2, 3).astype(np.float64).weight.dtype
+        dtype('float64')
+        """
+        dtype = np.dtype(dtype)
+        if dtype.kind != "f":
+            raise TypeError(f"A module's dtype is float16, float32 or float64, not {dtype}.")
+        dtypes: dict[Tensor, DTypeLike] = {tensor: dtype for _, tensor in self.named_parameters()}
+        for _, module in self.named_modules():
+            dtypes |= {tensor: module._buffer_dtype(dtype) for _, tensor in _own_buffers(module)}
+        for tensor, new in dtypes.items():
+            if tensor.dtype.kind == "f":
+                gradient = gradient_of(tensor)
+                set_value(tensor, np.array(value_of(tensor), new))
+                tensor.grad = gradient
+        return self
+
+    def _buffer_dtype(self, dtype: DTypeLike) -> DTypeLike:
+        return dtype
 
     # Saving and restoring
 
@@ -140,25 +225,26 @@ class Module:
         >>> list(nn.MLP([2, 3, 1]).state_dict())
         ['0.weight', '0.bias', '2.weight', '2.bias']
         """
-        return {path: tensor.detach() for path, tensor in self._saved_tensors().items()}
+        return {path: tensor.detach() for path, tensor in saved_tensors(self).items()}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Mismatch:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Tensor | ArrayLike], strict: bool = True
+    ) -> Mismatch:
         """Take the values in `state_dict`: all of them or, on an error, none.
 
         With `strict=False`, missing and unexpected keys are returned and are no error.
         """
-        pairs, mismatch = match(self._saved_tensors(), state_dict, strict)
+        pairs, mismatch = match(saved_tensors(self), state_dict, strict)
         for tensor, value in pairs:
-            tensor._set_value(value)
+            set_value(tensor, value)
         return mismatch
 
     def _saved_tensors(self) -> dict[str, Tensor]:
-        parts = _walk(self, for_saving=True)
-        return {path: part for path, part in parts if isinstance(part, Tensor)}
+        return saved_tensors(self)
 
     # Printing
 
-    def summary(self, *inputs: Any, **options: Any) -> str:
+    def summary(self, *inputs: Any, **options: Any) -> Summary:
         """A table of the layers and their parameters, with their outputs for `self(*inputs)`.
 
         >>> nn.MLP([4, 8, 3]).summary(np.ones((32, 4)))
@@ -171,12 +257,12 @@ class Module:
         ──────────────────────────────────────
         67 parameters, 268 B
         """
-        state = random.get_state()
-        try:  # so that the run leaves no mark on statistics, or on later random draws
-            with in_mode(self, training=False):
-                return summarise(self, inputs, options)
-        finally:
-            random.set_state(state)
+        shapes = _output_shapes(self, inputs, options) if inputs or options else {}
+        layers = {
+            path: (type(module).__name__, module.extra_repr(), shapes.get(id(module), ""))
+            for path, module in self.named_modules()
+        }
+        return summarise(layers, self.named_parameters())
 
     def extra_repr(self) -> str:
         """What `repr` shows first between the brackets."""
@@ -184,16 +270,31 @@ class Module:
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        lines = "".join(f"{path}: {part!r}\n" for path, part in self._children())
+        lines = "".join(f"{name}: {part!r}\n" for name, part in self._shown())
         body = f"\n{textwrap.indent(lines, '  ')}" if lines else ""
         return f"{type(self).__name__}({self.extra_repr()}{body})"
 
-    def _members(self) -> Iterable[tuple[Any, Any]]:
+    def _shown(self) -> Members:
+        return self.named_children()
+
+    def _members(self) -> Members:
         return vars(self).items()
 
-    def _children(self) -> Iterable[tuple[Any, Any]]:
-        inner = _walk(self, enter_modules=False)
-        return [(path, part) for path, part in inner if isinstance(part, Module) and path]
+
+class HookHandle:
+    """A registered hook. `remove()` takes it off, and so does the end of a `with` block."""
+
+    def __init__(self, module: Module, hook: Hook) -> None:
+        self.module, self.hook = module, hook
+
+    def remove(self) -> None:
+        self.module._hooks = tuple(other for other in self.module._hooks if other is not self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
 
 
 @contextmanager
@@ -209,46 +310,112 @@ def in_mode(model: Module, training: bool) -> Iterator[None]:
             module.training = mode
 
 
-_FOUND_ANYWHERE = (Parameter, Module, CompiledObject, Mapping, list, tuple, deque)
+def _output_shapes(
+    model: Module, inputs: tuple[object, ...], options: dict[str, object]
+) -> dict[int, str]:
+    """What each module returns in a call of `model`, by its id. The call changes nothing."""
+    modules = [module for _, module in model.named_modules()]
+    notes = {id(module): ShapeNote() for module in modules}
+    handles = [module.register_forward_hook(notes[id(module)]) for module in modules]
+    state = random.get_state()
+    try:
+        with in_mode(model, training=False):
+            model(*inputs, **options)
+    finally:
+        random.set_state(state)
+        for handle in handles:
+            handle.remove()
+    return {key: str(note) for key, note in notes.items()}
 
 
-def _is_buffer(part: Any) -> bool:
-    return isinstance(part, Tensor) and not isinstance(part, Parameter)
+def saved_tensors(model: Module) -> dict[str, Tensor]:
+    """The tensors of the state dict themselves, each under all of its paths."""
+
+    def own(holder: object) -> Iterable[tuple[object, Tensor]]:
+        yield from _own_parameters(holder)
+        if isinstance(holder, Module):
+            yield from ((name, t) for name, t in _own_buffers(holder) if holder._buffers[name])
+
+    return dict(_gather(_holders(model, every_path=True), own))
 
 
-def _walk(
-    root: Module, enter_modules: bool = True, for_saving: bool = False
-) -> Iterator[tuple[str, Any]]:
-    """The modules, containers, parameters and buffers in `root`, depth first, with their paths.
-
-    Each comes once, but for saving it comes under every path that does not go in a circle.
-    """
-    seen: set[int] = set()
-    stack: list[tuple[str, Any, tuple[int, ...]]] = [("", root, ())]
-    while stack:
-        path, part, holders = stack.pop()
-        if isinstance(part, CompiledObject):
-            part = part.__wrapped__
-        if id(part) in (holders if for_saving else seen):
-            continue
-        seen.add(id(part))
-        yield path, part
-        if enter_modules or part is root or not isinstance(part, Module):
-            prefix, holders = path and f"{path}.", (*holders, id(part))
-            inner = _contents(part, for_saving)
-            stack += reversed([(f"{prefix}{key}", item, holders) for key, item in inner])
-
-
-def _contents(part: Any, for_saving: bool) -> list[tuple[Any, Any]]:
-    members: Iterable[tuple[Any, Any]] = ()
-    buffers = []
-    if isinstance(part, Module):
-        members = part._members()
-        buffers = [name for name, is_saved in part._buffers.items() if is_saved or not for_saving]
-    elif isinstance(part, Mapping):
-        members = part.items()
-    elif isinstance(part, list | tuple | deque):
-        members = enumerate(part)
+def stray_tensors(model: Module) -> list[tuple[str, Tensor]]:
+    """The leaves in `model` that track gradients, but are no `Parameter` and so never train."""
     return [
-        (key, item) for key, item in members if isinstance(item, _FOUND_ANYWHERE) or key in buffers
+        (path, part)
+        for path, part in _gather(_holders(model), _members)
+        if isinstance(part, Tensor) and not isinstance(part, Parameter)
+        if part.requires_grad and is_leaf(part)
     ]
+
+
+# Finding the parts of a model. A holder is a module, or a list, tuple or dict inside one.
+
+_CONTAINERS = (Mapping, list, tuple, deque)
+
+
+def _holders(
+    root: Module, recurse: bool = True, every_path: bool = False
+) -> Iterator[tuple[str, object]]:
+    """The holders in `root`, depth first, with their paths. Without `recurse`, no other module.
+
+    Each comes once or, with `every_path`, under each of its paths that does not go in a circle.
+    """
+    kinds = (Module, CompiledObject, *_CONTAINERS) if recurse else _CONTAINERS
+    seen: set[int] = set()
+    stack: list[tuple[str, object, tuple[int, ...]]] = [("", root, ())]
+    while stack:
+        path, holder, ancestors = stack.pop()
+        if id(holder) in (ancestors if every_path else seen):
+            continue
+        seen.add(id(holder))
+        yield path, holder
+        inner = [(key, part) for key, part in _members(holder) if isinstance(part, kinds)]
+        for key, part in reversed(inner):
+            stack.append((_joined(path, key), _uncompiled(part), (*ancestors, id(holder))))
+
+
+def _members(holder: object) -> Members:
+    if isinstance(holder, Module):
+        return holder._members()
+    if isinstance(holder, Mapping):
+        return holder.items()
+    return enumerate(holder) if isinstance(holder, list | tuple | deque) else ()
+
+
+def _own_parameters(holder: object) -> list[tuple[object, Parameter]]:
+    return [(key, part) for key, part in _members(holder) if isinstance(part, Parameter)]
+
+
+def _own_modules(holder: object) -> list[tuple[object, Module]]:
+    members = ((key, _uncompiled(part)) for key, part in _members(holder))
+    return [(key, part) for key, part in members if isinstance(part, Module)]
+
+
+def _own_buffers(holder: object) -> list[tuple[str, Tensor]]:
+    names = holder._buffers if isinstance(holder, Module) else ()
+    members = ((name, vars(holder).get(name)) for name in names)
+    return [(name, t) for name, t in members if t is not None and not isinstance(t, Parameter)]
+
+
+def _gather(
+    holders: Iterable[tuple[str, object]], own: Callable[[object], Iterable[tuple[object, Part]]]
+) -> list[tuple[str, Part]]:
+    """What `own` finds in each of the holders, with its whole path."""
+    return [(_joined(path, key), part) for path, holder in holders for key, part in own(holder)]
+
+
+def _once(found: list[tuple[str, Part]]) -> list[tuple[str, Part]]:
+    """Each part under the first of its paths."""
+    first: dict[int, tuple[str, Part]] = {}
+    for path, part in found:
+        first.setdefault(id(part), (path, part))
+    return list(first.values())
+
+
+def _joined(path: str, key: object) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+def _uncompiled(part: object) -> object:
+    return part.__wrapped__ if isinstance(part, CompiledObject) else part

@@ -1,15 +1,14 @@
 """The table that `Module.summary` gives."""
 
-from __future__ import annotations
-
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Container
 
 from autonn.core.context import host_input
+from autonn.core.tensor import Parameter
 from autonn.core.trees import leaves
 
-if TYPE_CHECKING:
-    from autonn.nn.module import Module
+# For each module's path: its class's name, its arguments, and the shapes that it returned.
+Layers = dict[str, tuple[str, str, str]]
 
 
 class Summary(str):
@@ -19,59 +18,59 @@ class Summary(str):
         return str(self)
 
 
-class _Witness:
-    """Takes the place of a module's `forward`, and notes the shapes that come out."""
+class ShapeNote:
+    """A forward hook, whose text is the shapes that its module last returned."""
 
-    __slots__ = ("_forward", "_shapes")
+    __slots__ = ("_text",)
 
-    def __init__(self, forward: Any) -> None:
-        self._forward, self._shapes = forward, ""
+    def __init__(self) -> None:
+        self._text = ""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        result = self._forward(*args, **kwargs)
-        self._note(" ".join(str(leaf.shape) for leaf in leaves(result) if hasattr(leaf, "shape")))
-        return result
+    def __call__(self, module: object, inputs: object, output: object) -> None:
+        self._note(" ".join(str(leaf.shape) for leaf in leaves(output) if hasattr(leaf, "shape")))
 
-    @host_input  # a part of the model may be compiled
-    def _note(self, shapes: str) -> None:
-        self._shapes = shapes
+    @host_input  # so that a compiled part of the model stays compiled
+    def _note(self, text: str) -> None:
+        self._text = text
 
-
-def _output_shapes(modules: list[Module], inputs: Any, options: Any) -> list[str]:
-    """What each module last returned, in a call of the first."""
-    witnesses = [_Witness(module.forward) for module in modules]
-    overrides = [vars(module).get("forward") for module in modules]
-    try:
-        for module, witness in zip(modules, witnesses, strict=True):
-            vars(module)["forward"] = witness
-        if inputs or options:
-            modules[0](*inputs, **options)
-    finally:
-        for module, override in zip(modules, overrides, strict=True):
-            vars(module).pop("forward", None)
-            if override:
-                vars(module)["forward"] = override
-    return [witness._shapes for witness in witnesses]
+    def __str__(self) -> str:
+        return self._text
 
 
-def _owner(path: str, modules: dict[str, Module]) -> str:
+def summarise(layers: Layers, parameters: list[tuple[str, Parameter]]) -> Summary:
+    counts: Counter[str] = Counter()
+    for path, parameter in parameters:
+        counts[_owner(path, layers)] += parameter.size
+    columns = [
+        ["Layer", *_labels(layers)],
+        ["Output", *(shapes for _, _, shapes in layers.values())],
+        ["Parameters", *(f"{counts[path]:,}" if counts[path] else "" for path in layers)],
+    ]
+    left, middle, right = (max(map(len, column)) for column in columns)
+    head, *rows = (
+        f"{label:{left}}  {shapes:{middle}}  {count:>{right}}".rstrip()
+        for label, shapes, count in zip(*columns, strict=True)
+    )
+    rule, totals = "─" * len(head), _totals([parameter for _, parameter in parameters])
+    return Summary("\n".join([head, rule, *rows, rule, totals]))
+
+
+def _owner(path: str, modules: Container[str]) -> str:
     """The path of the innermost module around `path`."""
     while (path := path.rpartition(".")[0]) not in modules:
         pass
     return path
 
 
-def _labels(modules: dict[str, Module]) -> list[str]:
+def _labels(layers: Layers) -> list[str]:
     """One line of a tree for each module."""
-    last_child = {_owner(path, modules): path for path in modules if path}
+    last_child = {_owner(path, layers): path for path in layers if path}
     labels, stems = [], {"": ""}
-    for path, module in modules.items():
-        arguments = module.extra_repr()
-        label = type(module).__name__
+    for path, (label, arguments, _) in layers.items():
         if arguments or path not in last_child:
             label += f"({arguments})"
         if path:
-            owner = _owner(path, modules)
+            owner = _owner(path, layers)
             branch, stem = ("└─ ", "   ") if last_child[owner] == path else ("├─ ", "│  ")
             stems[path] = stems[owner] + stem
             label = f"{stems[owner]}{branch}{path[len(owner) :].lstrip('.')} {label}"
@@ -79,30 +78,10 @@ def _labels(modules: dict[str, Module]) -> list[str]:
     return labels
 
 
-def _totals(model: Module) -> str:
-    parameters = model.parameters()
+def _totals(parameters: list[Parameter]) -> str:
     count = sum(p.size for p in parameters)
     frozen = sum(p.size for p in parameters if not p.requires_grad)
     size = sum(p.size * p.dtype.itemsize for p in parameters)
     unit = min((len(str(size)) - 1) // 3, 3)
     memory = f"{size / 1000**unit:.{1 if unit else 0}f} {['B', 'kB', 'MB', 'GB'][unit]}"
     return f"{count:,} parameters{f' ({frozen:,} frozen)' if frozen else ''}, {memory}"
-
-
-def summarise(model: Module, inputs: Any, options: Any) -> Summary:
-    modules = dict(model.named_modules())
-    counts: Counter[str] = Counter()
-    for path, parameter in model.named_parameters():
-        counts[_owner(path, modules)] += parameter.size
-    columns = [
-        ["Layer", *_labels(modules)],
-        ["Output", *_output_shapes(list(modules.values()), inputs, options)],
-        ["Parameters", *(f"{counts[path]:,}" if counts[path] else "" for path in modules)],
-    ]
-    left, middle, right = (max(map(len, column)) for column in columns)
-    head, *rows = (
-        f"{label:{left}}  {shapes:{middle}}  {count:>{right}}".rstrip()
-        for label, shapes, count in zip(*columns, strict=True)
-    )
-    rule = "─" * len(head)
-    return Summary("\n".join([head, rule, *rows, rule, _totals(model)]))

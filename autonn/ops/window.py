@@ -5,12 +5,11 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
 from autonn.core.op import Op
-from autonn.core.values import Array
+from autonn.core.types import Array, Shape
 from autonn.ops.elementwise import zero_where
 
 Sizes = tuple[int, ...]
@@ -36,7 +35,8 @@ def fold_windows(windows: Array, shape: Sizes, stride: Sizes, dilation: Sizes) -
     """Zeros of `shape`, with each window added where `sliding_windows` would take it from."""
     rank = len(stride)
     counts, size = windows.shape[-2 * rank : -rank], windows.shape[-rank:]
-    total = np.zeros_like(windows[(..., *[0] * rank)], shape=shape)  # in the same order in memory
+    firsts = windows[(..., *(0,) * rank)]  # type: ignore[arg-type]
+    total = np.zeros_like(firsts, shape=shape)  # in the same order in memory
     places = sliding_windows(total, size, stride, dilation)
     are_apart = all(s > d * (k - 1) for k, s, d in zip(size, stride, dilation, strict=True))
     if are_apart and not _is_small(windows, size):
@@ -65,17 +65,19 @@ _fold: Op = Op(
 )
 
 
-def _batch_place(x: Array, rank: int) -> int:
-    """Where the first axis of `x` is best kept in memory: after the `rank` spatial ones, or before.
+def _batch_place(x: Array, rank: int, shape: Shape | None = None) -> int:
+    """Where the batch axis of `x`, or of a result of `shape`, is best kept in memory.
 
-    NumPy is quick only along the last, so that should be a long one.
+    NumPy is quick only along the last axis, so that should be a long one. The batch goes there,
+    unless it is small; then it goes before the `rank` spatial axes.
     """
-    is_few = type(x) is np.ndarray and len(x) < min(FEW_SAMPLES, x.shape[-1])
+    shape = shape or x.shape
+    is_few = type(x) is np.ndarray and shape[0] < min(FEW_SAMPLES, shape[-1])
     return -1 - rank * is_few
 
 
 def _arranged(x: Array, place: int) -> Array:
-    """`x`, in that order in memory. Elementwise ops keep it, so few layers have to copy."""
+    """`x` with its batch at `place` in memory. Elementwise ops keep that, so few layers copy."""
     if type(x) is not np.ndarray or x.strides[0 if place == -1 else -1] == x.itemsize:
         return x
     return _move(_move(x, 0, place).copy(), place, 0)
@@ -134,23 +136,38 @@ def _convolve(x: Array, weight: Array, groups: int, **steps: Sizes) -> Array:
     return _move(out.reshape(len(weight), *out.shape[2:]), place, 0)
 
 
-def _input_rule(g: Array, out: Array, x: Array, weight: Array, groups: int, **steps: Sizes) -> Any:
-    place = _batch_place(x, x.ndim - 2)
-    g = _grouped(_move(g, 0, place), groups, 0)
-    patches = _tensordot(_roll(_grouped(weight, groups, 0), 1), g, depth=1)
-    patches = patches.reshape(x.shape[1], *patches.shape[2:])
-    return _fold(_roll(_move(patches, place, 0), x.ndim - 2, start=2), shape=x.shape, **steps)
+def _scatter(y: Array, weight: Array, shape: Shape, groups: int, **steps: Sizes) -> Array:
+    """The adjoint of `_convolve`: each element of `y` adds its multiple of a filter to `shape`."""
+    place = _batch_place(y, y.ndim - 2, shape)
+    rows = _grouped(_move(y, 0, place), groups, 0)
+    patches = _tensordot(_roll(_grouped(weight, groups, 0), 1), rows, depth=1)
+    patches = patches.reshape(shape[1], *patches.shape[2:])
+    return _fold(_roll(_move(patches, place, 0), y.ndim - 2, start=2), shape=shape, **steps)
 
 
-def _weight_rule(g: Array, out: Array, x: Array, weight: Array, groups: int, **steps: Sizes) -> Any:
+def _correlate(x: Array, y: Array, shape: Shape, groups: int, **steps: Sizes) -> Array:
+    """Filters of `shape`: the sum of the patches of `x`, each weighted by its element of `y`."""
     place = _batch_place(x, x.ndim - 2)
-    g = _roll(_grouped(_move(g, 0, place), groups, 0), 1)
-    total = _tensordot(_patches(x, weight.shape[2:], groups, place, **steps), g, depth=x.ndim - 1)
-    return _roll(total, weight.ndim - 1).reshape(weight.shape)
+    columns = _roll(_grouped(_move(y, 0, place), groups, 0), 1)
+    total = _tensordot(_patches(x, shape[2:], groups, place, **steps), columns, depth=x.ndim - 1)
+    return _roll(total, len(shape) - 1).reshape(shape)
 
 
 # (batch, in, *lengths) with (out, in / groups, *size) gives (batch, out, *positions).
-convolve = Op("conv", _convolve, _input_rule, _weight_rule)
+convolve = Op(
+    "conv",
+    _convolve,
+    lambda g, out, x, weight, **params: _scatter(g, weight, x.shape, **params),
+    lambda g, out, x, weight, **params: _correlate(x, g, weight.shape, **params),
+)
+
+# The adjoint, from (batch, out, *positions) back to `shape`, which is (batch, in, *lengths).
+convolve_transposed = Op(
+    "conv_transpose",
+    _scatter,
+    lambda g, out, y, weight, shape, **params: _convolve(g, weight, **params),
+    lambda g, out, y, weight, shape, **params: _correlate(g, y, weight.shape, **params),
+)
 
 
 # Pooling

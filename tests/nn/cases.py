@@ -1,5 +1,6 @@
 """Layers, losses and optimisers with their inputs, written once for autonn and for PyTorch."""
 
+import functools
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +14,16 @@ from autonn.core.trees import leaves, map_leaves
 RESULTS = Path(__file__).with_name("pytorch_results.safetensors")
 
 
+@functools.cache
+def recorded():
+    return safetensors.numpy.load_file(RESULTS)
+
+
 def assert_as_recorded(case, found, tolerance):
     """`found` has the names, shapes and values that PyTorch gave for this case."""
     expected = {
         key.removeprefix(f"{case}/"): value
-        for key, value in safetensors.numpy.load_file(RESULTS).items()
+        for key, value in recorded().items()
         if key.startswith(f"{case}/")
     }
     assert found.keys() == expected.keys()
@@ -54,7 +60,7 @@ class Case:
 
 
 class Autonn:
-    layers = functions = an.nn
+    layers, functions = an.nn, an.nn.functional
     optim, clip_grad_norm = an.optim, staticmethod(an.optim.clip_grad_norm)
     float64, tensor = np.float64, an.Tensor
 
@@ -62,21 +68,31 @@ class Autonn:
     def array(tensor):
         return tensor.numpy()
 
+    @staticmethod
+    def double(layer):
+        return layer.astype(np.float64)
+
 
 def build(library, case):
     """The layer, with weights that depend on their names alone, or the function."""
     if case.name.islower():
         return getattr(library.functions, case.name)
-    options = dict(case.options)
-    if not case.name.endswith(("Pool2d", "Flatten", "LU", "Softmax", "Sigmoid", "Tanh")):
-        options["dtype"] = library.float64
-    if case.name in ("RNN", "GRU", "LSTM", "MultiheadAttention"):
-        options["batch_first"] = True
-    layer = getattr(library.layers, case.name)(*case.arguments, **options)
+
+    def convert(part):
+        if isinstance(part, Fixed):
+            return library.tensor(part.values)
+        return build(library, part) if isinstance(part, Case) else part
+
+    options = {name: convert(part) for name, part in case.options.items()}
+    if case.name in ("RNN", "GRU", "LSTM", "MultiheadAttention") or case.name.endswith("Layer"):
+        options.setdefault("batch_first", True)
+    layer = getattr(library.layers, case.name)(*map(convert, case.arguments), **options)
+    if case.name.endswith("Loss"):
+        return layer
     state = {key: numbers(key, *tensor.shape) for key, tensor in layer.state_dict().items()}
     if "running_var" in state:
         state |= {"running_var": state["running_var"] + 1.5, "num_batches_tracked": np.array(3)}
-    layer.load_state_dict({key: library.tensor(value) for key, value in state.items()})
+    library.double(layer).load_state_dict({key: library.tensor(x) for key, x in state.items()})
     return layer.train(case.training)
 
 
@@ -115,6 +131,10 @@ def results(library, case, wrap=lambda run: run):
     if not case.name.islower():
         found |= {f"gradient of {name}": p.grad for name, p in layer.named_parameters()}
         found |= dict(layer.named_buffers())
+        for order in (layer.state_dict(), dict(layer.named_parameters())):
+            found[f"{len(order)} keys"] = library.tensor(
+                [zlib.crc32(key.encode()) for key in order] + [0]
+            )
     return map_leaves(library.array, found)
 
 
@@ -127,6 +147,9 @@ weights, extreme = Fixed(np.array([0.5, 2.0, 1.0])), np.array([[1000.0, -1000, 0
 future, padding = ~np.tri(4, dtype=bool), np.array([[False, False, True], [False, False, False]])
 per_head = (x(15, 4, 4, 3) > 0.3) & [False, True, True]
 heads = x(7, 2, 2, 3, 4), x(8, 2, 2, 4, 4), x(9, 2, 2, 4, 2)
+volume, log_p = x(18, 2, 2, 3, 4, 3), np.log(shares)
+encoder = Case("TransformerEncoderLayer", 4, 2, 3, 0.0)
+decoder = Case("TransformerDecoderLayer", 4, 2, 3, 0.0, "gelu", batch_first=False, norm_first=True)
 certain, attention = np.array([0.0, 1, 1]), "scaled_dot_product_attention"
 
 CASES = {
@@ -209,6 +232,62 @@ CASES = {
     "cross-entropy, probabilities": Case(
         "cross_entropy", rows, shares, weight=weights, label_smoothing=0.1
     ),
+    "nll": Case("nll_loss", log_p, labels, weights, ignore_index=0),
+    "kl": Case("kl_div", log_p, chances, reduction="batchmean"),
+    "kl, logarithms": Case("kl_div", log_p, others, reduction="sum", log_target=True),
+    "smooth l1": Case("smooth_l1_loss", rows, others, beta=2.0),
+    "mse class": Case("MSELoss", reduction="sum").on(rows, others),
+    "l1 class": Case("L1Loss").on(rows, others),
+    "huber class": Case("HuberLoss", "none", 0.5).on(rows, others),
+    "smooth l1 class": Case("SmoothL1Loss", beta=0.0).on(rows, others),
+    "kl class": Case("KLDivLoss", reduction="batchmean").on(log_p, Fixed(np.eye(3)[labels])),
+    "nll class": Case("NLLLoss", reduction="none").on(log_p, labels),
+    "cross-entropy class": Case("CrossEntropyLoss", weights, label_smoothing=0.1).on(rows, labels),
+    "bce class": Case("BCELoss").on(chances, shares),
+    "bce with logits class": Case("BCEWithLogitsLoss", pos_weight=weights).on(rows, chances),
+    "log softmax": Case("LogSoftmax", 1).on(rows),
+    "log sigmoid": Case("logsigmoid", 300 * rows),
+    "softplus": Case("Softplus", 2.0, 3.0).on(rows),
+    "prelu": Case("PReLU").on(rows),
+    "prelu, channels": Case("PReLU", 3).on(keys),
+    "unflatten": Case("Unflatten", -1, (2, -1)).on(keys),
+    "rms norm": Case("RMSNorm", 4).on(keys),
+    "group norm": Case("GroupNorm", 2, 4).on(sequence),
+    "instance norm": Case("InstanceNorm1d", 3).on(keys[0]),
+    "instance norm 2d": Case("InstanceNorm2d", 2, 0.01, 0.3, True, True).on(heads[0]),
+    "instance norm, eval": Case("InstanceNorm1d", 3, 0.1, 0.1, True, True).on(keys, training=False),
+    "batch norm 3d": Case("BatchNorm3d", 2).on(volume),
+    "normalize": Case("normalize", keys, 3.0, -1),
+    "cosine similarity": Case("cosine_similarity", keys, x(19, 3, 1)),
+    "conv3d": Case("Conv3d", 2, 2, 2, (1, 2, 1), (0, 1, 0)).on(volume),
+    "transposed conv1d": Case("ConvTranspose1d", 3, 2, 3, 2, 0, 2, dilation=3).on(keys[0]),
+    "transposed conv2d": Case("ConvTranspose2d", 2, 4, (4, 2), 2, (1, 0), (0, 1), 2).on(heads[2]),
+    "transposed conv, output size": Case("ConvTranspose1d", 3, 1, 2, 3).on(keys, output_size=[13]),
+    "max pool 1d": Case("MaxPool1d", 3, 2, 1).on(keys),
+    "max pool 3d": Case("MaxPool3d", 2).on(volume),
+    "average pool 1d": Case("AvgPool1d", 3, 2, ceil_mode=True).on(keys),
+    "adaptive pool 1d": Case("AdaptiveAvgPool1d", 3).on(keys),
+    "adaptive pool 2d": Case("AdaptiveAvgPool2d", (2, None)).on(heads[1]),
+    "adaptive pool, global": Case("AdaptiveAvgPool2d", 1).on(heads[0]),
+    "upsample": Case("Upsample", scale_factor=2).on(heads[2]),
+    "upsample, bilinear": Case("Upsample", (5, 3), None, "bilinear", True).on(heads[2]),
+    **{
+        f"interpolate, {mode}": Case("interpolate", heads[0][:1], scale_factor=(1.7, 0.8), mode=mode)
+        for mode in ("nearest", "nearest-exact", "area", "bilinear", "bicubic")
+    },
+    "pad": Case("pad", keys, (1, -2, 0, 2), value=0.5),
+    "pad, reflect": Case("pad", keys, (2, -1), "reflect"),
+    "rnn cell": Case("RNNCell", 3, 2, False, "relu").on(rows),
+    "gru cell": Case("GRUCell", 3, 2).on(rows[0], x(20, 2)),
+    "lstm cell": Case("LSTMCell", 3, 2).on(rows, (x(21, 5, 2), x(22, 5, 2))),
+    "gru, time first": Case("GRU", 4, 2, batch_first=False).on(keys, x(23, 1, 3, 2)),
+    "attention, time first": Case("MultiheadAttention", 4, 2, batch_first=False).on(
+        keys, keys[:1], keys[1:]
+    ),
+    "encoder layer": encoder.on(keys, src_key_padding_mask=padding),
+    "decoder layer": decoder.on(keys, keys[:1], future[:2, :2]),
+    "encoder": Case("TransformerEncoder", encoder, 2, Case("LayerNorm", 4)).on(sequence[:1], future),
+    "decoder": Case("TransformerDecoder", decoder, 1).on(keys[:, :1], sequence[:, :1]),
 }  # fmt: skip
 
 OPTIMISERS = {

@@ -15,10 +15,12 @@ from tests.nn.cases import CASES, Autonn, assert_as_recorded, build, inputs_of, 
 
 # Here PyTorch's gradient is on purpose not the slope of the function.
 BY_CONVENTION = ("bce, certain",)
+STRICT = functools.partial(an.jit, strict=True)
+NESTED = re.compile("coder|entropy class|logits class")  # their reprs leave out layers or weights
 WINDOWED = re.compile("conv|pool", re.IGNORECASE)
 
 
-@pytest.mark.parametrize("wrap", [lambda run: run, an.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("wrap", [lambda run: run, STRICT], ids=["eager", "compiled"])
 @pytest.mark.parametrize("name", CASES)
 def test_outputs_gradients_and_statistics_are_pytorchs(name, wrap):
     assert_as_recorded(name, results(Autonn, CASES[name], wrap), 1e-10)
@@ -42,10 +44,13 @@ def test_every_layer_and_loss_has_a_case():
         name for name in nn.__all__ if name[0].isupper() or "loss" in name or "entropy" in name
     }
     containers = {"MLP", "Module", "ModuleDict", "ModuleList", "Parameter", "Sequential"}
-    assert layers - covered - containers == {"Dropout", "Identity"}
+    assert layers - covered - containers == {"Dropout", "Dropout2d", "Identity"}
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.name.islower()])
+@pytest.mark.parametrize(
+    "name",
+    [name for name, case in CASES.items() if not case.name.islower() and not NESTED.search(name)],
+)
 def test_a_layer_pickles_and_its_repr_builds_it_again(name):
     layer = build(Autonn, CASES[name])
     twin, rebuilt = pickle.loads(pickle.dumps(layer)), eval(repr(layer), vars(nn))
@@ -62,12 +67,12 @@ def test_a_layer_pickles_and_its_repr_builds_it_again(name):
     [
         (lambda: nn.Conv2d(8, 64, 5, groups=2), "weight", 0.1),
         (lambda: nn.Conv1d(25, 900, 4), "bias", 0.1),
-        (lambda: nn.LSTM(3, 100), "weight_ih_l0", 0.1),
-        (lambda: nn.MultiheadAttention(150, 2), "in_proj_weight", 0.1),
-        (lambda: nn.MultiheadAttention(100, 2, kdim=500), "k_proj_weight", 0.1),
-        (lambda: nn.MultiheadAttention(100, 2), "out_proj.weight", 0.1),
-        (lambda: nn.MultiheadAttention(4, 2), "out_proj.bias", 0),
-        (lambda: nn.MultiheadAttention(4, 2), "in_proj_bias", 0),
+        (lambda: nn.LSTM(3, 100, batch_first=True), "weight_ih_l0", 0.1),
+        (lambda: nn.MultiheadAttention(150, 2, batch_first=True), "in_proj_weight", 0.1),
+        (lambda: nn.MultiheadAttention(100, 2, kdim=500, batch_first=True), "k_proj_weight", 0.1),
+        (lambda: nn.MultiheadAttention(100, 2, batch_first=True), "out_proj.weight", 0.1),
+        (lambda: nn.MultiheadAttention(4, 2, batch_first=True), "out_proj.bias", 0),
+        (lambda: nn.MultiheadAttention(4, 2, batch_first=True), "in_proj_bias", 0),
     ],
 )
 def test_weights_start_in_pytorchs_range(make, name, bound):
@@ -93,7 +98,11 @@ def test_dropout_keeps_the_mean_and_draws_the_same_masks_compiled():
 
 @pytest.mark.parametrize(
     ("module", "inputs"),
-    [(nn.Dropout(), 1), (nn.GRU(3, 2, 2, dropout=0.5), 1), (nn.MultiheadAttention(3, 1, 0.5), 3)],
+    [
+        (nn.Dropout(), 1),
+        (nn.GRU(3, 2, 2, dropout=0.5, batch_first=True), 1),
+        (nn.MultiheadAttention(3, 1, 0.5, batch_first=True), 3),
+    ],
 )
 def test_layers_with_dropout_are_random_and_differentiable(module, inputs):
     def layer(x):
@@ -120,13 +129,13 @@ def test_batch_norm_refuses_one_row_and_keeps_its_statistics():
 
 
 def test_causal_attention_needs_no_mask():
-    layer, x = nn.MultiheadAttention(4, 2), an.randn(2, 3, 4)
+    layer, x = nn.MultiheadAttention(4, 2, batch_first=True), an.randn(2, 3, 4)
     masked, _ = layer(x, x, x, attn_mask=~np.tri(3, dtype=bool))
     assert layer(x, x, x, is_causal=True)[0].tolist() == masked.tolist()
 
 
 def test_a_sequence_that_is_all_padding_gives_no_nan():
-    layer, x = nn.MultiheadAttention(4, 2), an.Parameter(np.ones((1, 3, 4)))
+    layer, x = nn.MultiheadAttention(4, 2, batch_first=True), an.Parameter(np.ones((1, 3, 4)))
     out, weights = layer(x, x, x, np.ones((1, 3), bool))
     out.sum().backward()
     assert not (out.any() or weights.any() or x.grad.any())
@@ -184,15 +193,32 @@ ones = np.ones
         (lambda: nn.Flatten()(ones(3)), r"Flatten.*\(3,\)"),
         (lambda: nn.Dropout(50), "from 0 to 1"),
         (lambda: nn.Embedding(3, 2, 3), "padding_idx"),
-        (lambda: nn.LSTM(2, 3)(ones((1, 4, 5))), r"LSTM\(2, 3\).*time, 2.*\(1, 4, 5\)"),
-        (lambda: nn.LSTM(2, 3)(ones((1, 4, 2)), ones((2, 1, 1, 3))), r"pair, \(h, c\)"),
-        (lambda: nn.GRU(2, 3)(ones((4, 5, 2)), ones((1, 1, 3))), r"\(1, 4, 3\).*\(1, 1, 3\)"),
-        (lambda: nn.GRU(2, 3, batch_first=False), "swapaxes"),
-        (lambda: nn.LSTM(2, 3, proj_size=1), "proj_size"),
-        (lambda: nn.MultiheadAttention(6, 4), "must divide"),
-        (lambda: nn.MultiheadAttention(4, 2)(*ones((3, 1, 2, 5))), r"Multihead.*4\).*\(1, 2, 5\)"),
-        (lambda: nn.MultiheadAttention(4, 2)(*ones((3, 1, 2, 4)), ones(2)), r"\(1, 2\).*\(2,\)"),
-        (lambda: nn.MultiheadAttention(4, 2)(*ones((3, 1, 4)), [1]), r"astype\(bool\)"),
+        (
+            lambda: nn.LSTM(2, 3, batch_first=True)(ones((1, 4, 5))),
+            r"LSTM\(2, 3.*time, 2.*\(1, 4, 5\)",
+        ),
+        (
+            lambda: nn.LSTM(2, 3, batch_first=True)(ones((1, 4, 2)), ones((2, 1, 1, 3))),
+            r"pair, \(h, c\)",
+        ),
+        (
+            lambda: nn.GRU(2, 3, batch_first=True)(ones((4, 5, 2)), ones((1, 1, 3))),
+            r"\(1, 4, 3\).*\(1, 1, 3\)",
+        ),
+        (lambda: nn.LSTM(2, 3, proj_size=1, batch_first=True), "proj_size"),
+        (lambda: nn.MultiheadAttention(6, 4, batch_first=True), "must divide"),
+        (
+            lambda: nn.MultiheadAttention(4, 2, batch_first=True)(*ones((3, 1, 2, 5))),
+            r"Multihead.*4\).*\(1, 2, 5\)",
+        ),
+        (
+            lambda: nn.MultiheadAttention(4, 2, batch_first=True)(*ones((3, 1, 2, 4)), ones(2)),
+            r"\(1, 2\).*\(2,\)",
+        ),
+        (
+            lambda: nn.MultiheadAttention(4, 2, batch_first=True)(*ones((3, 1, 4)), [1]),
+            r"astype\(bool\)",
+        ),
         (lambda: nn.scaled_dot_product_attention(*ones((4, 2, 3))), r"mask.*\(2, 2\).*\(2, 3\)"),
         (lambda: nn.scaled_dot_product_attention(ones((2, 1, 1)), *ones((2, 3, 1, 1))), "a key"),
         (lambda: nn.cross_entropy(ones((1, 2)), [0], ones(2)), "by keyword"),
@@ -225,11 +251,14 @@ def test_a_tuple_of_one_size_stands_for_every_axis():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: nn.ReLU(inplace=True), "ReLU does not take inplace="),
+        (lambda: nn.Tanh(inplace=True), "Tanh does not take inplace="),
         (lambda: nn.ReLU().train("eval"), "True or False"),
-        (lambda: nn.Sequential(nn.GRU(1, 1), nn.Linear(1, 1))([[[1]]]), r"(?s)Linear.*pair\[0\]"),
+        (
+            lambda: nn.Sequential(nn.GRU(1, 1, batch_first=True), nn.Linear(1, 1))([[[1]]]),
+            r"(?s)Linear.*pair\[0\]",
+        ),
         (lambda: nn.cross_entropy(np.eye(2), np.eye(2), ignore_index=0), "needs labels"),
-        (lambda: nn.cross_entropy(np.eye(2), np.eye(2, dtype=bool)), r"astype\(float\)"),
+        (lambda: nn.cross_entropy(np.eye(2), np.ones((2, 2), bool)), "marks 2 classes"),
         (lambda: nn.cross_entropy(np.eye(2), [[0], [1]]), "drop the target's last axis"),
         (lambda: nn.mse_loss([[0], [1]], [0, 1]), "make the target a column"),
         (lambda: nn.Linear(1, 1, False).load_state_dict({"weight": [[1e300]]}), "too large"),

@@ -103,11 +103,11 @@ def test_a_state_dict_is_a_snapshot_with_every_path_of_a_tied_weight():
     model.register_buffer("cache", 0, persistent=False)
     best, before = model.state_dict(), model.listed[0].weight.tolist()
     assert list(best) == [
+        "count",
         "listed.0.weight",
         "listed.0.bias",
         "listed.1.0.weight",
         "keyed.scale",
-        "count",
     ]
     assert [name for name, _ in model.named_buffers()] == ["count", "cache"]
     model.listed[0].weight.assign(0)
@@ -141,19 +141,19 @@ def test_apply_reaches_each_module_once_and_the_outermost_last():
 
 def test_a_summary_shows_the_tree_and_changes_nothing():
     inner = an.jit(nn.Sequential(nn.Linear(3, 400), nn.Dropout()))
-    model = nn.Sequential(nn.BatchNorm1d(3), inner, nn.GRU(400, 2))
+    model = nn.Sequential(nn.BatchNorm1d(3), inner, nn.GRUCell(400, 2))
     model[0].bias.requires_grad = False
     assert repr(model.summary(np.ones((5, 3)))).splitlines() == [
-        "Layer                   Output         Parameters",
-        "─" * 49,
-        "Sequential              (5, 2) (1, 2)",
-        "├─ 0 BatchNorm1d(3)     (5, 3)                  6",
+        "Layer                   Output    Parameters",
+        "─" * 44,
+        "Sequential              (5, 2)",
+        "├─ 0 BatchNorm1d(3)     (5, 3)             6",
         "├─ 1 Sequential         (5, 400)",
-        "│  ├─ 0 Linear(3, 400)  (5, 400)            1,600",
+        "│  ├─ 0 Linear(3, 400)  (5, 400)       1,600",
         "│  └─ 1 Dropout()       (5, 400)",
-        "└─ 2 GRU(400, 2)        (5, 2) (1, 2)       2,424",
-        "─" * 49,
+        "└─ 2 GRUCell(400, 2)    (5, 2)         2,424",
+        "─" * 44,
         "4,030 parameters (3 frozen), 16.1 kB",
     ]
     assert (model[0].num_batches_tracked.item(), model[0].training) == (0, True)
-    assert not any("forward" in vars(module) for module in model.modules())
+    assert not any(module._hooks for module in model.modules())
