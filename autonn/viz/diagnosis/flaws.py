@@ -8,7 +8,7 @@ import numpy as np
 from autonn.core.gradients import share
 from autonn.core.node import Node
 from autonn.core.selection import unused_elements
-from autonn.core.values import Array
+from autonn.core.types import Array
 from autonn.viz.graph.names import Names
 from autonn.viz.graph.recorded import Graph, op_name
 from autonn.viz.graph.summaries import is_finite

@@ -14,6 +14,14 @@ DEAD = "Dead units do not learn. Try a lower learning rate, scaled inputs, or le
 SATURATED = "Saturated units learn slowly. Scale the inputs, or start from smaller weights."
 FEW_IDLE = "That is no cause for alarm: healthy networks have some too."
 
+SQUASHED = "The loss squashes its input itself. Remove the {op}, and apply it only to predict."
+LONE_SOFTMAX = "For one score, use a sigmoid. Otherwise pass the axis of the classes."
+BATCH_SOFTMAX = "The samples then compete with each other. Pass the axis of the classes."
+STACKED = "Together they are one linear layer. Put an activation, such as ReLU, between them."
+BROADCAST = "Every prediction meets every target. Give both one shape, with .ravel() or [:, None]."
+SCALES = "No learning rate suits both. Standardise the inputs: (x - x.mean(0)) / x.std(0)."
+UNUSED = "Look for a layer that forward never calls, or for .detach(), .numpy() or no_grad()."
+
 _LOG = "keep its operand above 0. For logits, use cross_entropy or log_softmax."
 _ROOT = "keep its operand above 0, as in np.sqrt(np.maximum(x, 1e-12))."
 _DIVISION = "keep the divisor away from 0, as in a / (b + 1e-12)."
