@@ -8,7 +8,7 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Keys are NumPy's functions, `operator.getitem` and `setitem`, `np.ufunc` for a ufunc with options
-# (in ops/ufuncs.py), and `Sparse` for adding up sparse shares (in ops/index.py).
+# (in ops/ufuncs.py), and `Sparse` and `np.flatiter` (in ops/index.py).
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 
 # Functions whose result has no gradient to lose, such as comparisons and argmax.
@@ -127,69 +127,3 @@ class ArrayMethods:
     def transpose(self: Any, *axes: Any) -> Any:
         """The same as `np.transpose`."""
         return np.transpose(self, unpack_shape(axes) if axes else None)
-
-
-_NO_PARAMS: dict[str, Any] = {}
-
-
-def _all_forms(function: Any) -> tuple[Callable[..., Any], ...]:
-    """An operator, its reflection, and its form in place."""
-    return (
-        lambda self, other: function(self, other),
-        lambda self, other: function(other, self),
-        lambda self, other: self._in_place(function, other),
-    )
-
-
-def _recording(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
-    """The same, straight to the op: going through NumPy would double the cost of a small one."""
-    ops: dict[Any, Any] = IMPLEMENTATIONS
-    return (
-        lambda self, other: ops[ufunc].record((self, other), _NO_PARAMS),
-        lambda self, other: ops[ufunc].record((other, self), _NO_PARAMS),
-        lambda self, other: self._in_place(ops[ufunc], other),
-    )
-
-
-def _unary(ufunc: np.ufunc) -> Callable[..., Any]:
-    ops: dict[Any, Any] = IMPLEMENTATIONS
-    return lambda self: ops[ufunc].record((self,), _NO_PARAMS)
-
-
-def _comparison(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda self, other: ufunc(self._value, other)
-
-
-class Operators:
-    """Python's operators, for `Tensor`."""
-
-    __slots__ = ()
-
-    __add__, __radd__, __iadd__ = _recording(np.add)
-    __sub__, __rsub__, __isub__ = _recording(np.subtract)
-    __mul__, __rmul__, __imul__ = _recording(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _recording(np.divide)
-    __pow__, __rpow__, __ipow__ = _recording(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _recording(np.matmul)
-    __divmod__ = lambda self, other: (self // other, self % other)  # noqa: E731
-    __rdivmod__ = lambda self, other: (other // self, other % self)  # noqa: E731
-    __neg__ = _unary(np.negative)
-    __pos__ = _unary(np.positive)
-    __abs__ = _unary(np.absolute)
-
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _all_forms(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _recording(np.remainder)
-    __and__, __rand__, __iand__ = _all_forms(np.bitwise_and)
-    __or__, __ror__, __ior__ = _all_forms(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _all_forms(np.bitwise_xor)
-    __invert__ = _method(np.invert)
-    __lt__ = _comparison(np.less)
-    __le__ = _comparison(np.less_equal)
-    __gt__ = _comparison(np.greater)
-    __ge__ = _comparison(np.greater_equal)
-    __eq__ = _comparison(np.equal)
-    __ne__ = _comparison(np.not_equal)
-    __hash__ = object.__hash__
-
-    # Without this, `dataframe * tensor` would have pandas take the tensor apart.
-    __pandas_priority__ = 5000

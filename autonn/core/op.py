@@ -2,29 +2,21 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
-from numpy import ndarray
 
 from autonn.core.context import context
+from autonn.core.gradients import Sparse
 from autonn.core.node import Node
-from autonn.core.tensor import Tensor, wrap
-from autonn.core.trees import map_leaves
-from autonn.core.values import (
-    FLOAT_DTYPES,
-    PYTHON_NUMBERS,
-    SCALAR_TYPES,
-    Array,
-    as_array,
-    claimed,
-    snapshot,
-    unshared,
-)
-
-_NUMBERS = frozenset(PYTHON_NUMBERS)
-_FIXED = _NUMBERS | {str, slice, type(None), type(...)}  # what nobody can change later
+from autonn.core.operands import fixed_params, plain_operands, recordable, require_real
+from autonn.core.rules import SplitRule
+from autonn.core.tensor import Tensor, node_of, wrap
+from autonn.core.trees import rebuild_like
+from autonn.core.types import Array, Operand, Params, Rule
+from autonn.core.values import SCALAR_TYPES, as_result, can_track, copy_if_shared, freeze
+from autonn.core.views import link
 
 
 class Op:
@@ -35,14 +27,9 @@ class Op:
     returns the gradient of its operand. The engine undoes broadcasting. None in place of a rule
     says that no gradient flows to that operand.
 
-    `hint` tells the user what to do when shapes do not fit. `view` marks an op for which NumPy
-    would return a view, so that assigning into its result is refused and not lost.
-
-    `kind` lets the engine keep NaN out of the elements that were never used:
-    "elementwise" if each element of the result comes from the operands' elements at its index,
-    "reduces" if it comes from those along the tuple `axis`, which is one of the params,
-    "moves" if the rules only copy and add elements of `g`, "selects" if they may drop some,
-    and "mixes" if they may also subtract them, or weigh them by finite numbers.
+    `backward` is one rule for all operands instead, which returns a gradient or None for each.
+    If `forward` returns a tuple, the op has several results, and `g` and `out` are tuples.
+    docs/reference.md describes `complex`, `kind`, `view` and `hint`.
 
     >>> cube = an.Op("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
     >>> x = an.Parameter(2.0)
@@ -54,100 +41,113 @@ class Op:
     def __init__(
         self,
         name: str,
-        forward: Callable[..., Array],
-        *vjps: Callable[..., Array] | None,
-        hint: str | None = None,
-        view: bool = False,
+        forward: Callable[..., Any],
+        *vjps: Rule | None,
+        backward: Rule | None = None,
+        complex: bool | Literal["holomorphic"] = False,
         kind: Literal["elementwise", "reduces", "moves", "selects", "mixes"] | None = None,
+        view: bool = False,
+        hint: str | None = None,
     ) -> None:
-        rules_are_valid = vjps and all(rule is None or callable(rule) for rule in vjps)
-        if not (isinstance(name, str) and callable(forward) and rules_are_valid):
-            raise TypeError("Op takes a name, a function, and one function or None per operand.")
-        self.name = name
-        self.forward = forward
-        self.vjps = vjps
-        self.hint = hint
-        self.view = view
-        self.kind = kind
+        are_rules = all(rule is None or callable(rule) for rule in (*vjps, backward))
+        is_one_form = bool(vjps) != bool(backward)
+        if not (isinstance(name, str) and callable(forward) and are_rules and is_one_form):
+            raise TypeError(
+                "Op takes a name, a function, and either one function or None per operand, or "
+                "backward= with one function for all operands."
+            )
+        self.name, self.forward, self.vjps, self.backward = name, forward, vjps, backward
+        self.rules = SplitRule(backward, name) if backward else vjps
+        self.complex, self.is_holomorphic = complex, complex == "holomorphic"
+        self.kind, self.view, self.hint = kind, view, hint
 
-    def __repr__(self) -> str:
-        return f"Op({self.name!r})"
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        # Rules are often lambdas, which cannot be pickled, so a built-in op goes by its name.
-        if getattr(sys.modules["autonn"], self.name, None) is self:
-            return pkgutil.resolve_name, (f"autonn:{self.name}",)
-        return super().__reduce_ex__(protocol)
-
-    def __call__(self, *operands: Any, **params: Any) -> Any:
+    def __call__(self, *operands: Operand, **params: Any) -> Any:
         """Apply the op. With a tensor among the operands the result is a tensor, else an array."""
-        if len(operands) != len(self.vjps):
+        if self.vjps and len(operands) != len(self.vjps):
             raise TypeError(
                 f"{self.name} takes {len(self.vjps)} operand(s), one per rule, but got "
                 f"{len(operands)}. Pass anything that is not an operand by keyword."
             )
-        if params and not _is_fixed(params.values()):
-            params = map_leaves(self._fix_param, params)
-        return self.apply(operands, params)
+        return self.apply(operands, params and fixed_params(params, self.name))
 
-    def apply(self, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, operands: Sequence[Operand], params: Params) -> Any:
         """A call with no checks, for a caller that knows that `params` can never change."""
         for operand in operands:
             if isinstance(operand, Tensor):
                 return self.record(operands, params)
-        # With no array beside them, numbers would follow Python's arithmetic and not NumPy's.
-        is_numbers = type(operands[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, operands))
-        keep = () if is_numbers else _NUMBERS
-        value = self._compute([x if type(x) in keep else as_array(x) for x in operands], params)
-        return value if type(value) in SCALAR_TYPES else as_array(value)
+        return self._compute(plain_operands(operands), params)
 
-    def record(self, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
-        """The op's result as a tensor, with a node if a gradient could flow through it."""
+    def record(self, operands: Sequence[Operand], params: Params) -> Any:
+        """The forward pass: the result as a tensor, with a node if a gradient could reach it."""
         inputs: list[Array] = []
         sources: list[Node | None] = []
         tracks = False
         for operand in operands:
+            operand = operand if isinstance(operand, Tensor) else recordable(operand)
             if isinstance(operand, Tensor):
+                sources.append(node_of(operand))
                 inputs.append(operand._value)
-                sources.append(operand._node or operand._leaf())
                 tracks = tracks or operand._tracks
             else:
-                inputs.append(operand if type(operand) in _NUMBERS else snapshot(operand))
                 sources.append(None)
+                inputs.append(operand)
         value = self._compute(inputs, params)
+        tracks = tracks and context.recording
+        if isinstance(value, tuple):
+            values = tuple(copy_if_shared(freeze(each)) for each in value)
+            node = Node(values, tracks, self, sources, inputs, params, context.scope)
+            return rebuild_like(value, results_of(node))
         if type(value) not in SCALAR_TYPES:  # which are floats, and cannot change
-            if type(value) is not ndarray or value.dtype not in FLOAT_DTYPES:
-                value = as_array(value)
-                tracks = tracks and value.dtype.kind == "f"
-            if value.base is not None:
-                value = claimed(value)
-                value = unshared(value)
-            value.setflags(False)
-        node = None
-        if tracks and context.recording:
-            node = Node(value, True, self, sources, inputs, params, context.scope)
-        return wrap(value, node, self.view)
+            value = freeze(value)
+            value = copy_if_shared(value)
+            tracks = tracks and can_track(value)
+        node = Node(value, True, self, sources, inputs, params, context.scope) if tracks else None
+        result = wrap(value, node)
+        return link(result, operands[0], self, params) if self.view else result
 
-    def _compute(self, inputs: Sequence[Array], params: dict[str, Any]) -> Array:
-        tracer = context.trace
-        forward = tracer.through(self, self.forward) if tracer else self.forward
+    def _compute(self, inputs: Sequence[Array], params: Params) -> Any:
+        if not self.complex:
+            require_real(inputs, self.name)
+        forward = context.trace.through(self, self.forward) if context.trace else self.forward
         try:
-            return forward(*inputs, **params) if params else forward(*inputs)
+            value = forward(*inputs, **params)
         except ValueError as error:
             if type(error) is not ValueError:  # a more specific error, which callers may catch
                 raise
             shapes = " and ".join(str(np.shape(value)) for value in inputs)
             raise ValueError(f"{self.name} failed on {shapes}: {self.hint or error}") from error
+        if type(value) not in SCALAR_TYPES:
+            value = as_result(value)
+            if not self.complex:
+                require_real(value if isinstance(value, tuple) else [value], self.name)
+        return value
 
-    def _fix_param(self, param: Any) -> Any:
-        """Rules must see the params that `forward` saw, so arrays among them are copied."""
-        if isinstance(param, Tensor):
-            return param._escape(f"Passing a tensor to {self.name} by keyword")
-        return param.copy() if isinstance(param, ndarray) else param
+    def rule(self, position: int) -> Rule | None:  # TEMPORARY
+        return self.rules[position]
+
+    def __repr__(self) -> str:
+        return f"Op({self.name!r})"
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # Rules are often lambdas, which cannot be pickled, so a built-in op goes by its name.
+        if getattr(sys.modules["autonn"], self.name, None) is self:
+            return pkgutil.resolve_name, (f"autonn:{self.name}",)
+        return super().__reduce_ex__(protocol)
 
 
-def _is_fixed(params: Iterable[Any]) -> bool:
-    for param in params:
-        if type(param) not in _FIXED and not (type(param) is tuple and _is_fixed(param)):
-            return False
-    return True
+# An op with several results has one node, whose value is a tuple. This op takes one result out.
+result = Op(
+    "result",
+    lambda results, index: results[index],
+    lambda g, out, results, index: Sparse(g, index),
+    complex=True,
+)
+
+
+def results_of(node: Node) -> list[Tensor]:
+    """A tensor for each result of a node that has several."""
+    tensors = []
+    for index, value in enumerate(node.value):
+        own = Node(value, True, result, [node], [node.value], {"index": index}, node.scope)
+        tensors.append(wrap(value, own if node.tracks and can_track(value) else None))
+    return tensors

@@ -10,6 +10,7 @@ import numpy as np
 
 from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, name_of
 from autonn.core.trees import leaves, map_leaves
+from autonn.core.values import Tracer, handles_ufuncs
 
 # Arguments that are about memory or types and not mathematics. They are refused, never ignored,
 # unless they have these values, which ask for nothing.
@@ -22,30 +23,37 @@ class Protocols:
 
     __slots__ = ()
 
-    _value: Any
+    _current: Callable[..., Any]
     _escape: Callable[..., Any]
     numpy: Callable[..., Any]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if any(map(handles_ufuncs, args)):
+            return NotImplemented
         if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
             op: Any = IMPLEMENTATIONS[ufunc]
             return op.record(args, {}) if hasattr(op, "vjps") else op(*args)
         if method == "__call__" and not kwargs and ufunc in GRADIENT_FREE:
-            return ufunc(*[x._value if isinstance(x, Protocols) else x for x in args])
+            return ufunc(*[x._current()._value if isinstance(x, Protocols) else x for x in args])
         if method in ("__call__", "outer") and ufunc in IMPLEMENTATIONS and not _refused(kwargs):
             return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **_supported(kwargs))
-        if method == "at" and isinstance(args[0], Protocols):
-            raise TypeError(f"np.{ufunc.__name__}.at cannot write into a tensor. Use t[index] = v.")
         function = ufunc if method == "__call__" else getattr(ufunc, method)
+        if method == "at" and isinstance(args[0], Protocols) and function not in IMPLEMENTATIONS:
+            raise TypeError(f"np.{ufunc.__name__}.at cannot write into a tensor. Use t[index] = v.")
         return _dispatch(function, args, kwargs, is_harmless=ufunc in GRADIENT_FREE)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if len(types) > 1 and not all(issubclass(kind, _KNOWN_ARRAYS) for kind in types):
+            return NotImplemented  # another library's array, which decides for itself
         implementation = IMPLEMENTATIONS.get(function)
         # Nearly every call has nothing to refuse, and goes straight through.
         is_plain = len(args) == 1 or len(args) <= _count_supported(implementation)
         if implementation and is_plain and (not kwargs or _UNSUPPORTED_NAMES.isdisjoint(kwargs)):
             return implementation(*args, **kwargs)
         return _dispatch(function, args, kwargs, is_harmless=function in GRADIENT_FREE)
+
+
+_KNOWN_ARRAYS = (Protocols, np.ndarray, Tracer)
 
 
 def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], is_harmless: bool) -> Any:

@@ -4,9 +4,11 @@ Their gradient is zero, but an elementwise rule may divide that by zero, as sqrt
 turn it into NaN. Taking 0 / 0 for 0 everywhere would hide true infinities, so we find out.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from autonn.core.context import context
 from autonn.core.gradients import Sparse, add_up, fit_to
 from autonn.core.node import Node
 from autonn.core.values import USUAL_TYPES, Array, spread
+
+if TYPE_CHECKING:
+    from autonn.core.op import Op
 
 MULTIPLYING = ("elementwise", "reduces")  # the kinds of op whose rules can turn 0 into NaN
 SELECTING = ("selects", "mixes")  # and those that can leave an element out
@@ -25,6 +30,14 @@ class Masks:
     def __init__(self, nodes: list[Node], is_plain: bool) -> None:
         self.nodes = nodes
         self.is_plain = is_plain  # whether the rules run on arrays, whose values can be looked at
+        self._behind_selection: set[Node | None] = set()
+
+    def is_needed(self, node: Node, op: Op) -> bool:
+        """Whether the node's rules might spoil an unused element. Ask for younger nodes first."""
+        is_behind = node in self._behind_selection
+        if op.kind in SELECTING or (is_behind and op.kind):
+            self._behind_selection.update(node.sources)
+        return is_behind and op.kind in MULTIPLYING
 
     @cached_property
     def unused(self) -> dict[Node, Array]:
@@ -32,10 +45,10 @@ class Masks:
 
     def apply(self, node: Node, rule: Callable[..., Array], /, *args: Array, **params: Any) -> Any:
         if self.is_plain:  # most often nothing goes wrong, and then no mask is needed
-            share = _quietly(rule, args, params)
-            is_finite = np.isfinite(share) if type(share) in USUAL_TYPES else np.False_
+            gradient = _quietly(rule, args, params)
+            is_finite = np.isfinite(gradient) if type(gradient) in USUAL_TYPES else np.False_
             if np.count_nonzero(is_finite) == is_finite.size:
-                return share
+                return gradient
         if node not in self.unused:
             return rule(*args, **params)
         return np.where(self.unused[node], 0, _quietly(rule, args, params))
@@ -71,7 +84,7 @@ def unused_elements(nodes: list[Node]) -> dict[Node, Array]:
                 unused = spread(unused.reshape(kept), shape)
             masks[node] = unused
         for position, source in enumerate(node.sources):
-            if source not in uses or node.op.vjps[position] is None:
+            if source not in uses or node.op.rules[position] is None:
                 continue
             if kind in SELECTING or (kind and unused is not None):
                 uses[source].append((node, position, unused))
@@ -88,7 +101,7 @@ def _never_used(node: Node, uses: list[tuple[Node, int, Array | None]]) -> Array
         used = user.value.dtype.type(np.nan if op.kind == "mixes" else 1)  # NaN cannot cancel
         marks = spread(used, user.value.shape) if unused is None else np.where(unused, 0, used)
         if op.kind not in MULTIPLYING:
-            rule = op.vjps[position]
+            rule = op.rules[position]
             rule = context.trace.through(op, rule) if context.trace else rule
             marks = rule(marks, user.value, *user.inputs, **user.params)
         marks = fit_to(marks, node.value, op.name)

@@ -24,6 +24,11 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return build([map_leaves(function, branch) for branch in tree])
 
 
+def rebuild_like(results: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
+    """`items` as a tuple, which is a named one if `results` is."""
+    return (builder_of(results) or tuple)(items)
+
+
 def leaves(tree: Any) -> list[Any]:
     """Everything that `map_leaves` would visit, in order."""
     if not (isinstance(tree, _CONTAINERS) and builder_of(tree)):

@@ -8,49 +8,109 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
+from numpy.typing import DTypeLike
 
-# An ndarray, a NumPy scalar (several times faster than a 0-d array) or a `Tracer`.
-Array: TypeAlias = Any
+from autonn.core.context import context
+from autonn.core.trees import leaves, rebuild_like
+
+Array: TypeAlias = Any  # TEMPORARY
 
 # These stay as they are, because NumPy lets them adapt: float32 * 0.1 is float32.
-PYTHON_NUMBERS = (float, int, bool)
+PYTHON_NUMBERS = (float, int, bool, complex)
 
 # Nearly every value is one of these, and needs no conversion.
 SCALAR_TYPES = frozenset([np.float64, np.float32])
 USUAL_TYPES = SCALAR_TYPES | {ndarray}
 FLOAT_DTYPES = frozenset(map(np.dtype, SCALAR_TYPES))
 _USUAL_DTYPES = FLOAT_DTYPES | {np.dtype(np.int64), np.dtype(bool)}
+_ORDINARY_TYPES = USUAL_TYPES | {*PYTHON_NUMBERS, list, tuple}
 
 
 class Tracer:
-    """Acts as an array and notes what is done to it. `jit` runs the engine on these."""
+    """Acts as an array, and notes what is done to it. `jit`, `vmap` and `explain` use these."""
 
     __slots__ = ()
     base = None
 
+    def on_assign(self) -> None:
+        """Called before `assign` stores this in a tensor, which a tracer may refuse."""
+
+
+# What counts as an array
+
 
 def as_array(data: Any) -> Array:
-    """`data` as an array of real numbers, without a copy where none is needed."""
-    if type(data) is ndarray:
-        if data.dtype in _USUAL_DTYPES:
-            return data
-    elif not isinstance(data, Tracer):
-        if isinstance(data, np.ndarray) and np.ma.is_masked(data):
-            raise TypeError("Masked entries have no value. Give them one with data.filled(value).")
-        given, data = data, np.asarray(data)
-        # A DataFrame with columns of several types comes out as objects.
-        is_mixed = data.dtype == object and not isinstance(given, np.ndarray)
-        if is_mixed and all(issubclass(kind, Real | np.bool) for kind in set(map(type, data.flat))):
-            data = data.astype(float)
-    if data.dtype.kind not in "fiub":
+    """`data` as an array of numbers, without a copy where none is needed."""
+    if type(data) is ndarray and data.dtype in _USUAL_DTYPES:
+        return data
+    if not (isinstance(data, Tracer) and hasattr(data, "dtype")):
+        data = _converted(data)
+    if data.dtype.kind not in "fiubc":
         raise TypeError(
-            f"autonn computes with real numbers, but this data has dtype {data.dtype}. Drop or "
-            "encode the entries that are not real numbers, then use np.asarray(data, dtype=float)."
+            f"autonn computes with numbers, but this data has dtype {data.dtype}. Drop or encode "
+            "the entries that are not real numbers, then use np.asarray(data, dtype=float)."
         )
     return data if data.dtype.isnative else data.astype(data.dtype.newbyteorder())
 
 
-def snapshot(data: Any, dtype: Any = None, order: str = "C") -> Array:
+def _converted(data: Any) -> Array:
+    if context.trace and (tracers := [x for x in leaves(data) if isinstance(x, Tracer)]):
+        return np.asarray(data, like=tracers[0])
+    if isinstance(data, ndarray) and np.ma.is_masked(data):
+        raise TypeError("Masked entries have no value. Give them one with data.filled(value).")
+    array = np.asarray(data)
+    if array.dtype == object:  # as from a table whose columns have several types
+        kinds = set(map(type, array.flat))
+        if np.timedelta64 not in kinds and all(issubclass(kind, Real | np.bool) for kind in kinds):
+            return array.astype(float)
+    return array
+
+
+def as_result(value: Any) -> Any:
+    """What a forward function returned, as an array, a NumPy scalar, or a tuple of those."""
+    if isinstance(value, tuple):
+        return rebuild_like(value, map(as_result, value))
+    return value if isinstance(value, np.number | np.bool) else as_array(value)
+
+
+def can_track(value: Array) -> bool:
+    return value.dtype.kind in "fc"
+
+
+def handles_ufuncs(other: object) -> bool:
+    """Whether `other` has arithmetic of its own, as units do, and so decides `t * other`."""
+    kind = type(other)
+    if kind in _ORDINARY_TYPES or hasattr(kind, "__pandas_priority__") or issubclass(kind, Tracer):
+        return False  # tensors have that priority too, and `require_plain` refuses pandas
+    return getattr(kind, "__array_ufunc__", ndarray.__array_ufunc__) is not ndarray.__array_ufunc__
+
+
+def require_plain(operand: object) -> None:
+    """Refuse an array with rules of its own, which would be lost beside a tensor."""
+    kind = type(operand)
+    if kind in _ORDINARY_TYPES or hasattr(kind, "requires_grad"):
+        return
+    if hasattr(kind, "__pandas_priority__"):
+        raise TypeError(
+            f"A pandas {kind.__name__} matches its rows by label and skips NaN, and a tensor does "
+            "neither. Line up and clean the data first, and then pass its .to_numpy()."
+        )
+    if isinstance(operand, np.matrix):
+        raise TypeError(
+            "For an np.matrix, * is a matrix product, but for a tensor it is elementwise. Pass "
+            "np.asarray(matrix), and write @ for a matrix product."
+        )
+    if handles_ufuncs(operand):
+        raise TypeError(
+            f"A {kind.__name__} has arithmetic of its own, which would be lost beside a tensor. "
+            "Pass its plain numbers, such as a quantity's magnitude."
+        )
+
+
+# Keeping values from changing
+
+
+def snapshot(data: Any, dtype: DTypeLike | None = None, order: str = "C") -> Array:
     """A read-only copy, which nothing that the caller does later can change."""
     array = as_array(data)
     copy = array.copy(order) if dtype is None else as_array(array.astype(dtype, order))
@@ -58,9 +118,46 @@ def snapshot(data: Any, dtype: Any = None, order: str = "C") -> Array:
     return copy
 
 
-def quickest(value: Array) -> Array:
+def freeze(result: Array) -> Array:
+    """Make an op's result read-only, since it may be a buffer that the op will use again.
+
+    For a view, this returns another view. Once the caller has dropped the first one,
+    `copy_if_shared` can tell from the count of references whether the op has kept it.
+    """
+    if type(result) is ndarray and result.base is not None and result.flags.writeable:
+        result = result[...]
+    if isinstance(result, ndarray):
+        result.setflags(False)
+    return result
+
+
+def copy_if_shared(array: Array) -> Array:
+    """`array`, or a copy if it is a view of memory that somebody else could still write to."""
+    if array.base is None:
+        return array
+    if not isinstance(array.base, ndarray):
+        return snapshot(array, order="K")
+    if array.base.base is None and sys.getrefcount(array.base) == 2:  # the view, and this call
+        array.base.setflags(False)
+    return snapshot(array, order="K") if array.base.flags.writeable else array
+
+
+def compact(array: Array) -> Array:
+    """`array`, or a copy if it is a small part that would keep a much larger array in memory."""
+    whole = array.base
+    is_small_part = type(whole) is ndarray and whole.size > max(16 * array.size, 1024)
+    return snapshot(array, order="K") if is_small_part else array
+
+
+# Scalars and layouts
+
+
+def as_scalar(value: Array) -> Array:
     """A single number as a NumPy scalar, whose arithmetic is ten times as quick as an array's."""
     return value[()] if type(value) is ndarray and not value.ndim else value
+
+
+quickest = as_scalar  # TEMPORARY
 
 
 def array_view(value: Array) -> Array:
@@ -70,26 +167,17 @@ def array_view(value: Array) -> Array:
     return array
 
 
-def claimed(result: Array) -> Array:
-    """An op's result, which may be a buffer that it will write to again. Store this in its place.
-
-    An array is frozen. A view gives way to a new one, so `unshared` sees if the op has kept it.
-    """
-    if type(result) is ndarray:
-        if result.base is None:
-            result.setflags(False)  # type: ignore[call-arg]
-        elif result.flags.writeable:
-            return result[...]
-    return result
+def in_c_order(value: Array) -> Array:
+    """`value` as a read-only array, of which every reshape is a view."""
+    if value.ndim < 2 or (type(value) is ndarray and value.flags.c_contiguous):
+        return value if value.ndim else array_view(value)
+    return snapshot(value)
 
 
-def unshared(view: Array) -> Array:
-    """`view`, or a copy if somebody else could still write to its memory."""
-    if not isinstance(view.base, ndarray):
-        return view.copy()
-    if view.base.base is None and sys.getrefcount(view.base) == 2:  # the view, and this call
-        view.base.setflags(False)  # type: ignore[call-arg]
-    return view.copy() if view.base.flags.writeable else view
+def memory_order(array: Array) -> list[int]:
+    """The axes of `array` as they lie in memory, outermost first."""
+    strides = array.strides
+    return sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
 
 
 @functools.lru_cache(64)

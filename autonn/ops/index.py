@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from autonn.core.assignment import require_castable
 from autonn.core.context import context
 from autonn.core.dispatch import implements
 from autonn.core.gradients import Sparse
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, tracks
-from autonn.core.values import PYTHON_NUMBERS, USUAL_TYPES, Array, Tracer
+from autonn.core.tensor import Tensor, become, node_of, tracks, value_of
+from autonn.core.types import Array, Operand, Params
+from autonn.core.values import PYTHON_NUMBERS, USUAL_TYPES, Tracer, compact
 from autonn.ops.compose import operand
 from autonn.ops.elementwise import cast, zero_where
 from autonn.ops.variadic import MOST_OPERANDS, batches, variadic
@@ -25,19 +27,69 @@ _BASIC = frozenset([slice, int, type(None), type(...)])
 def is_basic(index: Any) -> bool:
     """Whether `index` is made of slices and integers alone, and so picks no element twice."""
     for part in index if isinstance(index, tuple) else (index,):
-        if type(part) not in _BASIC and not isinstance(part, np.integer):
+        if type(part) not in _BASIC and not _is_integer(part):
             return False
     return True
 
 
-_slice = Op(
+def _is_integer(part: object) -> bool:
+    """Also one that `jit` is tracing. As an index, True is a mask and not a number."""
+    return isinstance(part, int | np.integer) and not isinstance(part, bool)
+
+
+class Overwritten:
+    """The array that `put` made, without the room that it takes. `np.asarray` makes it again.
+
+    Each `y[i] = v` copies y. If the graph kept every copy, filling the n rows of a matrix would
+    take n³ numbers. The rules of indexing need only the shape, so their nodes keep this instead.
+    """
+
+    def __init__(self, before: "Array | Overwritten", index: Any, values: Array) -> None:
+        self.before, self.index, self.values = before, index, values
+        self.shape, self.dtype, self.ndim = before.shape, before.dtype, before.ndim
+        self.size: int = before.size
+        # How many elements were written since the last array that is kept whole.
+        self.written: int = getattr(before, "written", 0) + max(np.size(values), 1)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        writes = [self]
+        while isinstance(writes[-1].before, Overwritten):
+            writes.append(writes[-1].before)
+        array = np.array(writes[-1].before)
+        for write in reversed(writes):
+            array[write.index] = write.values
+        return np.asarray(array, dtype)
+
+
+class _Indexing(Op):
+    """An op whose node does not keep a large array that was only just written to."""
+
+    def record(self, operands: Sequence[Operand], params: Params) -> Any:
+        result = super().record(operands, params)
+        array = operands[0]
+        if not (isinstance(array, Tensor) and array.size > 1024 and tracks(result)):
+            return result
+        source = node_of(array)
+        if source.op is _put and source.inputs and type(value_of(array)) is ndarray:
+            before, values = source.inputs
+            lazy = Overwritten(before, source.params["index"], values)
+            if lazy.written < lazy.size:  # else the writes would take more room than the array
+                node = node_of(result)
+                node.inputs = [lazy, *node.inputs[1:]]  # type: ignore[list-item]
+                if self is _put:
+                    source.value = lazy
+        return result
+
+
+_slice = _Indexing(
     "slice",
     lambda x, index: x[index],
     lambda g, out, x, index: Sparse(g, index),
     view=True,
     kind="selects",
+    complex=True,
 )
-gather = Op("gather", _slice.forward, *_slice.vjps, kind="selects")
+gather = _Indexing("gather", _slice.forward, *_slice.vjps, kind="selects", complex=True)
 
 
 def _add_at(total: Array, index: Any, piece: Array) -> None:
@@ -92,7 +144,7 @@ def pick(x: Any, index: Any) -> Any:
 
 
 def _overwrite(x: Array, values: Array, index: Any) -> Array:
-    result = x[...].copy()  # the ellipsis turns a scalar into an array
+    result = x[...].copy("K")  # the ellipsis turns a scalar into an array
     result[index] = values
     return result
 
@@ -102,7 +154,7 @@ def _put_target_rule(g: Array, out: Array, x: Array, values: Array, index: Any) 
 
 
 def _put_values_rule(g: Array, out: Array, x: Array, values: Array, index: Any) -> Array:
-    picked = _picked(g, index)
+    picked = compact(_picked(g, index))
     if not is_basic(index):
         # Where an index repeats only the last write survives, so only that one has a gradient.
         writes = np.arange(math.prod(picked.shape)).reshape(picked.shape)
@@ -112,22 +164,24 @@ def _put_values_rule(g: Array, out: Array, x: Array, values: Array, index: Any) 
     return picked.reshape((1,) * (np.ndim(values) - picked.ndim) + picked.shape)
 
 
-_put = Op("put", _overwrite, _put_target_rule, _put_values_rule, kind="selects")
+_put = _Indexing(
+    "put", _overwrite, _put_target_rule, _put_values_rule, kind="selects", complex=True
+)
 
 
 def _plain(index: Any) -> Any:
     """`index` with nothing in it that its owner could change before the backward pass."""
     if type(index) is slice:
-        if type(index.start) in _BASIC and type(index.stop) in _BASIC and index.step is None:
-            return index
         bounds = index.start, index.stop, index.step
-        return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+        return index if is_basic(bounds) else slice(*map(_plain_bound, bounds))
     if type(index) in _BASIC:
         return index
     if type(index) is ndarray:
         return index.copy()
     if isinstance(index, tuple):
-        return tuple(map(_plain, index))
+        parts = tuple(map(_plain, index))
+        # The same object where it can be, by which `t[i, j:] += v` knows its own view.
+        return index if type(index) is tuple and all(map(operator.is_, parts, index)) else parts
     if isinstance(index, Tensor):
         return index.numpy()[()]  # a single integer indexes as an int does
     if type(index) is range:
@@ -139,9 +193,34 @@ def _plain(index: Any) -> Any:
     return index if isinstance(index, np.integer) else np.array(index)
 
 
+def _plain_bound(bound: Any) -> Any:
+    return bound if bound is None or _is_integer(bound) else operator.index(bound)
+
+
 @implements(operator.setitem)
 def setitem(x: Tensor, index: Any, values: Any) -> Tensor:
     values = operand(values)
-    if tracks(values):
-        x._require_castable(values)
+    if tracks(values) or values.dtype.kind == "c":
+        require_castable(values, x.dtype)
     return _put(x, cast(values, x.dtype), index=_plain(index))
+
+
+@implements(np.flatiter)
+class Flat(Tensor):
+    """`t.flat`. As in NumPy, indexing it gives a copy, and assigning to it always reaches `t`."""
+
+    __slots__ = ("whole",)
+
+    def __init__(self, whole: Tensor) -> None:
+        self.whole = whole
+        become(self, whole.ravel())
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return self.whole.ravel()[index].copy()
+
+    def __setitem__(self, index: Any, values: Operand) -> None:
+        elements, values = self.whole.flatten(), operand(values).ravel()
+        # NumPy repeats the values until they fill the index.
+        shape = np.broadcast_to(False, elements.shape)[_plain(index)].shape
+        elements[index] = values[np.arange(math.prod(shape)).reshape(shape) % values.size]
+        self.whole[...] = elements.reshape(self.whole.shape)

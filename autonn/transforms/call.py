@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from autonn.core.context import Recording, context
-from autonn.core.gradients import Lift
 from autonn.core.node import Node, history
 from autonn.core.op import Op
+from autonn.core.rules import Lift
 from autonn.core.tensor import Tensor, handle, node_of, tracks, wrap
 from autonn.core.trees import leaves, map_leaves, rebuild
 from autonn.core.values import as_array, quickest, snapshot

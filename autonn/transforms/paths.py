@@ -7,8 +7,8 @@ import numpy as np
 
 from autonn.core.backward import backpropagate
 from autonn.core.context import Recording
-from autonn.core.gradients import Lift
 from autonn.core.node import Node, history
+from autonn.core.rules import Lift
 from autonn.core.tensor import Tensor, handle, node_of, tracks, wrap
 from autonn.core.values import Array, snapshot
 from autonn.ops.elementwise import cast

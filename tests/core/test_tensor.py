@@ -25,7 +25,7 @@ def test_integers_that_track_become_float64():
         Parameter(3, dtype=int)
 
 
-@pytest.mark.parametrize("data", [1j, "1", [1, None], {1}, np.ma.masked_array([1, 2], [0, 1])])
+@pytest.mark.parametrize("data", ["1", [1, None], {1}, np.ma.masked_array([1, 2], [0, 1])])
 def test_data_that_is_not_real_numbers_is_refused(data):
     with pytest.raises(TypeError, match=r"real numbers|Masked"):
         Tensor(data)
@@ -127,18 +127,6 @@ def test_a_tracking_leaf_cannot_change_while_recording():
     assert p.tolist() == frozen.tolist() == [1]
 
 
-@pytest.mark.parametrize("view", [lambda t: t[0], lambda t: t.T, lambda t: t.reshape(4), np.ravel])
-def test_slices_and_reshapes_are_values(view):
-    t = Tensor(np.zeros((2, 2)))
-    part = view(t)
-    with pytest.raises(TypeError, match="not a view"):
-        part[1] = 5
-    part += 1
-    own = part.copy()
-    own[1] = 5
-    assert (t.numpy().max(), part.numpy().max(), own.numpy().max()) == (0, 1, 5)
-
-
 def test_assign_checks_before_it_changes_anything():
     p = Parameter([1.0, 2.0], dtype=np.float32)
     with pytest.raises(ValueError, match="shape"):
@@ -185,13 +173,6 @@ def test_in_place_under_no_grad_cannot_cut_a_graph():
     h = Parameter([1.0, 2.0]) * 2
     with an.no_grad(), pytest.raises(RuntimeError, match="cut the graph"):
         h += 1
-
-
-def test_no_assignment_into_a_slice_is_lost():
-    t = Tensor(np.zeros((2, 2)))
-    for change in (lambda: t[0].assign(1), lambda: t[Tensor(0)].__setitem__(1, 5)):
-        with pytest.raises(TypeError, match="not a view"):
-            change()
 
 
 def test_operators_without_a_rule_work_on_data():

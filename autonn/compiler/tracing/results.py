@@ -189,7 +189,7 @@ class Results:
         name = self._name(tensor, f"{refer(allocator(type(tensor)))}()")
         self.lines += [  # as `wrap` does, without the time for a call
             f"{name}._value = {value}; {name}._node = {node}; {name}._tracks = {tensor._tracks}",
-            f"{name}._is_view = {tensor._is_view}; {name}._grad = {name}._name = None",
+            f"{name}._view = {name}._memory = {name}._passes = {name}._grad = {name}._name = None",
         ]
         if tensor._name is not None:
             self.lines.append(f"{name}.named({refer(tensor._name)})")

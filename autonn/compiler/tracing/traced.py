@@ -80,6 +80,7 @@ class Traced(Tracer, NDArrayOperatorsMixin, ArrayMethods):
 
     shape = property(operator.attrgetter("value.shape"))
     dtype = property(operator.attrgetter("value.dtype"))
+    strides = property(operator.attrgetter("concrete.strides"))
     size = property(operator.attrgetter("value.size"))
     ndim = property(lambda self: len(self.value.shape))
     flat = property(lambda self: self.flatten().locked())

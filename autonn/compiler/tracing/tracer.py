@@ -54,7 +54,6 @@ class OpTrace(Trace):
 
     def through(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
         """An op's forward or rule: traced line by line if it can be, or else called as a whole."""
-        is_forward = function is op.forward
         if op not in self._older_ops and op not in self.new_ops:
             self._older_ops.add(op)
             self.watch(op, op.name)
@@ -64,9 +63,7 @@ class OpTrace(Trace):
             result = self._run_op(op, function, args, kwargs)
             if self.hosts != hosts:
                 self.drawing_ops.add(op)
-            is_scalar = is_forward and type(result) is Traced and isinstance(result, np.generic)
-            # Of scalars, the engine keeps float32 and float64 alone.
-            return result[...] if is_scalar and result.dtype.char not in "fd" else result
+            return result
 
         return traced
 

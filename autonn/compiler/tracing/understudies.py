@@ -110,10 +110,7 @@ def _make_op(binder: Binder, original: Any, /, op: Op, *args: Any, **kwargs: Any
 
 def _index_tensor(binder: Binder, original: Any, /, tensor: Tensor, index: Any) -> Tensor:
     dynamic = with_dynamic_parts(index, tensor.shape) if binder.is_retrace else index
-    result = original(tensor, dynamic)
-    if dynamic is not index:  # as a slice would be
-        result._is_view = all(not isinstance(x, np.ndarray | Tensor) for x in leaves(index))
-    return result
+    return original(tensor, dynamic)
 
 
 def _show_tensor(binder: Binder, original: Any, /, tensor: Tensor) -> str:

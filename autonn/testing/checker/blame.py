@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.core.backward import backpropagate
-from autonn.core.gradients import share
 from autonn.core.node import Node
+from autonn.core.rules import operand_gradient as share
 from autonn.testing.checker.examine import Outcome
 from autonn.testing.checker.kinks import KinkFault, beside
 from autonn.testing.checker.search import Line, Measurement, for_one_output

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from autonn.core.gradients import share
 from autonn.core.node import Node
+from autonn.core.rules import operand_gradient as share
 from autonn.core.selection import unused_elements
 from autonn.core.types import Array
 from autonn.viz.graph.names import Names

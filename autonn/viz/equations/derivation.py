@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonn.core.gradients import fit_to, share
+from autonn.core.gradients import fit_to
 from autonn.core.node import Node
+from autonn.core.rules import operand_gradient as share
 from autonn.core.values import Array
 from autonn.viz.equations.notation import as_text
 from autonn.viz.equations.terms import (

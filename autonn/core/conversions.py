@@ -1,0 +1,103 @@
+"""The ways out of the graph: arrays, Python numbers, text and pickles.
+
+The explicit ways always work. The implicit ones, such as `float(t)`, refuse to lose a gradient.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from autonn.core.context import context
+from autonn.core.types import Array
+from autonn.core.values import Tracer, array_view
+
+if TYPE_CHECKING:
+    from autonn.core.tensor import Tensor
+
+
+class Conversions:
+    """The part of `Tensor` that turns it into something else."""
+
+    __slots__ = ()
+
+    def numpy(self: Tensor) -> Array:
+        """The value as a read-only array, which never changes."""
+        return array_view(self._current()._value)
+
+    def item(self: Tensor, *index: Any) -> Any:
+        """The only element, or the one at `index`, as a Python number."""
+        if self.size != 1 and not index:
+            raise ValueError(f"Shape {self.shape} is not one number. Use .numpy() or .tolist().")
+        return self._current()._value.item(*index)
+
+    def tolist(self: Tensor) -> Any:
+        """The value as nested Python lists."""
+        return self._current()._value.tolist()
+
+    def _escape(self: Tensor, action: str, remedy: str = "use np.exp for math.exp") -> Array:
+        """The value, if no gradient can be lost by taking it."""
+        if self.requires_grad and context.recording:
+            raise TypeError(
+                f"{action} would cut the graph and lose the gradient. If you only need the value, "
+                "use .numpy(), .item() or .detach(). To keep the gradient, stay with what autonn "
+                f"differentiates ({remedy}), or define an Op."
+            )
+        return self.numpy()
+
+    def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        remedy = "autonn.numpy.array for np.array, an.matmul(s, t) for a sparse s @ t"
+        return np.array(self._escape("Converting a tensor to an array", remedy), dtype, copy=copy)
+
+    def __float__(self: Tensor) -> float:
+        self._escape("Converting a tensor to a float")
+        return float(self.item())
+
+    def __complex__(self: Tensor) -> complex:
+        self._escape("Converting a tensor to a complex number", "a + 1j * b for complex(a, b)")
+        return complex(self.item())
+
+    def __int__(self: Tensor) -> int:
+        self._escape("Converting a tensor to an int")
+        return int(self.item())
+
+    def __round__(self: Tensor, digits: int | None = None) -> float:
+        return round(float(self), digits)
+
+    def __index__(self: Tensor) -> int:
+        return operator.index(self._current()._value)
+
+    def __bool__(self: Tensor) -> bool:
+        return bool(self._current()._value)
+
+    def __format__(self: Tensor, spec: str) -> str:
+        if not spec:
+            return repr(self)
+        if self.size == 1:
+            return format(self.item(), spec)
+        return np.array2string(self.numpy(), formatter={"all": lambda x: format(x, spec)})
+
+    def __repr__(self: Tensor) -> str:
+        start = f"{type(self).__name__}("
+        if context.trace and isinstance(self._value, Tracer):  # TEMPORARY
+            parts = ["<traced>"]
+        else:
+            parts = [np.array2string(self.numpy(), precision=4, separator=", ", prefix=start)]
+        if self._name is not None:
+            parts.append(f"name={self._name!r}")
+        parts.append(f"shape={self.shape}, dtype={self.dtype}")
+        if self._node and self._node.op:
+            parts.append(f"op={self._node.op.name}")
+        elif self._tracks != self._is_parameter:
+            parts.append(f"requires_grad={self._tracks}")
+        return f"{start}{', '.join(parts)})"
+
+    # Copies and pickles keep values, and neither graphs nor the ties between views.
+
+    def __getstate__(self: Tensor) -> tuple[Any, ...]:
+        gradient = None if self.grad is None else self.grad.numpy()
+        value, attributes = self._current()._value, getattr(self, "__dict__", {})
+        return value, self._tracks, self._name, gradient, attributes

@@ -1,0 +1,135 @@
+"""What makes a tensor act as an array: its shape, Python's operators, and indexing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from autonn.core.dispatch import IMPLEMENTATIONS, ArrayMethods
+from autonn.core.types import Operand, Shape
+from autonn.core.values import handles_ufuncs
+
+if TYPE_CHECKING:
+    from autonn.core.tensor import Tensor
+
+Binary = Callable[["Tensor", Operand], Any]
+
+_OPS: dict[Any, Any] = IMPLEMENTATIONS
+
+
+def _operator(ufunc: np.ufunc) -> tuple[Binary, Binary, Binary]:
+    """An operator, its reflection, and its form in place."""
+
+    def call(*operands: Operand) -> Any:
+        # Straight to the op, since going through NumPy would double the cost of a small one.
+        return _OPS[ufunc].record(operands, {}) if ufunc in _OPS else ufunc(*operands)
+
+    return (
+        lambda self, other: NotImplemented if handles_ufuncs(other) else call(self, other),
+        lambda self, other: NotImplemented if handles_ufuncs(other) else call(other, self),
+        lambda self, other: self._in_place(call, other),
+    )
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Tensor]:
+    return lambda self: _OPS[ufunc].record((self,), {})
+
+
+def _comparison(ufunc: np.ufunc) -> Binary:
+    return lambda self, other: (
+        NotImplemented if handles_ufuncs(other) else ufunc(self._current()._value, other)
+    )
+
+
+class TensorMethods(ArrayMethods):
+    """The part of `Tensor` that it has in common with an ndarray."""
+
+    __slots__ = ()
+    base = None  # no tensor's memory can be changed through another object
+
+    __add__, __radd__, __iadd__ = _operator(np.add)
+    __sub__, __rsub__, __isub__ = _operator(np.subtract)
+    __mul__, __rmul__, __imul__ = _operator(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operator(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operator(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operator(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operator(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operator(np.matmul)
+    __and__, __rand__, __iand__ = _operator(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operator(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operator(np.bitwise_xor)
+    __neg__ = _unary(np.negative)
+    __pos__ = _unary(np.positive)
+    __abs__ = _unary(np.absolute)
+    __lt__ = _comparison(np.less)
+    __le__ = _comparison(np.less_equal)
+    __gt__ = _comparison(np.greater)
+    __ge__ = _comparison(np.greater_equal)
+    __eq__ = _comparison(np.equal)
+    __ne__ = _comparison(np.not_equal)
+    __hash__ = object.__hash__
+
+    # pandas then leaves `series * tensor` to us, and does not take the tensor apart.
+    __pandas_priority__ = 5000
+
+    def __invert__(self: Tensor) -> Any:
+        return np.invert(self)
+
+    def __divmod__(self: Tensor, other: Operand) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self: Tensor, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    @property
+    def shape(self: Tensor) -> Shape:
+        return self._value.shape
+
+    @property
+    def dtype(self: Tensor) -> np.dtype[Any]:
+        return self._value.dtype
+
+    @property
+    def ndim(self: Tensor) -> int:
+        return self._value.ndim
+
+    @property
+    def size(self: Tensor) -> int:
+        return self._value.size
+
+    @property
+    def flat(self: Tensor) -> Tensor:
+        """The elements along one axis. Assigning to them changes this tensor."""
+        return IMPLEMENTATIONS[np.flatiter](self)
+
+    def astype(self: Tensor, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> Tensor:
+        """The same values in another dtype. Gradients flow through a floating one."""
+        result = IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)
+        return result if order == "K" else result.copy(order)
+
+    def transpose(self: Tensor, *axes: Any) -> Tensor:
+        """The same as `np.transpose`, but it refuses two numbers that PyTorch reads differently."""
+        if len(axes) == 2 and (self.ndim != 2 or [axis % 2 for axis in axes] != [1, 0]):
+            first, second = axes
+            raise ValueError(
+                f"transpose({first}, {second}) swaps two axes in PyTorch, but in NumPy it lists "
+                f"all axes in their new order. To swap them, use .swapaxes({first}, {second}), or "
+                ".T for a matrix. For NumPy's meaning, pass a tuple."
+            )
+        return ArrayMethods.transpose(self, *axes)
+
+    def __len__(self: Tensor) -> int:
+        return len(self._value)
+
+    def __iter__(self: Tensor) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self: Tensor, element: Operand) -> bool:
+        return bool(np.any(self == element))
+
+    def __getitem__(self: Tensor, index: Any) -> Tensor:
+        return IMPLEMENTATIONS[operator.getitem](self, index)

@@ -1,0 +1,240 @@
+"""Views: slices, transposes and reshapes that act as if they shared memory, as NumPy's do.
+
+Values never change, so nothing is really shared. A view remembers how it was taken. Writing
+through it gives its base a new value, and reading it after the base has changed takes it again.
+This is known as functionalisation.
+"""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from autonn.core.context import Recording, context
+from autonn.core.dispatch import IMPLEMENTATIONS
+from autonn.core.gradients import Sparse
+from autonn.core.node import Node
+from autonn.core.tensor import Tensor, node_of, wrap
+from autonn.core.types import Array, Operand, Params
+from autonn.core.values import compact, memory_order
+
+if TYPE_CHECKING:
+    from autonn.core.op import Op
+
+
+class Source:
+    """Something that views are taken from: a value with its node, and a `layout`.
+
+    The layout is an empty array that lies in memory as the value would in a NumPy program. NumPy
+    itself then tells us whether a reshape of it is a view or a copy, and whether it can be written.
+    """
+
+    __slots__ = ("layout", "node", "value", "version")
+
+    value: Array
+    node: Node | None
+    layout: Any  # None until a write makes it matter
+    version: int
+
+    def tensor(self) -> Tensor:
+        return wrap(self.value, self.node if self.node and self.node.tracks else None)
+
+
+class Memory(Source):
+    """What a base and all its views share. `version` counts the writes to any of them."""
+
+    __slots__ = ("__weakref__", "base")
+
+    def __init__(self, base: Tensor) -> None:
+        self.base, self.layout, self.version = base, None, 0
+        self.node, self.value = node_of(base), base._value
+
+    def is_attached(self) -> bool:
+        """False once the base has got a whole new value, as from an optimiser's step."""
+        return self.base._node is self.node
+
+    def follow_base(self) -> None:
+        self.node, self.value = node_of(self.base), self.base._value
+        self.version += 1
+
+    def lay_out(self) -> None:
+        order = memory_order(self.value) if self.value.ndim > 1 else list(range(self.value.ndim))
+        empty = np.empty([self.value.shape[axis] for axis in order], self.value.dtype)
+        is_scalar = isinstance(self.value, np.generic) and not self.base._is_variable()
+        self.layout = empty[()] if is_scalar else empty.transpose(np.argsort(order))
+
+    def store(self, result: Tensor) -> None:
+        if not self.is_attached():
+            raise RuntimeError(
+                "This view was taken before its tensor got a whole new value, so a change could "
+                "not reach that tensor. Take the view again, or change a .copy() of it."
+            )
+        self.base._overwrite(result)
+
+
+class View(Source):
+    """`op(parent, **params)`, as it was when the memory had this `version`."""
+
+    __slots__ = ("is_copy", "is_recorded", "memory", "op", "params", "parent")
+
+    def __init__(self, taken: Tensor, parent: View | Memory, op: Op, params: Params) -> None:
+        self.parent, self.op, self.params = parent, op, params
+        self.memory: Memory = parent.memory if isinstance(parent, View) else parent
+        self.value, self.node, self.version = taken._value, taken._node, self.memory.version
+        self.is_recorded = context.recording
+        self.layout, self.is_copy = None, False
+
+    def refresh(self, tensor: Tensor) -> None:
+        """Bring `tensor`, which is this view, up to date."""
+        if self.version != self.memory.version:
+            self.lay_out()
+            for view in self._ancestors(lambda view: view.version != view.memory.version):
+                view._take_again()
+        if tensor._value is not self.value:
+            node = self.node
+            tensor._value, tensor._node, tensor._tracks = self.value, node, node is not None
+            if tensor._name is not None:
+                tensor.named(tensor._name)
+
+    def write(self, result: Tensor) -> None:
+        """Put `result` in the place of this view's elements."""
+        self.lay_out()
+        path = self._ancestors(lambda view: not view.is_copy)
+        is_recorded = all(view.is_recorded for view in path)
+        self._require_writeable(result, is_recorded)
+        with Recording(context.recording and is_recorded):
+            for view in reversed(path):
+                result = view._put_back(result)
+            (path[0].parent if path else self).store(result)
+
+    def store(self, result: Tensor) -> None:
+        """A write ends here if NumPy would have made a copy, as for a reshape of a transpose."""
+        own = self.tensor()
+        own._overwrite(result)
+        self.value, self.node = own._value, own._node
+        self.memory.version += 1
+
+    def is_item_of(self, tensor: Tensor, index: object) -> bool:
+        """Whether this is `tensor[index]`, so that assigning it there would change nothing."""
+        parent = tensor._view or _attached_memory(tensor)
+        is_same_mode = self.is_recorded == context.recording
+        return is_same_mode and self.parent is parent and self.params.get("index", self) is index
+
+    def lay_out(self) -> None:
+        if self.memory.layout is None:
+            self.memory.lay_out()
+        for view in self._ancestors(lambda view: view.layout is None):
+            parent = view.parent.layout
+            trace, context.trace = context.trace, None  # this is no part of the computation
+            try:
+                view.layout = view.op.forward(parent, **view.params)
+            finally:
+                context.trace = trace
+            is_array = isinstance(parent, np.ndarray) and isinstance(view.layout, np.ndarray)
+            view.is_copy = not (is_array and _owner(view.layout) is _owner(parent))
+
+    def _ancestors(self, condition: Callable[[View], bool]) -> list[View]:
+        """This view and those that it was taken from, while `condition` holds. Oldest first."""
+        views: list[View] = []
+        view: View | Memory = self
+        while isinstance(view, View) and condition(view):
+            views.append(view)
+            view = view.parent
+        return views[::-1]
+
+    def _take_again(self) -> None:
+        if not self.is_copy:
+            with Recording(self.is_recorded):
+                taken = self.op.record([self.parent.tensor()], self.params)
+            self.value, self.node = taken._value, taken._node
+        self.version = self.memory.version
+
+    def _put_back(self, elements: Tensor) -> Tensor:
+        """The parent with these elements. The op's rule knows where each of them came from."""
+        parent, rule = self.parent.tensor(), self.op.rules[0]
+        placed = rule and rule(elements, self.tensor(), parent, **self.params)
+        if type(placed) is Sparse:
+            return IMPLEMENTATIONS[operator.setitem](parent, placed.index, placed.values)
+        if self.op.kind == "moves" and isinstance(placed, Tensor) and elements.size == parent.size:
+            return placed
+        raise TypeError(
+            f"A change cannot go through {self.op.name} to the tensor behind it. Change that "
+            "tensor itself, or a .copy() of this one."
+        )
+
+    def _require_writeable(self, result: Tensor, is_recorded: bool) -> None:
+        if not (self.is_copy or self.layout.flags.writeable):
+            raise ValueError(
+                "This tensor is a read-only view, such as a broadcast, a diagonal or a sliding "
+                "window, as it is in NumPy. Change a .copy() of it."
+            )
+        if result.requires_grad and not is_recorded:
+            raise RuntimeError(
+                "This view was taken under no_grad(), so it cannot hold what tracks gradients. "
+                "Take it while recording, or change a .copy() of it."
+            )
+
+
+class Element:
+    """Marks a single number that was picked out of an array. As in NumPy, that is a copy."""
+
+    def refresh(self, tensor: Tensor) -> None:
+        pass
+
+    def is_item_of(self, tensor: Tensor, index: object) -> bool:
+        return False
+
+    def write(self, result: Tensor) -> NoReturn:
+        raise TypeError(
+            "This single element is a copy, as it is in NumPy, so changing it would not change "
+            "the tensor that it came from. Write t[i] = v."
+        )
+
+
+ELEMENT = Element()
+
+
+def link(taken: Tensor, parent: Operand, op: Op, params: Params) -> Tensor:
+    """Note that `taken` is `op(parent, **params)`, of which NumPy may give a view."""
+    if isinstance(taken._value, np.generic):
+        taken._view = ELEMENT
+    elif isinstance(parent, Tensor):
+        # A row must not keep its whole array alive, since each write makes another such array.
+        taken._value = compact(taken._value)
+        if taken._node:
+            taken._node.value = taken._value
+        taken._view = View(taken, _source_of(parent), op, params)
+    return taken
+
+
+def layout_of(tensor: Tensor) -> Array:
+    """An empty array with the flags and strides that the tensor would have in a NumPy program."""
+    source = _source_of(tensor)
+    source.lay_out()
+    return source.layout
+
+
+def _source_of(tensor: Tensor) -> View | Memory:
+    if isinstance(tensor._view, View):
+        return tensor._view
+    memory = _attached_memory(tensor)
+    if memory is None:
+        memory = Memory(tensor)
+        tensor._memory = weakref.ref(memory)
+    return memory
+
+
+def _attached_memory(tensor: Tensor) -> Memory | None:
+    memory = tensor._memory() if tensor._memory else None
+    return memory if memory and memory.is_attached() else None
+
+
+def _owner(array: Any) -> object:
+    """The array that owns the memory of a view."""
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return array
