@@ -6,13 +6,15 @@
 import functools
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
 from autonn.core.dispatch import ArrayMethods
 
 Class = TypeVar("Class", bound=type)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _LEAVE_OUT = "nothing, since everything runs on the CPU: leave it out"
 
@@ -131,6 +133,18 @@ def refuse_keywords(function: str, keywords: Mapping[str, object]) -> None:
         raise TypeError(f"{function} does not take {names}. {' '.join(map(str, sentences))}")
 
 
+def teaches_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Have `function` answer `dim=` and PyTorch's other keywords with our spelling."""
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if kwargs:
+            refuse_keywords(function.__name__, kwargs)
+        return function(*args, **kwargs)
+
+    return call
+
+
 class _Missing:
     """An attribute that is not there, and says what to use. A class with a `__getattr__` in its
     place would look all its other attributes up more slowly."""
@@ -174,19 +188,6 @@ def _calling(name: str) -> Callable[..., Any]:
     return method
 
 
-def _refusing_keywords(name: str) -> Callable[..., Any]:
-    """An ndarray's method, which answers `dim=` and the like with our spelling."""
-    inherited = getattr(ArrayMethods, name)
-
-    @functools.wraps(inherited)
-    def method(self: object, *args: object, **kwargs: object) -> Any:
-        if kwargs:
-            refuse_keywords(name, kwargs)
-        return inherited(self, *args, **kwargs)
-
-    return method
-
-
 @teaches("t")
 class Spellings(ArrayMethods):
     """An ndarray's methods, and those of PyTorch's that contradict none of them.
@@ -204,8 +205,9 @@ class Spellings(ArrayMethods):
     sigmoid, relu = _calling("sigmoid"), _calling("relu")
     softmax, log_softmax, logsumexp = map(_calling, ("softmax", "log_softmax", "logsumexp"))
 
-    all, any, sum, prod, mean = map(_refusing_keywords, ("all", "any", "sum", "prod", "mean"))
-    max, min, std, var = map(_refusing_keywords, ("max", "min", "std", "var"))
-    argmax, argmin, argsort, sort = map(_refusing_keywords, ("argmax", "argmin", "argsort", "sort"))
-    cumsum, cumprod = _refusing_keywords("cumsum"), _refusing_keywords("cumprod")
-    squeeze, flatten = _refusing_keywords("squeeze"), _refusing_keywords("flatten")
+
+for _name in (
+    "all", "any", "argmax", "argmin", "argsort", "cumprod", "cumsum", "flatten", "max", "mean",
+    "min", "prod", "sort", "squeeze", "std", "sum", "var",
+):  # fmt: skip
+    setattr(Spellings, _name, teaches_keywords(getattr(ArrayMethods, _name)))

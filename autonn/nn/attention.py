@@ -72,15 +72,16 @@ def _causal_mask(is_causal: bool | None, scores: Shape) -> _Mask:
 
 def _cleaned(tokens: Value) -> tuple[Value, Array]:
     """(..., time, features) with zeros for the broken tokens, and which those are: (..., time)."""
-    is_broken = ~np.isfinite(plain(tokens)).all(axis=-1)
-    return (
-        tokens if _is_known_false(is_broken) else zero_where(tokens, is_broken[..., None])
-    ), is_broken
+    is_bad = ~np.isfinite(plain(tokens))
+    if _is_known_false(is_bad):
+        return tokens, is_bad[..., 0]
+    is_broken = np.any(is_bad, axis=-1)
+    return zero_where(tokens, is_broken[..., None]), is_broken
 
 
 def _is_known_false(flags: Array) -> bool:
     """Whether no flag is set. Those of a traced call cannot be looked at."""
-    return type(flags) is np.ndarray and not flags.any()
+    return type(flags) is np.ndarray and not np.count_nonzero(flags)
 
 
 def _spoiled_queries(allowed: Array, queries: Array, keys: Array, values: Array) -> Array:

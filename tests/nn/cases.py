@@ -272,7 +272,7 @@ CASES = {
     "upsample": Case("Upsample", scale_factor=2).on(heads[2]),
     "upsample, bilinear": Case("Upsample", (5, 3), None, "bilinear", True).on(heads[2]),
     **{
-        f"interpolate, {mode}": Case("interpolate", heads[0][:1], scale_factor=(1.7, 0.8), mode=mode)
+        f"interpolate, {mode}": Case("interpolate", heads[0][:1], None, (1.7, 0.8), mode)
         for mode in ("nearest", "nearest-exact", "area", "bilinear", "bicubic")
     },
     "pad": Case("pad", keys, (1, -2, 0, 2), value=0.5),
@@ -286,7 +286,9 @@ CASES = {
     ),
     "encoder layer": encoder.on(keys, src_key_padding_mask=padding),
     "decoder layer": decoder.on(keys, keys[:1], future[:2, :2]),
-    "encoder": Case("TransformerEncoder", encoder, 2, Case("LayerNorm", 4)).on(sequence[:1], future),
+    "encoder": Case("TransformerEncoder", encoder, 2, Case("LayerNorm", 4)).on(
+        sequence[:1], future
+    ),
     "decoder": Case("TransformerDecoder", decoder, 1).on(keys[:, :1], sequence[:, :1]),
 }  # fmt: skip
 
