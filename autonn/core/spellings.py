@@ -5,7 +5,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
@@ -125,21 +125,15 @@ def missing_names(module: str, prefix: str) -> Callable[[str], NoReturn]:
     return fail
 
 
-def refuse_keywords(function: str, keywords: Mapping[str, object]) -> None:
-    """Raise if any of these is PyTorch's name for a keyword of ours."""
-    advice = _advice("=")
-    if found := [name for name in keywords if name in advice]:
-        names, sentences = " or ".join(f"{name}=" for name in found), map(advice.get, found)
-        raise TypeError(f"{function} does not take {names}. {' '.join(map(str, sentences))}")
-
-
 def teaches_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Have `function` answer `dim=` and PyTorch's other keywords with our spelling."""
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if kwargs:
-            refuse_keywords(function.__name__, kwargs)
+        if kwargs and (found := [name for name in _advice("=") if name in kwargs]):
+            names = " and ".join(f"{name}=" for name in found)
+            advice = " ".join(_advice("=")[name] for name in found)
+            raise TypeError(f"Unexpected {names} in this call. {advice}")
         return function(*args, **kwargs)
 
     return call
@@ -181,11 +175,10 @@ def _calling(name: str) -> Callable[..., Any]:
     """A method that calls the function `name` on the tensor."""
 
     def method(self: object, *args: object, **kwargs: object) -> Any:
-        refuse_keywords(name, kwargs)
         return (ACTIVATIONS.get(name) or getattr(np, name))(self, *args, **kwargs)
 
     method.__doc__ = f"The same as `{'np' if hasattr(np, name) else 'an'}.{name}`."
-    return method
+    return teaches_keywords(method)
 
 
 @teaches("t")
