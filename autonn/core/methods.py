@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autonn.core.dispatch import IMPLEMENTATIONS, ArrayMethods
+from autonn.core.spellings import Spellings
 from autonn.core.types import Operand, Shape
 from autonn.core.values import handles_ufuncs
 
@@ -45,7 +46,7 @@ def _comparison(ufunc: np.ufunc) -> Binary:
     )
 
 
-class TensorMethods(ArrayMethods):
+class TensorMethods(Spellings):
     """The part of `Tensor` that it has in common with an ndarray."""
 
     __slots__ = ()

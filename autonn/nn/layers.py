@@ -133,7 +133,7 @@ class MLP(Sequential):
 # Tokens
 
 # A `where` of its own, so that `gradcheck` can tell that these rows are frozen on purpose.
-hold_padding = Op("where", where_op.forward, *where_op.vjps, kind="selects")
+hold_padding = Op("where", where_op.forward, *where_op.rules, kind="selects")
 
 
 @one_box
@@ -224,7 +224,7 @@ class Embedding(Layer):
 # Dropout
 
 # A product under a name of its own, so that a picture can tell the mask from data.
-_dropout = Op("dropout", np.multiply, hadamard.vjps[0], None, kind="elementwise")
+_dropout = Op("dropout", np.multiply, hadamard.rules[0], None, kind="elementwise")
 
 
 def _dropped(x: Value, p: float, shape: Shape) -> Value:

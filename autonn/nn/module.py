@@ -209,7 +209,7 @@ class Module:
             if tensor.dtype.kind == "f":
                 gradient = gradient_of(tensor)
                 set_value(tensor, np.array(value_of(tensor), new))
-                tensor.grad = gradient
+                tensor.grad = None if gradient is None else gradient.astype(new)
         return self
 
     def _buffer_dtype(self, dtype: DTypeLike) -> DTypeLike:
@@ -351,7 +351,7 @@ def stray_tensors(model: Module) -> list[tuple[str, Tensor]]:
 
 # Finding the parts of a model. A holder is a module, or a list, tuple or dict inside one.
 
-_CONTAINERS = (Mapping, list, tuple, deque)
+_HOLDERS = (Module, CompiledObject, Mapping, list, tuple, deque)
 
 
 def _holders(
@@ -361,7 +361,6 @@ def _holders(
 
     Each comes once or, with `every_path`, under each of its paths that does not go in a circle.
     """
-    kinds = (Module, CompiledObject, *_CONTAINERS) if recurse else _CONTAINERS
     seen: set[int] = set()
     stack: list[tuple[str, object, tuple[int, ...]]] = [("", root, ())]
     while stack:
@@ -370,9 +369,10 @@ def _holders(
             continue
         seen.add(id(holder))
         yield path, holder
-        inner = [(key, part) for key, part in _members(holder) if isinstance(part, kinds)]
+        inner = [(key, part) for key, part in _members(holder) if isinstance(part, _HOLDERS)]
         for key, part in reversed(inner):
-            stack.append((_joined(path, key), _uncompiled(part), (*ancestors, id(holder))))
+            if recurse or not isinstance(_uncompiled(part), Module):
+                stack.append((_joined(path, key), _uncompiled(part), (*ancestors, id(holder))))
 
 
 def _members(holder: object) -> Members:

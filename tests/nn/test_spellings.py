@@ -17,7 +17,8 @@ ATTRIBUTES = [
     for theirs, ours in SPELLINGS.items()
     for owner, name in re.findall(r"`(\w+)\.(\w+)", theirs)
 ]
-NUMPYS = {"transpose", "size", "flatten", "repeat"}  # which keep NumPy's meaning
+# These exist, with NumPy's meaning or with other arguments.
+OURS = {"t.transpose", "t.size", "t.flatten", "t.repeat", "torch.save", "torch.load"}
 
 
 def test_the_page_is_current():
@@ -29,7 +30,7 @@ def test_a_missing_attribute_gives_our_spelling(owner, name, ours):
     tensors, models = [an.randn(2), an.Parameter(1.0)], [nn.ReLU(), nn.MLP([1, 1]), nn.ModuleDict()]
     packages = {"torch": [an], "nn": [nn], "optim": [optim], "schedule": [optim.cosine(1, 1)]}
     for thing in {"t": tensors, "model": models, **packages}[owner]:
-        if owner == "t" and name in NUMPYS:
+        if f"{owner}.{name}" in OURS:
             assert hasattr(thing, name)
         else:
             with pytest.raises(AttributeError, match=f"'{name}'.*{re.escape(ours)}"):
