@@ -1,98 +1,109 @@
 """Gradients of functions, and their products with vectors."""
 
-import functools
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any
 
-import numpy as np
+from autonn.core.tensor import Tensor, unit_seed
+from autonn.core.types import Value
+from autonn.transforms.arguments import Argnums
+from autonn.transforms.call import Call
+from autonn.transforms.paths import Paths, fitted
+from autonn.transforms.running import transformed
+from autonn.transforms.structure import (
+    Function,
+    Tree,
+    leaves,
+    leaves_like,
+    map_leaves,
+    outline,
+    rebuild,
+)
 
-from autonn.core.tensor import Tensor
-from autonn.core.trees import builder_of, map_leaves, rebuild
-from autonn.transforms.call import Argnums, Call, Function, named
-from autonn.transforms.paths import fitted
 
-
-def grad(f: Function, argnums: Argnums = 0) -> Function:
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """The gradient of the scalar function `f`, for the arguments at `argnums`.
 
-    An argument is a number, an array or a tensor, or lists, tuples and dicts of them.
+    An argument is a number, an array, a tensor or a module, or a nest of them. With `has_aux`,
+    `f` returns `(value, aux)`, and this function gives `(gradient, aux)`.
 
     >>> an.grad(an.grad(lambda x: x**3))(2.0)
-    array(12.)
+    np.float64(12.0)
     """
-    return named("grad", f, lambda *args, **kwargs: _gradient(Call(f, argnums, args, kwargs)))
+    return transformed("grad", _grad, f, argnums, has_aux)
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
+def _grad(f: Function, argnums: Argnums, has_aux: bool, /, *args: Tree, **kwargs: Tree) -> Tree:
+    call = Call(f, argnums, args, kwargs, has_aux)
+    return (_gradient(call), call.aux()) if has_aux else _gradient(call)
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but the function gives the value of `f` too, as SciPy's `jac=True` expects.
 
+    With `has_aux` it gives `((value, aux), gradient)`.
+
     >>> an.value_and_grad(np.sum)(np.ones(2))
-    (array(2.), array([1., 1.]))
+    (np.float64(2.0), array([1., 1.]))
     """
-
-    def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        call = Call(f, argnums, args, kwargs)
-        return call.value(), _gradient(call)
-
-    return named("value_and_grad", f, both)
+    return transformed("value_and_grad", _value_and_grad, f, argnums, has_aux)
 
 
-def _gradient(call: Call) -> Any:
+def _value_and_grad(
+    f: Function, argnums: Argnums, has_aux: bool, /, *args: Tree, **kwargs: Tree
+) -> tuple[Tree, Tree]:
+    call = Call(f, argnums, args, kwargs, has_aux)
+    return (call.value(), call.aux()) if has_aux else call.value(), _gradient(call)
+
+
+def _gradient(call: Call) -> Tree:
     if not isinstance(call.result, Tensor) or call.result.size != 1:
         raise ValueError(
             "grad needs a function that returns one number, but this returned shape "
-            f"{map_leaves(np.shape, call.result)}. Sum the result, or use an.jacobian or an.vjp."
+            f"{map_leaves(attrgetter('shape'), call.result)}. Sum the result, use an.jacobian or "
+            "an.vjp, or pass has_aux=True for a pair (number, anything)."
         )
-    pulled = call.paths[0].pull(call.result._unit_seed(), call.lift())
-    return rebuild(call.arguments, call.finish(pulled))
+    return call.gradient(call.paths.pull([unit_seed(call.result)], call.lift()))
 
 
-def vjp(f: Function, *args: Any) -> tuple[Any, Function]:
+def vjp(f: Function, *args: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
     """`f(*args)`, and a function from its gradient to the tuple of the arguments' gradients.
+
+    With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third.
 
     >>> out, pullback = an.vjp(np.square, np.array([1.0, 2.0]))
     >>> pullback(np.array([1.0, 10.0]))
     (array([ 2., 40.]),)
     """
-    call = Call(f, range(len(args)), args, {})
+    call = Call(f, range(len(args)), args, {}, has_aux)
 
-    def pullback(cotangent: Any) -> Any:
+    def pullback(cotangent: Tree) -> Tree:
         seeds = _matched(cotangent, call.result, "cotangent")
-        pulled = [
-            paths.pull(seed, call.lift(seeds))
-            for paths, seed in zip(call.paths, seeds, strict=True)
-        ]
-        totals = [functools.reduce(np.add, parts) for parts in zip(*pulled, strict=True)]
-        return rebuild(call.arguments, call.finish(totals, seeds))
+        return call.gradient(call.paths.pull(seeds, call.lift(seeds)), seeds)
 
-    return call.value(), pullback
+    return (call.value(), pullback, call.aux()) if has_aux else (call.value(), pullback)
 
 
-def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(
+    f: Function, args: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False
+) -> tuple[Tree, ...]:
     """`f(*args)`, and how fast it changes as the arguments move along `tangents`.
 
     >>> an.jvp(np.square, (3.0,), (0.5,))
-    (array(9.), array(3.))
+    (np.float64(9.0), np.float64(3.0))
     """
     if not (isinstance(args, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp takes tuples of arguments and of tangents: jvp(f, (x,), (v,)).")
-    call = Call(f, range(len(args)), args, {})
+    call = Call(f, range(len(args)), args, {}, has_aux)
     seeds = _matched(tangents, map_leaves(attrgetter("value"), call.arguments), "tangent")
-    pushed = call.finish([call.pusher(paths)(seeds) for paths in call.paths], seeds)
-    return call.value(), rebuild(call.result, pushed)
+    gradients, origins = call.transposed(call.paths, call.outputs)
+    pushed = Paths(gradients, origins, origins[0].serial).pull(seeds, call.lift(seeds))
+    results = call.value(), rebuild(call.result, call.finish(pushed, seeds))
+    return (*results, call.aux()) if has_aux else results
 
 
-def _matched(seeds: Any, tree: Any, role: str) -> list[Any]:
-    """One seed for each tensor in `tree`, from containers that are nested like its own."""
-    if not builder_of(tree):
-        return [fitted(seeds, tree, role)]
-    keys = list(tree) if type(tree) is dict else range(len(tree))
-    is_alike = builder_of(seeds) and (type(seeds) is dict) == (type(tree) is dict)
-    if (
-        not is_alike
-        or len(seeds) != len(keys)
-        or (type(tree) is dict and seeds.keys() != set(keys))
-    ):
-        raise ValueError(f"The {role} must be nested like {map_leaves(np.shape, tree)}.")
-    return [seed for key in keys for seed in _matched(seeds[key], tree[key], role)]
+def _matched(seeds: Tree, tree: Tree, role: str) -> list[Value]:
+    """One seed for each leaf of `tree`, from a nest like its own."""
+    found = leaves_like(tree, seeds)
+    if found is None:
+        raise ValueError(f"The {role} must be nested like {outline(tree)}.")
+    return [fitted(seed, leaf, role) for seed, leaf in zip(found, leaves(tree), strict=True)]

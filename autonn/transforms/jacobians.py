@@ -1,138 +1,171 @@
-"""Whole matrices of derivatives, one row or one column at a time."""
+"""Whole matrices of derivatives: one backward pass, mapped over a seed for each row or column."""
 
-import itertools
-from collections.abc import Iterable
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from autonn.core.context import Recording, context
-from autonn.core.node import Node, history
-from autonn.core.tensor import Tensor, node_of
-from autonn.core.trees import rebuild
-from autonn.core.values import Array
-from autonn.ops.compose import constant
+from autonn.core.node import Node
+from autonn.core.rules import Lift
+from autonn.core.tensor import Tensor, unit_seed, value_of
+from autonn.core.types import Array, Value
 from autonn.ops.elementwise import cast
-from autonn.transforms.call import Argnums, Call, Function, named
-from autonn.transforms.paths import Paths, zeros
+from autonn.ops.piecewise import where
+from autonn.transforms.arguments import Argnums
+from autonn.transforms.call import Call
+from autonn.transforms.loop_op import run_loop
+from autonn.transforms.mapping import vmap
+from autonn.transforms.paths import Paths
+from autonn.transforms.running import transformed
+from autonn.transforms.structure import Function, Tree, rebuild
 
-LARGEST = 4 * 2**30  # bytes
+LARGEST = 4 * 2**30  # bytes of a result
+CHUNK = 2 * 2**20  # bytes of the largest gradient while a chunk of rows is computed
 
 
-def jacobian(f: Function, argnums: Argnums = 0) -> Function:
+def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """All partial derivatives of `f`: the axes of its result, and then those of its argument.
+
+    With `has_aux`, `f` returns `(result, aux)`, and this function gives `(jacobian, aux)`.
 
     >>> an.jacobian(lambda x: x * x[0])(np.array([1.0, 3.0]))
     array([[2., 0.],
            [3., 1.]])
     """
-    return named("jacobian", f, _jacobian(f, argnums, order=1))
+    return transformed("jacobian", _jacobian, f, argnums, has_aux, 1)
 
 
-def hessian(f: Function, argnums: Argnums = 0) -> Function:
+def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """All second derivatives of `f`: the axes of its result, then those of its argument twice.
 
     >>> an.hessian(lambda x: x[0] * x[1])(np.array([2.0, 3.0]))
     array([[0., 1.],
            [1., 0.]])
     """
-    return named("hessian", f, jacobian(_jacobian(f, argnums, order=2), argnums))
+    return transformed("hessian", _hessian, f, argnums, has_aux)
 
 
-def _jacobian(f: Function, argnums: Argnums, order: int) -> Function:
+def _hessian(f: Function, argnums: Argnums, has_aux: bool, /, *args: Tree, **kwargs: Tree) -> Tree:
+    first = transformed("jacobian", _jacobian, f, argnums, has_aux, 2)
+    return _jacobian(first, argnums, has_aux, 1, *args, **kwargs)
+
+
+def _jacobian(
+    f: Function, argnums: Argnums, has_aux: bool, order: int, /, *args: Tree, **kwargs: Tree
+) -> Tree:
     """`order` is how many Jacobians will be taken in all, which tells the size of the last."""
-
-    def derivatives(*args: Any, **kwargs: Any) -> Any:
-        call = Call(f, argnums, args, kwargs)
-        rows = sum(y.size for y in call.outputs) * _count_inputs(call) ** (order - 1)
-        size = rows * sum(x.value.nbytes for x in call.targets)
-        if size > LARGEST:
-            raise MemoryError(
-                f"These derivatives would take {size / 2**30:,.1f} GiB, and the limit is "
-                f"{LARGEST // 2**30}. an.vjp and an.jvp give their products with a vector."
-            )
-        blocks = (
-            call.finish(_blocks(call, y, paths))
-            for y, paths in zip(call.outputs, call.paths, strict=True)
+    call = Call(f, argnums, args, kwargs, has_aux)
+    rows = sum(y.size for y in call.outputs) * _count_inputs(call) ** (order - 1)
+    size = rows * sum(x.value.nbytes for x in call.targets)
+    if size > LARGEST:
+        raise MemoryError(
+            f"These derivatives would take {size / 2**30:,.1f} GiB, and the limit is "
+            f"{LARGEST // 2**30}. an.vjp and an.jvp give their products with a vector."
         )
-        return rebuild(call.result, (rebuild(call.arguments, each) for each in blocks))
-
-    return derivatives
+    result = rebuild(call.result, (call.gradient(_blocks(call, y)) for y in call.outputs))
+    return (result, call.aux()) if has_aux else result
 
 
 def _count_inputs(call: Call) -> int:
     return sum(x.value.size for x in call.targets)
 
 
-def _blocks(call: Call, output: Tensor, paths: Paths) -> list[Any]:
+def _blocks(call: Call, output: Tensor) -> list[Value]:
     """The Jacobian of one output, for each input."""
+    paths = call.paths if len(call.outputs) == 1 else call.paths_to([output])
+    has_complex_inputs = any(x.value.dtype.kind == "c" for x in call.targets)
+    if output.dtype.kind == "c" and has_complex_inputs:
+        raise TypeError(
+            "A complex function of complex numbers has no single Jacobian. Return the real and "
+            "imaginary parts as np.stack([z.real, z.imag]), or use an.jvp."
+        )
+    # A zero in a seed times an infinite slope is NaN, which a careful pass avoids. On plain arrays
+    # it is quicker to take that only for the rows where NaN turns up.
+    is_careful = context.trace is not None
+    if output.dtype.kind == "c":
+        return _by_columns(call, output, paths, is_careful=True)
     if not output.shape:
-        return paths.pull(output._unit_seed(), call.lift())
-    # A zero in a seed times an infinite slope is NaN. `_row` is slower, and avoids that.
-    if not context.trace:  # which cannot look for NaN
-        with np.errstate(invalid="ignore"):
-            blocks = _by_unit_seeds(call, output, paths)
-            totals = sum(constant(x).sum(tuple(range(output.ndim, x.ndim))) for x in blocks)
-        doubtful = np.argwhere(np.isnan(totals) & ~np.isnan(output))
-        if not (len(doubtful) and call.lift()):
-            for index in map(tuple, doubtful):
-                for block, part in zip(blocks, _row(call, output, index), strict=True):
-                    block[index] = part
-            return blocks
-    return _by_rows(call, output, (_row(call, output, i) for i in np.ndindex(output.shape)))
+        return paths.pull([unit_seed(output)], call.lift())
+    blocks = None
+    with np.errstate(invalid="ignore"):
+        # Columns cost one recorded backward pass more than rows do.
+        if 1.5 * _count_inputs(call) + 8 < output.size and not has_complex_inputs:
+            with suppress(TypeError, ValueError, AttributeError):  # a user's rule needs arrays
+                blocks = _by_columns(call, output, paths, is_careful)
+        blocks = blocks or _by_rows(call, output, paths, is_careful)
+    return blocks if is_careful else _without_false_nans(call, output, paths, blocks)
 
 
-def _by_unit_seeds(call: Call, output: Tensor, paths: Paths) -> list[Any]:
-    if 0 < 4 * _count_inputs(call) < output.size:
-        with suppress(TypeError, ValueError, AttributeError):  # a custom rule that needs arrays
-            return _by_columns(call, output, paths)
-    return _by_rows(call, output, map(paths.pull, _units(output), itertools.repeat(call.lift())))
+def _by_rows(call: Call, output: Tensor, paths: Paths, is_careful: bool) -> list[Value]:
+    rows = _rows(output, paths, np.arange(output.size), call.lift(), is_careful)
+    return [_shaped(block, output.shape + block.shape[1:]) for block in rows]
 
 
-def _row(call: Call, output: Tensor, index: tuple[int, ...]) -> list[Any]:
-    with Recording(True):
-        element = output[index]
-    paths = Paths(history(node_of(element), call.start), call.targets)
-    return paths.pull(element._unit_seed(), call.lift())
+def _by_columns(call: Call, output: Tensor, paths: Paths, is_careful: bool) -> list[Value]:
+    gradients, origins = call.transposed(paths, [output])
+    blocks = []
+    for gradient in gradients:
+        back = Paths([gradient], origins, origins[0].serial)
+        [columns] = _rows(gradient, back, np.arange(gradient.size), call.lift(), is_careful)
+        block = _shaped(np.moveaxis(columns, 0, -1), output.shape + gradient.shape)
+        blocks.append(block if output.dtype.kind == "c" else cast(block, gradient.dtype))
+    return blocks
 
 
-def _by_columns(call: Call, output: Tensor, paths: Paths) -> list[Any]:
-    push = call.pusher(paths)
-
-    def block(target: Node) -> Any:
-        x, nodes = target.value, call.targets
-        tangents = ([unit if y is target else zeros(y.value) for y in nodes] for unit in _units(x))
-        columns = ([cast(push(each), x.dtype)] for each in tangents)
-        return _stacked(call, x.shape, columns, [(output.shape, x.dtype)], is_last=True)[0]
-
-    return list(map(block, call.targets))
-
-
-def _units(like: Any) -> Iterable[Array]:
-    shape, dtype = like.shape, like.dtype
-    for position in range(like.size):
-        unit = np.zeros(shape, dtype)
-        unit.flat[position] = 1
-        yield unit
+def _without_false_nans(call: Call, output: Tensor, paths: Paths, blocks: list[Any]) -> list[Value]:
+    with np.errstate(all="ignore"):
+        totals = sum(value_of(x).sum(tuple(range(output.ndim, x.ndim))) for x in blocks)
+    doubtful = np.flatnonzero(np.isnan(totals) & ~np.isnan(value_of(output)))
+    if len(doubtful) and call.lift():
+        return _by_rows(call, output, paths, is_careful=True)
+    if len(doubtful):
+        for block, rows in zip(blocks, _rows(output, paths, doubtful, None, True), strict=True):
+            block[np.unravel_index(doubtful, output.shape)] = rows
+    return blocks
 
 
-def _by_rows(call: Call, output: Tensor, rows: Iterable[list[Any]]) -> list[Any]:
-    return _stacked(
-        call, output.shape, rows, [(x.value.shape, x.value.dtype) for x in call.targets]
-    )
+def _shaped(block: Value, shape: Sequence[int]) -> Value:
+    return block if block.shape == shape else block.reshape(shape)
 
 
-def _stacked(
-    call: Call, shape: Any, rows: Iterable[list[Any]], specs: Any, is_last: bool = False
+def _rows(
+    output: Tensor, paths: Paths, numbers: Array, lift: Lift | None, is_careful: bool
 ) -> list[Any]:
-    """For each (shape, dtype) in `specs`, its parts of all rows, along new axes of `shape`."""
-    shapes = [own + shape if is_last else shape + own for own, _ in specs]
-    if 0 not in shape and (call.lift() or context.trace):
-        stacks = (np.stack(parts, -is_last) for parts in zip(*rows, strict=True))
-        return list(map(np.reshape, stacks, shapes))
-    blocks: Any = [np.empty(whole, spec[1]) for whole, spec in zip(shapes, specs, strict=True)]
-    for index, row in zip(itertools.product(*map(range, shape)), rows, strict=True):
-        for number, part in enumerate(row):  # as they come, so that no row is held twice
-            blocks[number][(..., *index) if is_last else index] = part
+    """For each target of `paths`, the gradients of the elements of `output` at flat `numbers`."""
+    positions = np.arange(output.size).reshape(output.shape)
+
+    def row(number: Array) -> list[Value]:
+        is_chosen = positions == number
+        if not is_careful:
+            return paths.pull([is_chosen.astype(output.dtype)], lift)
+        with Recording(True):  # what `where` leaves out gets a gradient of exactly zero
+            chosen = where(is_chosen, output, 0)
+        through = Paths([chosen], paths.targets, paths.since)
+        return through.pull([np.ones(output.shape, output.dtype)], lift)
+
+    return _in_chunks(vmap(row), numbers, max(1, CHUNK // _largest(paths.nodes)), bool(lift))
+
+
+def _largest(nodes: list[Node]) -> int:
+    return max([1, *(node.value.nbytes for node in nodes if type(node.value) is not tuple)])
+
+
+def _in_chunks(function: Function, numbers: Array, most: int, is_recorded: bool) -> list[Any]:
+    """`function(numbers)`, with at most so many at a time."""
+    count = math.ceil(len(numbers) / most)
+    if count <= 1:
+        return function(numbers)
+    if is_recorded or context.trace:  # a scan, so that compiled code stays short
+        chunks = np.resize(numbers, (count, math.ceil(len(numbers) / count)))
+        _, stacks = run_loop(lambda _, chunk: (None, function(chunk)), None, chunks, count, False)
+        return [x.reshape(chunks.size, *x.shape[2:])[: len(numbers)] for x in stacks]
+    blocks: list[Array] = []
+    for start in range(0, len(numbers), most):  # each goes straight to its place
+        parts = function(numbers[start : start + most])
+        blocks = blocks or [np.empty((len(numbers), *x.shape[1:]), x.dtype) for x in parts]
+        for block, part in zip(blocks, parts, strict=True):
+            block[start : start + most] = part
     return blocks

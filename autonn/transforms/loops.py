@@ -1,14 +1,17 @@
 """`scan`: a loop that carries a state from step to step."""
 
 import operator
-from typing import Any
 
-import numpy as np
-
-from autonn.core.tensor import Tensor
-from autonn.core.values import Tracer
-from autonn.transforms.carry import Step, protected, shape_of
-from autonn.transforms.structure import Function, Tree, leaf_names, leaves, map_leaves, rebuild
+from autonn.transforms.loop_op import run_loop
+from autonn.transforms.structure import (
+    Function,
+    Tree,
+    leaf_names,
+    leaves,
+    map_leaves,
+    shape_of,
+    without_labels,
+)
 
 
 def scan(
@@ -23,21 +26,8 @@ def scan(
     >>> an.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
-    init, xs = map_leaves(_without_labels, init), map_leaves(_without_labels, xs)
-    length = _count_steps(xs, length)
-    step, carry, sequences = Step(f, init, xs), leaves(init), list(map(protected, leaves(xs)))
-    if length == 0:
-        ys = _no_rows(step, carry, sequences)
-    else:
-        carry, ys = _loop(step, carry, sequences, range(length)[:: -1 if reverse else 1])
-    return rebuild(init, map(_owned, carry)), rebuild(step.first_y, ys)
-
-
-def _without_labels(leaf: Any) -> Any:
-    """A pandas object or a range as an array, whose rows go by position."""
-    is_array = isinstance(leaf, Tensor | Tracer | np.ndarray | np.generic)
-    is_data = hasattr(type(leaf), "__array__") or type(leaf) is range
-    return np.asarray(leaf) if is_data and not is_array else leaf
+    init, xs = map_leaves(without_labels, init), map_leaves(without_labels, xs)
+    return run_loop(f, init, xs, _count_steps(xs, length), bool(reverse))
 
 
 def _count_steps(xs: Tree, length: int | None) -> int:
@@ -62,25 +52,3 @@ def _count_steps(xs: Tree, length: int | None) -> int:
     if count < 0:
         raise ValueError(f"The length of a scan is 0 or more, not {count}.")
     return count
-
-
-def _loop(
-    step: Step, carry: list[Any], sequences: list[Any], order: range
-) -> tuple[list[Any], list[Any]]:
-    rows = []
-    for index in order:
-        carry, y = step(carry, [sequence[index] for sequence in sequences])
-        rows.append(y)
-    return carry, [np.stack(parts[:: order.step]) for parts in zip(*rows, strict=True)]
-
-
-def _no_rows(step: Step, carry: list[Any], sequences: list[Any]) -> list[Any]:
-    """With no step to take, a trial on zeros tells the shapes of `y`."""
-    with np.errstate(all="ignore"):
-        _, y = step(carry, [np.zeros(x.shape[1:], x.dtype) for x in sequences])
-    return [np.stack([leaf])[:0] for leaf in y]
-
-
-def _owned(leaf: Any) -> Any:
-    """A carry that passed straight through is still read-only."""
-    return leaf.copy() if type(leaf) is np.ndarray and not leaf.flags.writeable else leaf

@@ -5,6 +5,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from autonn.core.tensor import Tensor, handle
 from autonn.transforms.structure import Function, Tree
 
 
@@ -38,3 +41,24 @@ def transformed(name: str, run: Callable[..., Tree], f: Function, *options: Any)
     function = functools.partial(run, f, *options)
     vars(function)["__name__"] = f"{name}({getattr(f, '__name__', type(f).__name__)})"
     return function
+
+
+def protected(leaf: Any) -> Any:
+    """The same values, in a form through which nobody can change the original."""
+    if isinstance(leaf, Tensor):
+        return handle(leaf)
+    if isinstance(leaf, np.ndarray):
+        leaf = leaf[...]
+        leaf.setflags(write=False)
+    return leaf
+
+
+def is_refused_write(error: Exception) -> bool:
+    return isinstance(error, ValueError) and "read-only" in str(error)
+
+
+def write_error(transform: str) -> ValueError:
+    return ValueError(
+        f"The function of {transform} may not write into its arguments, which are read-only. "
+        "Write `a = a + b` for `a += b`, or start with `a = a.copy()`."
+    )

@@ -13,6 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autonn.core.tensor import Tensor
+from autonn.core.types import Shape
+from autonn.core.values import Tracer, as_array
 
 Tree: TypeAlias = Any
 Function: TypeAlias = Callable[..., Tree]
@@ -25,6 +27,17 @@ def is_module(thing: object) -> bool:
 def is_numeric(thing: object) -> bool:
     """Whether this is a number, an array, a tensor, or something that converts to an array."""
     return hasattr(type(thing), "__array__") or isinstance(thing, Number)
+
+
+def shape_of(leaf: object) -> Shape:
+    return getattr(leaf, "shape", ())
+
+
+def without_labels(leaf: Any) -> Any:
+    """A pandas object or a range as an array, whose rows go by position."""
+    if isinstance(leaf, Tensor | Tracer | np.generic) or type(leaf) is np.ndarray:
+        return leaf
+    return as_array(leaf) if hasattr(type(leaf), "__array__") or type(leaf) is range else leaf
 
 
 def is_setting(tree: Tree, key: Hashable) -> bool:
@@ -134,4 +147,4 @@ def outline(tree: Tree) -> str:
     class Shown(str):
         __repr__ = str.__str__
 
-    return repr(map_leaves(lambda leaf: Shown(f"array{list(getattr(leaf, 'shape', ()))}"), tree))
+    return repr(map_leaves(lambda leaf: Shown(f"array{list(shape_of(leaf))}"), tree))

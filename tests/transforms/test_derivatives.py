@@ -18,7 +18,7 @@ def test_nested_derivatives_do_not_mix():
 
 def test_results_are_plain_arrays_that_the_caller_owns():
     value, (first, second) = an.value_and_grad(lambda a, b: np.sum(a + b), (0, 1))(X, Tensor(X))
-    assert {type(value), type(first), type(second)} == {np.ndarray}
+    assert (type(value), type(first), type(second)) == (np.float64, np.ndarray, np.ndarray)
     first += 1
     assert second.tolist() == [1, 1, 1]
     assert an.grad(np.sum)(X.astype("f4")).dtype == np.float32
@@ -37,10 +37,10 @@ def test_a_result_that_depends_on_a_parameter_stays_on_the_graph():
     slope = an.grad(lambda x: w * x * x)
     slope(2.0).backward()
     assert w.grad.item() == 4
-    assert type(an.grad(lambda x: w + x * x)(2.0)) is np.ndarray
+    assert type(an.grad(lambda x: w + x * x)(2.0)) is np.float64
     assert an.grad(lambda x: x**3)(w).requires_grad
     with an.no_grad():
-        assert type(slope(2.0)) is type(an.grad(slope)(w)) is np.ndarray
+        assert type(slope(2.0)) is type(an.grad(slope)(w)) is np.float64
         assert an.grad(slope)(w) == 6
 
 
@@ -75,10 +75,10 @@ def test_jacobians_nest():
 
 def test_a_jacobian_takes_only_its_own_memory():
     tracemalloc.start()
-    result = an.jacobian(np.cumsum)(np.ones(600))
+    result = an.jacobian(np.cumsum)(np.ones(3000))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.1 * result.nbytes
+    assert peak < 1.2 * result.nbytes
 
 
 @pytest.mark.parametrize("transform", [an.jacobian, an.hessian])

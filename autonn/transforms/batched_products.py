@@ -1,0 +1,105 @@
+"""The batched forms of products, and their sums over the rows."""
+
+from __future__ import annotations
+
+import string
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autonn.core.types import Array, Shape
+from autonn.transforms.batched import Batch, Batched
+from autonn.transforms.batched_forms import elementwise, form
+from autonn.transforms.structure import Function
+
+
+class Summed(Batched):
+    """A product of which only the sum over the rows was computed. It can be reshaped, no more.
+
+    A weight that all rows use gets the sum of their gradients. Each of those is as large as the
+    weight, while their sum is one matrix product. If a rule goes on to compute with such a product,
+    it fails, and runs again without this shortcut.
+    """
+
+    __slots__ = ("total",)
+
+    def __init__(self, batch: Batch, total: Array) -> None:
+        self.batch, self.total = batch, total
+
+    @property
+    def data(self) -> NoReturn:  # type: ignore[override]
+        raise LookupError("The rows of this product were not kept.")
+
+    @property
+    def shape(self) -> Shape:
+        return self.total.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.total.ndim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.total.dtype
+
+    def moved(self, move: Function) -> Summed:
+        return Summed(self.batch, move(self.total, ()))
+
+    def setflags(self, write: bool) -> None:
+        pass
+
+
+@form(np.matmul)
+def _matmul(function: Function, batch: Batch, a: Any, b: Any, **options: Any) -> Batched:
+    a, b = (x if hasattr(x, "shape") else np.asarray(x) for x in (a, b))
+    if options or not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(-2, -b.ndim)]:
+        return NotImplemented  # NumPy explains what is wrong
+    # Against a matrix that all rows share, they make one large product.
+    if not batch.owns(b) and b.ndim <= 2:
+        rows = a.data.reshape(batch.size * a.size // max(len(b), 1), len(b)) if a.size else a.data
+        return Batched(batch, (rows @ b).reshape(batch.size, *a.shape[:-1], *b.shape[1:]))
+    if not batch.owns(a) and a.ndim <= 2 and b.ndim == 1:
+        return Batched(batch, b.data @ a.T)
+    if b.ndim == 1:
+        return (a * b).sum(-1) if a.ndim == 1 else _drop(a @ b[:, None], -1)
+    if a.ndim == 1:
+        return _drop(a[None] @ b, -2)
+    rank = max(a.ndim, b.ndim)
+    left, right = batch.aligned(a, rank), batch.aligned(b, rank)
+    if batch.sums_products and batch.owns(a) and batch.owns(b):
+        left, right = np.moveaxis(left, 0, -2), np.moveaxis(right, 0, -3)
+        depth = batch.size * a.shape[-1]
+        left = left.reshape(*left.shape[:-2], depth)
+        return Summed(batch, left @ right.reshape(*right.shape[:-3], depth, b.shape[-1]))
+    return Batched(batch, left * right if a.shape[-1] == 1 else left @ right)
+
+
+def _drop(x: Batched, axis: int) -> Batched:
+    return np.squeeze(x, axis)  # type: ignore[call-overload]
+
+
+@form(np.multiply)
+def _multiply(function: Function, batch: Batch, a: Any, b: Any, **options: Any) -> Batched:
+    if batch.sums_products and batch.owns(a) and batch.owns(b):
+        for column, row in ((a, b), (b, a)):  # a column times a row is a matrix product
+            if column.shape[1:] == (1,) and row.shape in ((row.size,), (1, row.size)):
+                return column @ row.reshape(1, -1)
+    return elementwise(function, batch, a, b, **options)
+
+
+@form(np.einsum)
+def _einsum(
+    function: Function, batch: Batch, subscripts: Any, *operands: Any, **options: Any
+) -> Any:
+    is_explicit = type(subscripts) is str and "->" in subscripts and "." not in subscripts
+    if not is_explicit or options.keys() - {"optimize"}:
+        return NotImplemented  # the op spells out the rest, and then comes back here
+    inputs, output = subscripts.replace(" ", "").split("->")
+    label = next(letter for letter in string.ascii_letters if letter not in subscripts)
+    pairs = list(zip(inputs.split(","), operands, strict=True))
+    terms = ",".join(label + term if batch.owns(x) else term for term, x in pairs)
+    arrays = [x.data if batch.owns(x) else x for x in operands]
+    if batch.sums_products and len(arrays) > 1:
+        return Summed(batch, np.einsum(f"{terms}->{output}", *arrays, optimize=True))
+    is_large = len(arrays) > 1 and max(map(np.size, arrays)) > 4096  # so that planning pays
+    return Batched(batch, np.einsum(f"{terms}->{label}{output}", *arrays, optimize=is_large))

@@ -1,0 +1,174 @@
+"""Running a `scan`. Eagerly it is a Python loop, whose ops are recorded as any others.
+
+Under `jit` it is one op with several results, and the rule of that op is a scan in reverse. Since
+that scan can be recorded in turn, there are derivatives of any order.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autonn.core import trees
+from autonn.core.op import Op
+from autonn.core.tensor import Tensor, tracks, value_of, wrap
+from autonn.ops import random
+from autonn.transforms.graph import recorded
+from autonn.transforms.loop_tracing import TracedLoop, Unsettled, compiler_trace, form_of, settled
+from autonn.transforms.running import protected, transforming
+from autonn.transforms.step import Step
+from autonn.transforms.structure import Function, Tree, leaves, rebuild
+from autonn.transforms.tape import Tape, unless_unused
+
+Leaves = list[Any]
+
+
+def run_loop(f: Function, init: Tree, xs: Tree, length: int, reverse: bool) -> tuple[Tree, Tree]:
+    step = Step(f, init, xs)
+    carry, sequences = (list(map(protected, leaves(tree))) for tree in (init, xs))
+    order = range(length)[:: -1 if reverse else 1]
+    with transforming:
+        if not length:
+            ys = _no_rows(step, carry, sequences)
+        elif length > 1 and compiler_trace():
+            carry, ys = _as_one_op(step, carry, sequences, order)
+        else:
+            carry, ys = _step_by_step(step, carry, sequences, order, [])
+    # A carry that has passed straight through is still read-only.
+    carry = [x.copy() if type(x) is np.ndarray and not x.flags.writeable else x for x in carry]
+    return rebuild(init, carry), rebuild(step.y and step.y.first, ys)
+
+
+def _no_rows(step: Step, carry: Leaves, sequences: Leaves) -> Leaves:
+    """With no step to take, a trial on zeros tells the shapes of `y`."""
+    with np.errstate(all="ignore"):
+        _, y = step(carry, [np.zeros(x.shape[1:], x.dtype) for x in sequences])
+    return [np.stack([leaf])[:0] for leaf in y]
+
+
+def _step_by_step(
+    step: Step, carry: Leaves, sequences: Leaves, order: range, rows: list[Leaves]
+) -> tuple[Leaves, Leaves]:
+    """`rows` has the `y` of each step that has been taken already."""
+    for index in order[len(rows) :]:
+        carry, y = step(carry, [sequence[index] for sequence in sequences])
+        if y:
+            rows.append(y)
+    return carry, [np.stack(parts[:: order.step]) for parts in zip(*rows, strict=True)]
+
+
+def _as_one_op(step: Step, init: Leaves, sequences: Leaves, order: range) -> tuple[Leaves, Leaves]:
+    """Record one step, and again until the carry comes out in the form that it went in."""
+    draws, start = random.get_state(), (init, list(map(form_of, init)))
+    for _ in range(2 + len(init)):  # a change may spread by one leaf of the carry in each step
+        loop = TracedLoop(step, *start, sequences, order[0])
+        try:
+            ends = loop.run(len(order), order.step < 0)
+        except Unsettled:
+            ends = None
+        if ends:
+            return _results(loop, *ends, len(order), order.step < 0)
+        if loop.trace.has_given_up:
+            return _step_by_step(step, loop.new, sequences, order, [loop.y])
+        random.set_state(draws)
+        if not (start := settled(loop)):  # type: ignore[assignment]
+            break
+    return _step_by_step(step, init, sequences, order, [])
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """The tape of one step. The op's operands are the tape's, in the same order.
+
+    Each is a part of the carry, a sequence of which a step takes one row, or the same at every
+    step. The op's results are the last carry, the `y`, each step's carry, and the saved values.
+    """
+
+    tape: Tape
+    count_carried: int
+    is_sequence: list[bool]  # for each operand after the carry
+    results: Tree  # nested as the results are
+    length: int
+    reverse: bool
+
+    def split(self, operands: Sequence[Any]) -> tuple[Leaves, Leaves, Leaves]:
+        """The carry, and the rest twice: as sequences and as constants, with None in the gaps."""
+        carry, rest = list(operands[: self.count_carried]), operands[self.count_carried :]
+        sequences = [x if yes else None for x, yes in zip(rest, self.is_sequence, strict=False)]
+        constants = [None if yes else x for x, yes in zip(rest, self.is_sequence, strict=False)]
+        return carry, sequences, constants
+
+
+def _either(first: Leaves, second: Leaves) -> Leaves:
+    return [b if a is None else a for a, b in zip(first, second, strict=True)]
+
+
+def _forward(*operands: Any, body: Body) -> tuple[Any, ...]:
+    init, sequences, constants = body.split(operands)
+
+    def step(carry: Leaves, row: Leaves) -> tuple[Leaves, Tree]:
+        outputs, saved = body.tape.play(carry + _either(row, constants))
+        return outputs[: len(carry)], (outputs[len(carry) :], carry, saved)
+
+    return tuple(leaves(run_loop(step, init, sequences, body.length, body.reverse)))
+
+
+def _backward(g: Any, out: Any, *operands: Any, body: Body) -> Leaves:
+    _, sequences, constants = body.split(operands)
+    _, _, carries, saved = trees.rebuild(body.results, out)
+    g_last = list(g[: body.count_carried])
+    _, g_ys, g_carries, _ = trees.rebuild(body.results, map(unless_unused, g))
+    count_rest = body.tape.count_tracking - body.count_carried
+    zeros = [None if x is None else np.zeros(x.shape, x.dtype) for x in constants[:count_rest]]
+
+    def step(state: tuple[Leaves, Leaves], row: Tree) -> tuple[Tree, Leaves]:
+        (g_carry, totals), (carry, x, kept, g_y, g_direct) = state, row
+        gradients = body.tape.pull(carry + _either(x, constants), g_carry + g_y, kept)
+        g_carry, g_x, g_constants = body.split(gradients)
+        return (_added(g_carry, g_direct), _added(totals, g_constants)), g_x
+
+    rows = carries, sequences, trees.map_leaves(value_of, saved), g_ys, g_carries
+    (g_init, totals), g_xs = run_loop(step, (g_last, zeros), rows, body.length, not body.reverse)
+    return g_init + _either(g_xs, totals) + [None] * (len(constants) - count_rest)
+
+
+def _added(first: Leaves, second: Leaves) -> Leaves:
+    return [a if b is None else a + b for a, b in zip(first, second, strict=True)]
+
+
+scan_op = Op("scan", _forward, backward=_backward, complex=True)
+
+
+def _results(
+    loop: TracedLoop, last: Leaves, collected: Tree, length: int, reverse: bool
+) -> tuple[Leaves, Leaves]:
+    """The loop's values as what a Python loop would give: tensors on the graph where they track."""
+    ys, carries, varying, saved = collected
+    carry = [
+        wrap(x) if isinstance(new, Tensor) and x is not new else x
+        for x, new in zip(last, loop.new, strict=True)
+    ]
+    y = [wrap(x) if isinstance(first, Tensor) else x for x, first in zip(ys, loop.y, strict=True)]
+    if loop.recorder is None:
+        return carry, y
+    tracking_ys = [number for number, first in enumerate(loop.y) if tracks(first)]
+    own = [loop.init[i] for i in loop.tracking], list(filter(tracks, loop.sequences))
+    captured = loop.recorder.operands()[sum(map(len, own)) : loop.recorder.tape.count_tracking]
+    stacks = iter(varying)
+    tracers = [
+        next(stacks) if yes else x
+        for x, yes in zip(loop.recorder.tracers, loop.is_varying, strict=True)
+    ]
+    is_sequence = [True] * len(own[1]) + [False] * len(captured) + loop.is_varying
+    values = [last[i] for i in loop.tracking], [ys[i] for i in tracking_ys], carries, saved
+    nesting = trees.rebuild(values, itertools.repeat(0))
+    body = Body(loop.recorder.tape, len(own[0]), is_sequence, nesting, length, reverse)
+    operands = [*own[0], *own[1], *captured, *tracers]
+    results = iter(recorded(scan_op, operands, {"body": body}, tuple(trees.leaves(values))))
+    for number in loop.tracking:
+        carry[number] = next(results)
+    for number in tracking_ys:
+        y[number] = next(results)
+    return carry, y

@@ -1,0 +1,192 @@
+"""`vmap`: a function of one row, run on all rows at once."""
+
+import operator
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from autonn.core.tensor import Tensor, value_of
+from autonn.core.types import Value
+from autonn.ops.compose import moved
+from autonn.transforms.batched import Batch, BatchedBranch
+from autonn.transforms.batched_graph import on_rows
+from autonn.transforms.running import (
+    is_refused_write,
+    protected,
+    transformed,
+    transforming,
+    write_error,
+)
+from autonn.transforms.structure import (
+    Function,
+    Tree,
+    argument_names,
+    branches,
+    is_numeric,
+    is_setting,
+    leaf_names,
+    leaves,
+    leaves_like,
+    outline,
+    rebuild,
+    shape_of,
+    without_labels,
+)
+
+# The modules that only hand `bool(x)` on, and so are not where a branch was written.
+_PASSING_ON = (Batch.__module__, Tensor.__bool__.__module__)
+
+
+def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
+    """A function that calls `f` on each row of its arguments and stacks the results, but quickly.
+
+    `in_axes` is the axis that holds the rows: one for all arguments, or a tuple with an entry for
+    each. None passes an argument whole, and an entry may be nested like its argument. Keyword
+    arguments go by their first axis. `out_axes` is where the results get their new axis.
+
+    >>> an.vmap(np.dot, (0, None))(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 10.0]))
+    array([21., 43.])
+    """
+    return transformed("vmap", _vmap, f, in_axes, out_axes)
+
+
+def _vmap(f: Function, in_axes: Tree, out_axes: Tree, /, *args: Tree, **kwargs: Tree) -> Tree:
+    def names() -> list[str]:
+        named = zip(
+            [*argument_names(f, len(args)), *kwargs], [*args, *kwargs.values()], strict=True
+        )
+        return [path for name, tree in named for path in leaf_names(tree, name)]
+
+    axes = _axis_of_each_leaf(in_axes, args, "in_axes") + _axis_of_each_leaf(0, kwargs, "in_axes")
+    whole = leaves((args, kwargs))
+    whole = [x if axis is None else without_labels(x) for x, axis in zip(whole, axes, strict=True)]
+    size = _count_rows(whole, axes, names)
+    whole = [
+        x if axis is None else _rows_first(x, axis) for x, axis in zip(whole, axes, strict=True)
+    ]
+    is_mapped = [axis is not None for axis in axes]
+
+    def call(*row: Any) -> Tree:
+        given = list(map(protected, row))
+        before, (row_args, row_kwargs) = list(map(value_of, given)), rebuild((args, kwargs), given)
+        with transforming:
+            result = f(*row_args, **row_kwargs)
+        if any(map(operator.is_not, map(value_of, given), before)):
+            raise write_error("vmap")
+        return result
+
+    batch = Batch(size)
+    try:
+        result, were_batched = on_rows(batch, call, whole, is_mapped)
+    except Exception as error:
+        if _is_own_branch(error):
+            mapped = ", ".join(name for name, yes in zip(names(), is_mapped, strict=True) if yes)
+            raise TypeError(
+                f"The function of vmap branches on a value that differs from row to row of "
+                f"{mapped}. Choose with np.where(condition, a, b), or give the argument that "
+                "decides None in in_axes."
+            ) from error
+        if is_refused_write(error):
+            raise write_error("vmap") from error
+        if not (batch.needs_rows and size):
+            raise
+    if batch.needs_rows:
+        result, were_batched = _in_a_loop(size, call, whole, is_mapped)
+    places = _axis_of_each_leaf(out_axes, result, "out_axes")
+    parts = zip(leaves(result), were_batched, places, leaf_names(result, "result"), strict=True)
+    return rebuild(result, (_placed(size, *part) for part in parts))
+
+
+def _axis_of_each_leaf(axes: Tree, tree: Tree, role: str) -> list[int | None]:
+    """`axes` is nested like the outer part of `tree`, and each entry holds for all below it."""
+    parts, entries = branches(tree), branches(axes)
+    if axes is None or isinstance(axes, int | np.integer):
+        if parts is None:
+            return [axes]
+        entries = {key: None if is_setting(tree, key) else axes for key in parts}
+    if parts is None or entries is None or parts.keys() != entries.keys():
+        raise ValueError(
+            f"{role} has {axes!r} for {outline(tree)}. Give an integer or None, or nest those "
+            "in the same way, with one entry for each argument or result."
+        )
+    return [axis for key in parts for axis in _axis_of_each_leaf(entries[key], parts[key], role)]
+
+
+def _count_rows(whole: list[Any], axes: list[int | None], names: Function) -> int:
+    sizes = {}
+    for position, (leaf, axis) in enumerate(zip(whole, axes, strict=True)):
+        if axis is None:
+            continue
+        shape = shape_of(leaf)
+        if not -len(shape) <= axis < len(shape):
+            what = f"has shape {shape}" if is_numeric(leaf) else f"is a {type(leaf).__name__}"
+            raise ValueError(
+                f"vmap takes rows along axis {axis} of {names()[position]}, which {what}. To pass "
+                "it whole, give it None in in_axes. Make a list of rows one array with np.array."
+            )
+        sizes[position] = shape[axis]
+    if not sizes:
+        raise ValueError("vmap has nothing to take rows from. Give an array an axis in in_axes.")
+    if len(set(sizes.values())) > 1:
+        listed = ", ".join(f"{names()[position]} has {size}" for position, size in sizes.items())
+        raise ValueError(
+            f"vmap got unequal batch sizes: {listed}. In in_axes, give each argument the axis "
+            "that holds its rows, or None if all rows share it."
+        )
+    return sizes.popitem()[1]
+
+
+def _rows_first(x: Value, axis: int) -> Value:
+    """Rows must not interleave in memory, or a `reshape` could copy where one row's would not."""
+    x = moved(x, axis, 0)
+    if x.ndim > 2:
+        between, *own = map(abs, value_of(x).strides)
+        if between < max(own):
+            order = [0, *(1 + np.argsort(np.negative(own), kind="stable")).tolist()]
+            x = x.transpose(order).copy().transpose(np.argsort(order).tolist())
+    return x
+
+
+def _is_own_branch(error: Exception) -> bool:
+    """Whether the user's function branched. If a library or an op's rule did, vmap loops."""
+    modules = [
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    callers = [name for name in modules if name not in _PASSING_ON]
+    is_library = callers[-1].partition(".")[0] in ("autonn", "numpy", "scipy")
+    return type(error) is BatchedBranch and not is_library and "autonn.core.backward" not in modules
+
+
+def _in_a_loop(
+    size: int, call: Function, whole: list[Any], is_mapped: list[bool]
+) -> tuple[Tree, list[bool]]:
+    """The same as `on_rows`, for a function that needs real arrays or Python numbers."""
+    pairs = list(zip(whole, is_mapped, strict=True))
+    results = [call(*(x[row] if yes else x for x, yes in pairs)) for row in range(size)]
+    rows = [leaves_like(results[0], result) for result in results]
+    if len({None if row is None else tuple(map(shape_of, row)) for row in rows}) > 1:
+        raise ValueError(
+            "The result of vmap's function has another shape for each row, so the rows cannot be "
+            "stacked. In place of x[mask], use np.where(mask, x, 0)."
+        )
+    columns: list[Sequence[Any]] = list(zip(*rows, strict=True))  # type: ignore[misc]
+    differ = [any(part is not column[0] for part in column) for column in columns]
+    stacked = (
+        np.stack(column) if yes else column[0] for column, yes in zip(columns, differ, strict=True)
+    )
+    return rebuild(results[0], stacked), differ
+
+
+def _placed(size: int, leaf: Any, was_batched: bool, axis: int | None, name: str) -> Any:
+    if axis is None and was_batched:
+        raise ValueError(f"out_axes is None for {name}, which differs by row. Give it an axis.")
+    if axis is None or not is_numeric(leaf):
+        return leaf
+    if not was_batched:
+        leaf = np.broadcast_to(leaf, (size, *np.shape(leaf))).copy()
+    elif type(leaf) is np.ndarray and not leaf.flags.writeable:
+        leaf = leaf.copy()
+    return moved(leaf, 0, normalize_axis_index(axis, leaf.ndim, "out_axes"))
