@@ -9,7 +9,7 @@ from numpy import ndarray
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.node import Node
 from autonn.core.types import Array, Shape
-from autonn.core.values import Tracer, as_array, copy_if_shared, spread
+from autonn.core.values import Tracer, as_array, as_scalar, copy_if_shared, spread
 
 MOST_OVERLAP = 4  # sparse contributions wait until they take this many times the room of their sum
 
@@ -89,7 +89,7 @@ def fit_to(gradient: Any, operand: Array, op_name: str) -> Any:
 def _unbroadcast(gradient: Array, shape: Shape, op_name: str) -> Array:
     """Broadcasting uses an element many times, so its gradient is the sum over those uses."""
     if gradient.ndim == 0:  # the same for every element, as for the operand of a sum
-        return spread(gradient[()], shape)
+        return spread(as_scalar(gradient), shape)
     added = gradient.ndim - len(shape)
     sizes = zip(shape, gradient.shape[added:], strict=True)
     if added < 0 or not all(size in (1, stretched) for size, stretched in sizes):

@@ -57,9 +57,13 @@ class Op:
                 "backward= with one function for all operands."
             )
         self.name, self.forward, self.vjps, self.backward = name, forward, vjps, backward
-        self.rules = SplitRule(backward, name) if backward else vjps
         self.complex, self.is_holomorphic = complex, complex == "holomorphic"
         self.kind, self.view, self.hint = kind, view, hint
+
+    @property
+    def rules(self) -> Sequence[Rule | None] | SplitRule:
+        """The rule for each operand, in whichever form the op was declared."""
+        return SplitRule(self.backward, self.name) if self.backward else self.vjps
 
     def __call__(self, *operands: Operand, **params: Any) -> Any:
         """Apply the op. With a tensor among the operands the result is a tensor, else an array."""

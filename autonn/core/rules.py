@@ -42,8 +42,9 @@ class Rules:
         if op.backward and not is_masked:
             yield from self._apply_jointly(node, op, gradient)
             return
+        rules = op.rules
         for position, source in enumerate(node.sources):
-            if source in self._wanted and (rule := op.rules[position]):
+            if source in self._wanted and (rule := rules[position]):
                 if self._trace:
                     rule = self._trace.through(op, rule)
                 if is_masked:

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import threading
 import tracemalloc
@@ -160,3 +161,35 @@ def test_an_index_may_be_overwritten_before_backward(form, kind):
     index[0] = 1
     y.backward()
     assert x.grad.tolist() == [2, 0]
+
+
+def test_a_generator_under_no_grad_has_a_mode_of_its_own():
+    x, at_the_end = Parameter(1.0), []
+
+    @an.no_grad()
+    def predictions():
+        try:
+            with an.no_grad():
+                factor = yield x * 2
+            yield x * factor
+        finally:
+            at_the_end.append(x * 2)
+
+    running = predictions()
+    first, between, second = next(running), x * 2, running.send(3)
+    running.close()
+    tracking = [t.requires_grad for t in (first, between, second, *at_the_end, x * 2)]
+    assert (tracking, second.item()) == ([False, True, False, False, True], 3)
+
+
+def test_a_coroutine_under_no_grad_has_a_mode_of_its_own():
+    x = Parameter(1.0)
+
+    async def tracks():
+        await asyncio.sleep(0)
+        return (x * 2).requires_grad
+
+    async def both():
+        return await asyncio.gather(an.no_grad()(tracks)(), tracks())
+
+    assert asyncio.run(both()) == [False, True]

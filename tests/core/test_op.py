@@ -99,3 +99,63 @@ def test_a_rule_that_reuses_a_buffer_cannot_change_an_earlier_share(shape):
     assert slopes(np.empty((1, *shape)).reshape(shape)) == [3, 5]
     with pytest.raises(ValueError, match="read-only"):
         slopes(np.empty(shape))
+
+
+def polar(calls):
+    def rule(g, out, x, y):
+        calls.append(g)
+        (g_radius, g_angle, _), radius = g, out[0]
+        return (
+            g_radius * x / radius - g_angle * y / radius**2,
+            g_radius * y / radius + g_angle * x / radius**2,
+        )
+
+    return Op("polar", lambda x, y: (np.hypot(x, y), np.arctan2(y, x), x > 0), backward=rule)
+
+
+def test_one_rule_runs_once_for_all_results_and_operands():
+    calls, x, y = [], Parameter([3.0, 3.0]), Parameter(4.0)
+    radius, angle, is_right = polar(calls)(x, y)
+    (radius + 25 * angle).sum().backward()
+    assert (len(calls), is_right.requires_grad) == (1, False)
+    assert (x.grad.tolist(), y.grad.item()) == (pytest.approx([-3.4, -3.4]), pytest.approx(7.6))
+    assert type(polar(calls)(3.0, 4.0)[0]) is np.float64
+
+
+def test_an_unused_result_gets_zeros_and_second_derivatives_work():
+    calls = []
+    curvature = an.grad(an.grad(lambda x: polar(calls)(x, 4.0)[0]))
+    assert curvature(3.0) == pytest.approx(16 / 125)
+    assert calls[0][1] == 0
+
+
+def test_a_joint_rule_may_give_none_and_must_give_one_for_each():
+    a, b = Parameter(1.0), Parameter(2.0)
+    Op("first", np.add, backward=lambda g, out, a, b: (g, None))(a, b).backward()
+    assert (a.grad.item(), b.grad) == (1, None)
+    with pytest.raises(TypeError, match=r"1 gradient\(s\) for 2 operand"):
+        Op("short", np.add, backward=lambda g, out, a, b: (g,))(a, b).backward()
+    with pytest.raises(TypeError, match="either"):
+        Op("both", np.exp, None, lambda g, out, x: g, backward=lambda g, out, x: g)
+
+
+def test_one_number_is_no_gradient_for_an_array_of_results():
+    x = Parameter([1.0, 2.0])
+    with pytest.raises(ValueError, match=r"shape \(\).*shape \(2,\)"):
+        Op("square", np.square, lambda g, out, x: np.dot(g, 2 * x))(x).sum().backward()
+    Op("step", np.sign, lambda g, out, x: 0)(x).sum().backward()
+    assert x.grad.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("declared", "rule"),
+    [(True, lambda g, out, z: g * np.conj(2 * z)), ("holomorphic", lambda g, out, z: g * 2 * z)],
+)
+def test_a_complex_op_must_say_so(declared, rule):
+    z = Parameter(1 + 2j)
+    Op("square", np.square, rule, complex=declared)(z).backward(1)  # of Re z² = x² − y²
+    assert z.grad.item() == 2 - 4j
+    with pytest.raises(TypeError, match="complex=True"):
+        Op("square", np.square, rule)(z)
+    with pytest.raises(TypeError, match=r"np\.real"):
+        z.backward()

@@ -187,3 +187,38 @@ def test_a_table_with_columns_of_mixed_types_is_data():
             return np.array([[1.5, True, 2]], object)
 
     assert Tensor(Frame()).tolist() == [[1.5, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((2, 2), (0, 1)), ((2, 2), (-2, -1)), ((2, 3, 4), (1, 2))]
+)
+def test_a_transpose_that_pytorch_reads_differently_is_refused(shape, axes):
+    with pytest.raises(ValueError, match=r"swapaxes.*\.T"):
+        Tensor(np.ones(shape)).transpose(*axes)
+
+
+def test_other_transposes_are_numpys():
+    m = Tensor(np.ones((2, 3)))
+    assert (m.transpose((0, 1)).shape, np.transpose(m, (0, 1)).shape) == ((2, 3), (2, 3))
+    assert m.transpose(1, 0).shape == m.transpose(-1, -2).shape == (3, 2)
+
+
+def test_the_advice_for_an_update_by_hand_works():
+    w = Parameter([1.0])
+    with pytest.raises(RuntimeError, match=r"no_grad.*w\.assign\(w - 0\.1 \* w\.grad\)"):
+        w -= 1
+    for step in range(100):
+        w.grad = None
+        ((w - 3) ** 2).sum().backward()
+        if step % 2:
+            w.assign(w - 0.1 * w.grad)
+        else:
+            with an.no_grad():
+                w -= 0.1 * w.grad
+    assert w.item() == pytest.approx(3)
+
+
+def test_a_list_of_tensors_is_an_operand():
+    a, b = Parameter(2.0), Parameter(3.0)
+    (Tensor([[1.0, 10.0]]) * [[a, 1], (b, a)]).sum().backward()
+    assert (a.grad.item(), b.grad.item()) == (11, 1)
