@@ -9,6 +9,7 @@ from autonn import nn, ops, optim, transforms
 from autonn.compiler import TraceError, jit
 from autonn.core.context import no_grad
 from autonn.core.op import Op
+from autonn.core.spellings import missing_attribute
 from autonn.core.tensor import Parameter, Tensor
 from autonn.ops import *  # noqa: F403
 from autonn.transforms import *  # noqa: F403
@@ -47,4 +48,4 @@ def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
             return getattr(importlib.import_module(f"autonn.{module}"), name)
-    raise AttributeError(f"module 'autonn' has no attribute {name!r}")
+    raise missing_attribute("module 'autonn'", "torch", name)

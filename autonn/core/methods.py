@@ -107,6 +107,22 @@ class TensorMethods(Spellings):
         """The elements along one axis. Assigning to them changes this tensor."""
         return IMPLEMENTATIONS[np.flatiter](self)
 
+    @property
+    def real(self: Tensor) -> Tensor:
+        return np.real(self)
+
+    @real.setter
+    def real(self: Tensor, values: Operand) -> None:
+        self.real[...] = values
+
+    @property
+    def imag(self: Tensor) -> Tensor:
+        return np.imag(self)
+
+    @imag.setter
+    def imag(self: Tensor, values: Operand) -> None:
+        self.imag[...] = values
+
     def astype(self: Tensor, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> Tensor:
         """The same values in another dtype. Gradients flow through a floating one."""
         result = IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)

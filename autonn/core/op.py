@@ -46,7 +46,7 @@ class Op:
         backward: Rule | None = None,
         complex: bool | Literal["holomorphic"] = False,
         kind: Literal["elementwise", "reduces", "moves", "selects", "mixes"] | None = None,
-        view: bool = False,
+        view: bool | Callable[[Tensor, Tensor], Tensor] = False,
         hint: str | None = None,
     ) -> None:
         are_rules = all(rule is None or callable(rule) for rule in (*vjps, backward))

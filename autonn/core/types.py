@@ -1,7 +1,7 @@
 """Names for the types that annotations use throughout the package."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 Array: TypeAlias = NDArray[Any]
 
 # What an op gives: a tensor if one of its operands is a tensor, and otherwise an array.
-Value: TypeAlias = "Tensor | Array"
+Value: TypeAlias = Union["Tensor", Array]
 
 # What an op takes: also a number, or a nested list of numbers.
-Operand: TypeAlias = "Tensor | ArrayLike"
+Operand: TypeAlias = Union["Tensor", ArrayLike]
 
 Shape: TypeAlias = tuple[int, ...]
 

@@ -135,8 +135,10 @@ def copy_if_shared(array: Array) -> Array:
     """`array`, or a copy if it is a view of memory that somebody else could still write to."""
     if array.base is None:
         return array
-    if not isinstance(array.base, ndarray):
-        return snapshot(array, order="K")
+    if not isinstance(array.base, ndarray):  # as_strided keeps the array one step further away
+        whole = getattr(array.base, "base", None)
+        is_frozen = type(whole) is ndarray and not whole.flags.writeable
+        return array if is_frozen and copy_if_shared(whole) is whole else snapshot(array, order="K")
     if array.base.base is None and sys.getrefcount(array.base) == 2:  # the view, and this call
         array.base.setflags(False)
     return snapshot(array, order="K") if array.base.flags.writeable else array

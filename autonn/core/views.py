@@ -156,6 +156,8 @@ class View(Source):
     def _put_back(self, elements: Tensor) -> Tensor:
         """The parent with these elements. The op's rule knows where each of them came from."""
         parent, rule = self.parent.tensor(), self.op.rules[0]
+        if callable(self.op.view):
+            return self.op.view(parent, elements)
         placed = rule and rule(elements, self.tensor(), parent, **self.params)
         if type(placed) is Sparse:
             return IMPLEMENTATIONS[operator.setitem](parent, placed.index, placed.values)

@@ -143,10 +143,13 @@ def pick(x: Any, index: Any) -> Any:
     return _picked(x, _plain(index))
 
 
-def _overwrite(x: Array, values: Array, index: Any) -> Array:
+def overwrite(x: Array, values: Array, index: Any) -> Array:
     result = x[...].copy("K")  # the ellipsis turns a scalar into an array
     result[index] = values
     return result
+
+
+_overwrite = overwrite  # TEMPORARY
 
 
 def _put_target_rule(g: Array, out: Array, x: Array, values: Array, index: Any) -> Array:
@@ -165,7 +168,7 @@ def _put_values_rule(g: Array, out: Array, x: Array, values: Array, index: Any) 
 
 
 _put = _Indexing(
-    "put", _overwrite, _put_target_rule, _put_values_rule, kind="selects", complex=True
+    "put", overwrite, _put_target_rule, _put_values_rule, kind="selects", complex=True
 )
 
 

@@ -47,7 +47,7 @@ def test_kept_results_keep_no_weights(wrap):
 def test_a_graph_is_released_two_steps_later(wrap):
     step = training(wrap)
     first, second, third = (step()[0] for _ in range(3))
-    assert (first + 1).item() == first.item() + 1
+    assert (first + 1).item() == first.numpy() + 1
     for use in (first.backward, (first * 2).backward, lambda: an.draw(first)):
         with pytest.raises(RuntimeError, match="retain_graph=True"):
             use()
