@@ -19,7 +19,7 @@ class Rule(Protocol):
 
     def _asdict(self) -> dict[str, Any]: ...
 
-    def _replace(self, **options: Any) -> Self: ...
+    def _replace(self, *args: Any, **options: Any) -> Self: ...
 
     def checked(self) -> Self:
         """These options as plain Python numbers, or an error."""
@@ -47,7 +47,7 @@ class NoRule:
     def _asdict(self) -> dict[str, Any]:
         return {}
 
-    def _replace(self, **options: Any) -> Self:
+    def _replace(self, *args: Any, **options: Any) -> Self:
         return self
 
     def checked(self) -> Self:

@@ -5,11 +5,17 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from autonn.core.spellings import teaches
 from autonn.core.tensor import Tensor
 from autonn.optim.checks import checked_count, checked_number, checked_rate
 
 Schedule = Callable[[int], float]
 Rate = float | Schedule
+
+
+@teaches("schedule")
+class _Formula(functools.partial[float]):
+    """A function of the step, with its options filled in. Unlike a closure, it pickles."""
 
 
 def cosine(lr: float, steps: int, final: float = 0.0) -> Schedule:
@@ -19,7 +25,7 @@ def cosine(lr: float, steps: int, final: float = 0.0) -> Schedule:
     [1.0, 0.5, 0.0, 0.0]
     """
     options = checked_rate(lr), checked_count("steps", steps), checked_rate(final)
-    return functools.partial(_cosine, *options)
+    return _Formula(_cosine, *options)
 
 
 def _cosine(lr: float, steps: float, final: float, step: float) -> float:
@@ -33,7 +39,7 @@ def step_decay(lr: float, every: int, factor: float = 0.1) -> Schedule:
     [1.0, 0.5, 0.25]
     """
     options = checked_rate(lr), checked_count("every", every), checked_number("factor", factor)
-    return functools.partial(_step_decay, *options)
+    return _Formula(_step_decay, *options)
 
 
 def _step_decay(lr: float, every: int, factor: float, step: int) -> float:
@@ -47,7 +53,7 @@ def warmup(lr: Rate, steps: int) -> Schedule:
     [0.5, 1.0, 1.0, 0.5, 0.0]
     """
     rate = lr if callable(lr) else checked_rate(lr)
-    return functools.partial(_warmup, rate, checked_count("steps", steps, least=0))
+    return _Formula(_warmup, rate, checked_count("steps", steps, least=0))
 
 
 def _warmup(lr: Rate, steps: int, step: int) -> float:
@@ -75,7 +81,7 @@ def one_cycle(
     peak_step = checked_number("pct_start", pct_start, below=1) * steps - 1
     first = checked_rate(lr) / div_factor
     rates = first, float(lr), first / final_div_factor
-    return functools.partial(_one_cycle, *rates, peak_step, last_step)
+    return _Formula(_one_cycle, *rates, peak_step, last_step)
 
 
 def _one_cycle(
@@ -95,6 +101,7 @@ class Progress(NamedTuple):
     resting: int = 0  # epochs of cooldown that are left
 
 
+@teaches("schedule")
 class Plateau:
     """A schedule that follows the loss, and not the step. `plateau` makes one."""
 
@@ -158,6 +165,6 @@ def plateau(
 
 def plateau_in(rate: Rate) -> Plateau | None:
     """`rate` itself if it is a plateau, or the one that it warms up to."""
-    while isinstance(rate, functools.partial) and rate.func is _warmup:
+    while isinstance(rate, _Formula) and rate.func is _warmup:
         rate = rate.args[0]
     return rate if isinstance(rate, Plateau) else None

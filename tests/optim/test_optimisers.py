@@ -238,7 +238,6 @@ class ByHand(optim.Optimizer):
             p.assign(p - self.lr * self.squash(change / 50))
 
 
-@pytest.mark.skip(reason="checkpoints do not hold attributes yet")
 def test_attributes_of_a_subclass_are_saved_and_it_resumes(tmp_path):
     def new_run():
         model = an.nn.Linear(2, 2, dtype=np.float64)
