@@ -1,7 +1,7 @@
 """Choose a learning rate by cross-validation on scikit-learn's digits, in parallel with joblib.
 
-For a cluster, call `main` inside `with joblib.parallel_config(backend="dask"):`, or "ray". The
-generator belongs to the process, so give each Dask worker one thread.
+For a cluster, connect a `dask.distributed.Client`, and call `main` inside
+`with joblib.parallel_config(backend="dask"):`.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ def train(rate, x, y, is_held_out, epochs, seed):
         model, x[~is_held_out], y[~is_held_out], loss=nn.cross_entropy, optimizer=opt,
         epochs=epochs, batch_size=64, progress=False,
     )  # fmt: skip
-    accuracy = np.mean(model(x[is_held_out]).argmax(axis=1) == y[is_held_out])
+    accuracy = np.mean(an.predict(model, x[is_held_out]).argmax(axis=1) == y[is_held_out])
     return accuracy, model, opt  # in one pickle, so the optimiser still holds this model's weights
 
 

@@ -1,6 +1,7 @@
-"""Training in one line."""
+"""Training and predicting in one line each."""
 
+from autonn.train.fitting import fit
 from autonn.train.history import History
-from autonn.train.loop import fit
+from autonn.train.predicting import predict
 
-__all__ = ["History", "fit"]
+__all__ = ["History", "fit", "predict"]

@@ -1,8 +1,12 @@
-"""What `fit` puts back as it found it: the modes always, and the rest after an early error."""
+"""What `fit` puts back: the modes always, and the weights if something goes wrong."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
+from autonn.core.tensor import set_value, value_of
+from autonn.core.types import Array
 from autonn.nn.module import Module, in_mode
 from autonn.ops import random
 from autonn.optim import Optimizer
@@ -29,23 +33,48 @@ def training_mode(model: Module) -> Iterator[Callable[[bool], None]]:
         yield set_training
 
 
+Snapshot = tuple[list[Array], list[int]]
+
+
+class Snapshots:
+    """Takes and restores all that a step changes. Values never change, so nothing is copied."""
+
+    def __init__(self, model: Module, optimizer: Optimizer) -> None:
+        self.groups = optimizer.param_groups
+        state = [tensor for group in self.groups for _, kept in group.members for tensor in kept]
+        self.tensors = [*{*model.parameters(), *model.buffers(), *optimizer.params, *state}]
+
+    def take(self) -> Snapshot:
+        return [*map(value_of, self.tensors)], [group.steps_taken for group in self.groups]
+
+    def restore(self, snapshot: Snapshot) -> None:
+        for tensor, value in zip(self.tensors, snapshot[0], strict=True):
+            if value_of(tensor) is not value:
+                set_value(tensor, value)
+        for group, count in zip(self.groups, snapshot[1], strict=True):
+            group.steps_taken = count
+
+    def is_spoilt_since(self, snapshot: Snapshot) -> bool:
+        """Whether a number that was finite then is NaN or infinite now."""
+        pairs = zip(snapshot[0], self.take()[0], strict=True)
+        return any(
+            old.shape == new.shape and np.any(np.isfinite(old) & ~np.isfinite(new))
+            for old, new in pairs
+        )
+
+
 @contextmanager
 def undone_on_error(model: Module, optimizer: Optimizer) -> Iterator[None]:
     """Put the weights, the optimiser and the generator back, if the code inside raises."""
-    averages = [tensor for state in optimizer.state.values() for tensor in state.values()]
-    tensors = [*model.parameters(), *model.buffers(), *optimizer.params, *averages]
-    values = [(tensor, tensor._value) for tensor in tensors]  # no copies: values never change
-    steps = [(group, group.steps_taken) for group in optimizer.param_groups]
-    generator = random.get_state()
+    snapshots, generator = Snapshots(model, optimizer), random.get_state()
+    weights, state_dict = snapshots.take(), optimizer.state_dict()
     try:
         yield
     except FloatingPointError:
         raise  # `diagnose` needs the weights that gave the NaN
     except Exception as error:
-        for tensor, value in values:
-            tensor._set_value(value)
-        for group, count in steps:
-            group.steps_taken = count
+        snapshots.restore(weights)
+        optimizer.load_state_dict(state_dict)
         random.set_state(generator)
         error.add_note("fit stopped in its first epoch, and has undone its updates.")
         raise

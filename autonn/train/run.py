@@ -1,130 +1,135 @@
-"""The steps of `fit`: compiled if they can be, watched for NaN, and shown in the progress bar."""
+"""The passes of `fit` over its batches: watched for NaN, summed up, and shown in the bar."""
 
-import math
-import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
 
 import numpy as np
+from tqdm import tqdm
 
-from autonn.compiler import TraceError, jit
-from autonn.core.tensor import Tensor
-from autonn.core.values import Array
-from autonn.nn.module import Module
-from autonn.ops.checks import require
-from autonn.optim import Optimizer, clip_grad_norm
-from autonn.train.data import Data
+from autonn.core.types import Array
+from autonn.train.batches import Batches, Block
+from autonn.train.compiling import calls
 from autonn.train.history import History
-
-Loss = Callable[..., Any]
-
-
-class _NotFinite(FloatingPointError):
-    def __str__(self) -> str:
-        return "NaN" if math.isnan(self.args[0]) else str(self.args[0])
-
-
-def diverged(what: str) -> Exception:
-    return FloatingPointError(
-        f"{what}. The weights are as they were then, so an.diagnose(loss(model(x), y)) can find "
-        "the op that made it. A lower learning rate, scaled inputs or max_grad_norm often help."
-    )
-
-
-def step_and_score(
-    model: Module, loss: Loss, optimizer: Optimizer, max_grad_norm: float | None
-) -> tuple[Loss, Loss]:
-    """Two functions from a batch to its loss. The first also trains on it."""
-    parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
-
-    def checked_loss(*batch: Array) -> Tensor:
-        cost = loss(model(*batch[:-1]), batch[-1])
-        if not (isinstance(cost, Tensor) and cost.size == 1):
-            found = f"has shape {cost.shape}" if isinstance(cost, Tensor) else "is no tensor"
-            raise ValueError(
-                f"loss must return a tensor of one number, but its result {found}. "
-                "Take the mean, and keep to tensors."
-            )
-        require(np.abs(cost.numpy()) < np.inf, cost.numpy(), _NotFinite)
-        return cost
-
-    def step(*batch: Array) -> Tensor:
-        for parameter in parameters:
-            parameter.grad = None
-        cost = checked_loss(*batch)  # before the update, which would spread a NaN everywhere
-        cost.backward()
-        if max_grad_norm is not None:
-            clip_grad_norm(optimizer.params, max_grad_norm)
-        optimizer.step()
-        return cost.detach()
-
-    return step, lambda *batch: checked_loss(*batch).detach()
+from autonn.train.metrics import Collector, Metrics
+from autonn.train.restoring import Snapshots
+from autonn.train.steps import NotFinite, Step
 
 
 class Run:
-    """One call of `fit`."""
+    """The state of one call of `fit`."""
 
     def __init__(
-        self, step: Loss, score: Loss, compiled: bool, bar: Any, allow_interrupt: Callable[[], None]
+        self,
+        history: History,
+        metrics: Metrics,
+        snapshots: Snapshots,
+        bar: "tqdm[NoReturn]",
+        allow_interrupt: Callable[[], None],
     ) -> None:
-        self.step, self.score, self.bar, self.allow_interrupt = step, score, bar, allow_interrupt
-        self.compiled = {step: jit(step), score: jit(score)} if compiled else {}
-        self.history, self.steps = History(), 0
+        self.history, self.metrics, self.snapshots = history, metrics, snapshots
+        self.bar, self.allow_interrupt = bar, allow_interrupt
+        self.steps = 0
+        # A NaN gradient spoils the weights, and only shows in the next loss. So keep the last two.
+        self.previous = self.latest = snapshots.take()
+        self.previous_steps = 0
 
-    def train(self, data: Data, order: Array | None, epochs: int) -> None:
-        """Several `epochs` need data that is one block."""
-        pieces, first_epoch, first_step = [], len(self.history.loss), self.steps
+    def train_epoch(self, step: Step, batches: Batches) -> None:
+        totals, done, first = Totals(self.metrics), len(self.history.loss), self.steps
+        for block in batches.blocks():
+            for reports in self._train(step, len(block[0]), block):
+                totals.add(reports)
+                fraction = min((self.steps - first) / batches.count, 1) if batches.count else 0
+                self._show(done + fraction, totals)
+        self._record("", totals.means())
 
-        def epochs_done() -> float:
-            return first_epoch + (self.steps - first_step) / len(data.sizes)
+    def train_epochs(self, step: Step, batches: Batches, epochs: int) -> None:
+        """For batches that are one block. Then many epochs fit into one native call."""
+        (block,) = batches.blocks()
+        waiting = np.empty((0, 2 * len(self.metrics.names) + 2))  # of an unfinished epoch
+        for reports in self._train(step, epochs * batches.count, block):
+            numbers = np.concatenate([waiting, np.column_stack(reports)])
+            whole, waiting = np.split(numbers, [len(numbers) - len(numbers) % batches.count])
+            sums = whole.reshape(-1, batches.count, numbers.shape[1]).sum(axis=1)
+            self._record("", _ratios(sums).T.tolist())
 
+    def validate(self, score: Step, batches: Batches) -> None:
+        totals = Totals(self.metrics)
         try:
-            for block in data.blocks(order):
-                for losses in self._losses(self.step, epochs * len(block[0]), block):
-                    pieces.append(losses)
-                    self.steps += len(losses)
-                    self._show(epochs_done(), losses[-1])
-        except _NotFinite as error:
-            when = f"at step {self.steps + 1}, in epoch {int(epochs_done()) + 1}"
-            raise diverged(f"The loss is {error} {when}") from None
-        self.history.loss += data.means(pieces)
-        self._show(epochs_done(), self.history.loss[-1])
-
-    def validate(self, data: Data) -> None:
-        pieces: list[Any] = []
-        try:
-            for block in data.blocks():
-                pieces += self._losses(self.score, len(block[0]), block)
-        except _NotFinite as error:
+            for block in batches.blocks():
+                for reports in calls(score, len(block[0]), block):
+                    totals.add(reports)
+                    self.allow_interrupt()
+        except NotFinite as error:
             when = f"after step {self.steps}, in epoch {len(self.history.loss)}"
-            raise diverged(f"The validation loss is {error} {when}") from None
+            raise self.diverged(f"The validation loss is {error} {when}") from None
         except Exception as error:
             error.add_note("fit met this in the validation data.")
             raise
-        self.history.val_loss += data.means(pieces)
-        self._show(len(self.history.loss), self.history.loss[-1])
+        self._record("val_", totals.means())
 
-    def _losses(self, function: Loss, count: int, block: list[Array]) -> Iterator[Any]:
-        """The results of `count` calls, some at a time. The batches start over at their end."""
-        done = 0
-        if self.compiled:
-            from autonn.compiler.repeat import repeat  # here, since LLVM is slow to import
-
+    def _train(self, step: Step, count: int, block: Block) -> Iterator[Sequence[Array]]:
+        """The reports of `count` steps, some at a time. A step that raises has not happened."""
+        self.latest, remaining = self.snapshots.take(), calls(step, count, block)
+        while True:
             try:
-                for losses in repeat(self.compiled[function], count, *block):
-                    done += len(losses)
-                    yield losses
-                    self.allow_interrupt()
-            except TraceError as error:
-                self.compiled = {}
-                message = f"fit cannot compile this, and runs it eagerly, which is slower. {error}"
-                warnings.warn(message, stacklevel=5)
-        for call in range(done, count):
-            yield [function(*[stack[call % len(stack)] for stack in block]).item()]
+                reports = next(remaining, None)
+            except BaseException as error:
+                self.snapshots.restore(self.latest)
+                if not isinstance(error, NotFinite):
+                    raise
+                when = f"at step {self.steps + 1}, in epoch {len(self.history.loss) + 1}"
+                raise self.diverged(f"The loss is {error} {when}") from None
+            if reports is None:
+                return
+            self.previous, self.previous_steps = self.latest, self.steps
+            self.latest, self.steps = self.snapshots.take(), self.steps + len(reports[0])
+            yield reports
             self.allow_interrupt()
 
-    def _show(self, epochs_done: float, loss: float) -> None:
-        if not self.bar.disable:
-            latest = [f", val_loss={value:.4g}" for value in self.history.val_loss[-1:]]
-            self.bar.set_postfix_str("".join([f"loss={loss:.4g}", *latest]), refresh=False)
-            self.bar.update(epochs_done - self.bar.n)
+    def diverged(self, what: str) -> FloatingPointError:
+        """The error for a NaN. If it has reached the weights, they go back to where it had not."""
+        if self.snapshots.is_spoilt_since(self.previous):
+            self.snapshots.restore(self.previous)
+            what += f", as an update was not finite. fit went back to step {self.previous_steps}"
+        return FloatingPointError(
+            f"{what}. an.diagnose(loss(model(x), y)) can find the op that made it. A lower "
+            "learning rate, scaled inputs or max_grad_norm often help."
+        )
+
+    def _record(self, prefix: str, columns: Sequence[Sequence[float]]) -> None:
+        for name, numbers in zip(["loss", *self.metrics.names], columns, strict=True):
+            self.history[prefix + name].extend(numbers)
+        self._show(len(self.history.loss))
+
+    def _show(self, epochs_done: float, totals: "Totals | None" = None) -> None:
+        if self.bar.disable:
+            return
+        latest = {name: curve[-1] for name, curve in self.history.curves().items()}
+        if totals:
+            names = ["loss", *self.metrics.means]
+            latest |= zip(names, _ratios(totals.sums).tolist(), strict=True)
+        text = ", ".join(f"{name}={number:.4g}" for name, number in latest.items())
+        self.bar.set_postfix_str(text, refresh=False)
+        self.bar.update(epochs_done - self.bar.n)
+
+
+class Totals:
+    """The reports of one pass, added up."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self.sums = np.zeros(2 * len(metrics.means) + 2)
+        self.collector = Collector(list(metrics.functions.values()))
+
+    def add(self, reports: Sequence[Array]) -> None:
+        """`reports` has a stack for each item of a report."""
+        self.sums += np.add.reduce(reports[: len(self.sums)], axis=1)
+        for batch in zip(*reports[len(self.sums) :], strict=True):
+            self.collector.add(batch)
+
+    def means(self) -> list[list[float]]:
+        return [[mean] for mean in (*_ratios(self.sums).tolist(), *self.collector.means())]
+
+
+def _ratios(sums: Array) -> Array:
+    """Numerators and denominators take turns along the last axis. A denominator of 0 acts as 1."""
+    return sums[..., ::2] / (sums[..., 1::2] + (sums[..., 1::2] == 0))

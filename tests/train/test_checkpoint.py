@@ -107,11 +107,109 @@ def test_what_was_loaded_does_not_change_with_the_file(path):
     assert everything(*run) == before
 
 
-def test_bfloat16_is_read(path):
-    header = json.dumps({"weight": {"dtype": "BF16", "shape": [1, 2], "data_offsets": [0, 4]}})
-    path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + b"\xc0\x3f\x00\xc0")
-    an.load(path, model := nn.Linear(2, 1, bias=False))
-    assert model.weight.tolist() == [[1.5, -2]]
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_bfloat16_is_widened_and_keys_may_differ_if_not_strict(path, dtype):
+    header = json.dumps({
+        "weight": {"dtype": "BF16", "shape": [1, 2], "data_offsets": [0, 4]},
+        "other": {"dtype": "F8_E4M3", "shape": [1], "data_offsets": [4, 5]},
+    })  # fmt: skip
+    path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + b"\xc0\x3f\x00\xc0\0")
+    model = nn.Linear(2, 1, dtype=dtype)
+    assert an.load(path, model, strict=False) == (["bias"], ["other"])
+    assert (model.weight.tolist(), model.weight.dtype) == ([[1.5, -2]], dtype)
+    model.register_buffer("other", [0.0])
+    with pytest.raises(ValueError, match="F8_E4M3"):
+        an.load(path, model, strict=False)
+
+
+class Mixed(nn.Module):
+    """Its parameters came in another order when the files of version 1 were written."""
+
+    def __init__(self, dtype):
+        self.inner = nn.Linear(2, 2, dtype=dtype)
+        self.gain = an.Parameter(np.zeros((2, 2)), dtype=dtype)
+        self.last = nn.Linear(2, 2, dtype=dtype)
+        self.shift = an.Parameter(np.zeros(2), dtype=dtype)
+
+    def forward(self, x):
+        return self.last(np.tanh(self.inner(x)) @ self.gain) + self.shift
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "dtype", "expected"),
+    [
+        ("adam", optim.Adam, np.float64, [0.4468709140145407, -0.3691856652006037]),
+        ("sgd", optim.SGD, np.float64, [0.49425107275440555, 3.0918026306562294]),
+        ("half", optim.Adam, np.float16, [0.333984375, -1.3095703125]),
+    ],
+)
+def test_files_of_release_0_3_resume_with_each_state_on_its_parameter(name, kind, dtype, expected):
+    """`expected` is what 0.3.0 gave three steps after it had written the file."""
+    file = VERSION_1.with_stem(f"version_1_{name}")
+    model, scale = Mixed(dtype), an.Parameter(np.zeros(2), dtype=dtype)
+    an.load(file, model, opt := kind([*model.parameters(), scale]))
+    saved = safetensors.numpy.load_file(file)
+    for key, parameter in [*model.named_parameters(), ("#6", scale)]:
+        for state, tensor in opt.state[parameter].items():
+            assert tensor.tolist() == saved[f"optimizer/{key}/{state}"].tolist()
+            assert tensor.dtype != np.float16
+    x = np.array([[1.0, -2.0], [0.5, 3.0], [-1.0, 1.0]])
+    for _ in range(3):
+        opt.zero_grad()
+        np.sum((scale * model(x) - x) ** 2).backward()
+        opt.step()
+    assert model(np.ones(2)).tolist() == pytest.approx(
+        expected, abs=9 * float(np.finfo(dtype).resolution)
+    )
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda params: optim.LBFGS(params, 0.1, max_iter=2, history_size=3),
+        lambda params: optim.Adagrad(params, optim.warmup(optim.plateau(0.1, 0.5, 1, 0.9), 2)),
+        lambda params: optim.Adadelta(params, optim.one_cycle(1, 10)),
+    ],
+)
+def test_the_other_optimisers_and_schedules_resume_bit_for_bit(path, build):
+    def go_on(model, opt):
+        options = {"loss": nn.mse_loss, "epochs": 4, "progress": False, "compiled": False}
+        return an.fit(model, np.eye(2), [[1], [-2]], optimizer=opt, **options).loss
+
+    first, second = ((model, build(model.parameters())) for model in map(nn.MLP, [[2, 8, 1]] * 2))
+    go_on(*first)
+    an.save(path, *first)
+    an.load(path, *second)
+    assert go_on(*second) == go_on(*first)
+
+
+def test_an_integer_that_does_not_fit_loads_nothing(path):
+    safetensors.numpy.save_file({"weight": np.ones((1, 1)), "count": np.array([300])}, path)
+    model = nn.Linear(1, 1, bias=False)
+    model.register_buffer("count", np.zeros(1, np.int8))
+    with pytest.raises(ValueError, match=r"'count'.*int8"):
+        an.load(path, model)
+    assert model.weight.item() != 1 and model.count.item() == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's maps from /proc")
+def test_a_failed_load_leaves_its_file_neither_mapped_nor_open(path):
+    """Windows would refuse to replace such a file, for as long as the traceback lives."""
+    an.save(path, nn.Linear(2, 2))
+    with pytest.raises(ValueError, match="shape") as caught:
+        an.load(path, nn.Linear(3, 3))
+    assert caught.tb and str(path) not in Path("/proc/self/maps").read_text(encoding="utf-8")
+    assert path not in map(Path.resolve, Path("/proc/self/fd").iterdir())
+
+
+def test_metadata_is_the_users_text_alone(path):
+    text = {"note": 'σ "run"\n3', "": ""}
+    an.save(path, *new_run(0), metadata=text)
+    assert an.metadata(path) == text and an.metadata(VERSION_1) == {}
+    for wrong in ("note", {"epoch": 3}, {"autonn.version": "7"}):
+        with pytest.raises((TypeError, ValueError), match=r"text|format's own"):
+            an.save(path, nn.Linear(1, 1), metadata=wrong)
+    an.load(path, *new_run(1))
 
 
 def edited(tensors=(), metadata=(), replace=("", "")):

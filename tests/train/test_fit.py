@@ -1,36 +1,17 @@
 import copy
 import functools
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 
 import autonn as an
 from autonn import nn, optim
-from autonn.train import data, loop
-
-X = np.random.default_rng(0).integers(-4, 5, (23, 3)).astype(np.float32)
-Y = X.argmax(axis=1)
-
-both_ways = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
-
-
-def network():
-    an.seed(0)
-    return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Linear(4, 3))
-
-
-def fit(model, x=X, y=Y, **options):
-    usual = {"loss": nn.cross_entropy, "epochs": 2, "batch_size": 10, "compiled": False}
-    usual |= {"optimizer": optim.SGD(model.parameters(), 0.1), "progress": False}
-    return an.fit(model, x, y, **usual | options)
-
-
-def state(model):
-    return np.hstack([tensor.numpy().ravel() for tensor in model.state_dict().values()]).tolist()
+from autonn.train import batches
+from tests.train.runs import X, Y, both_ways, fit, line, network, state
 
 
 @both_ways
@@ -57,8 +38,7 @@ def test_fit_is_the_loop_that_one_would_write(compiled):
 
 
 @pytest.mark.parametrize("batch_size", [None, 4])
-def test_epochs_that_run_in_one_go_are_those_that_run_one_by_one(batch_size, monkeypatch):
-    monkeypatch.setattr(loop, "MOST_STEPS", 40)
+def test_epochs_that_run_in_one_go_are_those_that_run_one_by_one(batch_size):
     options = {"x": X[:20], "y": Y[:20], "batch_size": batch_size, "shuffle": False}
     expected = network()
     losses = [fit(expected, epochs=1, **options).loss[0] for _ in range(45)]
@@ -81,7 +61,7 @@ class Recorder(nn.Module):
     [(23, 5, [5, 5, 5, 5, 3]), (21, 5, [5, 5, 5, 6]), (6, 5, [6]), (6, 9, [6]), (6, 1, [1] * 6)],
 )
 def test_each_epoch_takes_every_row_once_in_a_new_order(rows, size, sizes, monkeypatch):
-    monkeypatch.setattr(data, "BLOCK_BYTES", 250)
+    monkeypatch.setattr(batches, "BLOCK_BYTES", 250)
     model, x = Recorder(), np.arange(rows)[:, None]
     fit(model, x, x, loss=nn.mse_loss, batch_size=np.int64(size))
     first, second = np.hstack(model.batches).reshape(2, -1).tolist()
@@ -90,17 +70,17 @@ def test_each_epoch_takes_every_row_once_in_a_new_order(rows, size, sizes, monke
     assert first != second or size > rows
 
 
-def test_a_model_that_cannot_be_traced_trains_eagerly_with_one_warning():
-    def branching(prediction, target):
-        return nn.cross_entropy(prediction, target) * (2 if prediction.sum() > 0 else 1)
+def test_a_loss_that_cannot_compile_runs_once_for_each_batch_with_one_warning():
+    def logging(prediction, target):
+        loss = nn.cross_entropy(prediction, target)
+        seen.append(loss.item())
+        return loss
 
-    models = nn.Linear(3, 3), nn.Linear(3, 3)
-    models[1].load_state_dict(models[0].state_dict())
-    options = {"loss": branching, "shuffle": False, "validation": (X, Y)}
-    with pytest.warns(UserWarning, match="(?s)eagerly.*branch.*test_fit.py") as caught:
-        history = fit(models[0], compiled=True, **options)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert (history, state(models[0])) == (fit(models[1], **options), state(models[1]))
+    seen, options = [], {"loss": logging, "validation": (X, Y)}
+    with pytest.warns(UserWarning, match="test_fit.py") as caught:
+        history = fit(model := network(), compiled=True, **options)
+    assert (len(caught), len(seen)) == (1, 12)
+    assert (history, state(model)) == (fit(plain := network(), **options), state(plain))
 
 
 @pytest.mark.parametrize(
@@ -143,7 +123,23 @@ frame = pd.DataFrame(X, columns=list("abc"))
         ({"y": with_entry(Y, 22, 1.5)}, "label 1.5"),
         ({"validation": (X[:, :2], Y)}, r"(?s)Linear\(3, 4\).*validation data"),
         ({"x": frame, "validation": (frame[list("bac")], Y)}, "same order"),
-        ({"validation": 0.2}, "pair"),
+        ({"validation": X}, "pair"),
+        ({"validation": 1.0}, "fraction"),
+        ({"validation": 0.99}, "leaves some"),
+        ({"x": frame.assign(c=pd.to_timedelta(Y, "s"))}, r"columns \['c'\].*total_seconds"),
+        ({"y": pd.Series(pd.to_timedelta(Y, "s"), name="wait")}, r"columns \['wait'\]"),
+        ({"x": frame, "y": pd.Series(Y)[::-1]}, "different orders"),
+        ({"y": pd.get_dummies(Y), "validation": (X, pd.get_dummies(Y)[[1, 0, 2]])}, "same order"),
+        ({"metrics": "precision"}, "one of"),
+        ({"metrics": [lambda p, y: 0, lambda p, y: 1]}, "names that differ"),
+        ({"metrics": lambda p, y: p}, "one number"),
+        ({"metrics": "mae"}, "cannot compare"),
+        ({"callbacks": ["stop"]}, "function of the History"),
+        ({"sample_weight": np.ones(22)}, "sample_weight has 22 rows"),
+        ({"sample_weight": -np.ones(23)}, "negative"),
+        ({"sample_weight": np.zeros(23)}, "not all are zero"),
+        ({"sample_weight": np.ones(23), "loss": lambda p, y: p.sum()}, "reduction"),
+        ({"sample_weight": np.ones(23), "loss": lambda p, y, reduction: p.sum()}, "a row for"),
         ({"patience": 3}, "validation="),
         ({"epochs": 1.5}, "epochs"),
         ({"batch_size": 0}, "batch_size"),
@@ -160,7 +156,7 @@ def test_mistakes_are_named_and_change_nothing(options, message):
     model = network()
     with pytest.raises((ValueError, TypeError, IndexError), match=message):
         fit(model, shuffle=False, **options)
-    assert state(model) == state(network()) and model.training
+    assert state(model) == state(network()) and model.training and not model.input_columns
 
 
 def test_an_optimiser_from_before_the_new_head_is_refused():
@@ -187,9 +183,47 @@ def test_a_nan_loss_stops_before_it_reaches_the_weights(compiled):
     assert model.weight.item() == -0.5
 
 
-def test_a_nan_gradient_in_the_last_step_is_not_silent():
-    with pytest.raises(FloatingPointError, match="weight is NaN"):
-        fit(nn.Linear(3, 1), loss=lambda p, y: np.sqrt(0 * p.sum()), epochs=1, batch_size=None)
+@both_ways
+@pytest.mark.parametrize(("epochs", "message"), [(41, "weight is NaN"), (90, "NaN at step 42")])
+def test_a_nan_gradient_leaves_the_last_finite_weights_and_state(epochs, message, compiled):
+    model = nn.Linear(1, 1, bias=False, dtype=np.float64)
+    model.weight.assign(40)
+    opt = optim.SGD(model.parameters(), 1, momentum=1e-20)
+
+    def loss(prediction, target):  # whose slope is 1, but 0 times infinity at 0
+        return np.mean(prediction + 0 * np.sqrt(prediction))
+
+    with pytest.raises(FloatingPointError, match=f"{message}.*back to step") as caught:
+        fit(model, [[1]], [[1]], loss=loss, optimizer=opt, epochs=epochs, compiled=compiled)
+    steps = opt.param_groups[0].steps_taken
+    assert f"back to step {steps}." in str(caught.value) and (compiled or steps == 40)
+    assert (model.weight.item(), len(caught.value.history.loss)) == (40 - steps, 41)
+    assert opt.state[model.weight]["momentum_buffer"].item() == 1
+
+
+@both_ways
+def test_a_nan_loss_does_not_reach_the_statistics_of_batch_norm(compiled):
+    x = with_entry(X, 15, 1e300)  # which is infinite in float32
+    with pytest.raises(FloatingPointError, match="step 2"):
+        fit(model := network(), x, shuffle=False, compiled=compiled)
+    fit(expected := network(), X[:10], Y[:10], epochs=1)
+    assert state(model) == pytest.approx(state(expected), abs=1e-5)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, FloatingPointError])
+def test_ctrl_c_or_nan_leaves_the_best_weights_and_the_history(error, keyboard):
+    def rate(step):
+        if step == 5 and error is KeyboardInterrupt:
+            signal.raise_signal(signal.SIGINT)
+        return 1e300 if step == 6 else 0.1
+
+    model = nn.Linear(1, 1, bias=False)
+    model.weight.assign(0)
+    options = {"validation": ([[1]], [[0.5]]), "patience": 20, "epochs": 50, "lr": rate}
+    with pytest.raises(error, match="best epoch, 3") as caught:
+        fit(model, [[1]], [[1]], loss=nn.mse_loss, **options)
+    assert caught.value.history.best_epoch == 3 and len(caught.value.history.val_loss) >= 5
+    assert model.weight.item() == pytest.approx(0.488)
 
 
 @both_ways
@@ -358,7 +392,6 @@ def test_a_tuple_of_inputs_trains_as_their_joined_columns_do(compiled):
         ({"validation": (X, Y)}, r"validation has \['x', 'y'\]"),
         ({"x": (Y, frame), "validation": ((Y, frame[list("bac")]), Y)}, "same order"),
         ({"x": (Y, frame.assign(town="Oslo"))}, r"columns \['town'\]"),
-        ({"x": (Y, sparse.csr_array(X))}, "toarray"),
         ({"y": pd.Series(["cat"] * 23)}, "np.unique"),
         ({"y": (Y, X)}, "as columns"),
         ({"y": None}, "no target"),
@@ -379,3 +412,98 @@ def test_a_tuple_of_rows_stays_rows_for_a_forward_that_takes_any_arguments():
         an.seed(0)
         losses.append(fit(Wrapper(nn.Linear(3, 3)), x, Y[:3]).loss)
     assert losses[0] == losses[1]
+
+
+def test_dummies_as_features_and_as_targets_train_as_clean_arrays_do():
+    table = pd.get_dummies(pd.DataFrame({"size": X[:, 0], "big": np.where(Y > 0, "yes", "no")}))
+    assert table.values.dtype == object
+    found = fit(line(), table.values, pd.get_dummies(np.array(list("abc"))[Y]))
+    assert found.loss == pytest.approx(fit(line(), table.to_numpy(float), Y).loss, abs=1e-12)
+
+
+def test_following_either_advice_for_a_shuffled_index_trains():
+    y = pd.Series(Y)[::-1]
+    assert fit(line(), frame, y.loc[frame.index]) == fit(line())
+    assert fit(line(), frame, y.to_numpy()) == fit(line(), X, Y[::-1])
+
+
+def test_a_model_refuses_its_columns_in_another_order_also_after_loading(tmp_path):
+    fit(inner := line(), frame)
+    an.save(tmp_path / "model", nn.Sequential(inner))
+    an.load(tmp_path / "model", loaded := nn.Sequential(line()))
+    for run in (inner, loaded, copy.deepcopy(inner), lambda x: fit(inner, x)):
+        with pytest.raises(ValueError, match=r"\['a', 'b', 'c'\], but got \['b', 'a', 'c'\]"):
+            run(frame[list("bac")])
+    with pytest.raises(ValueError, match="same order"):
+        loaded(frame[list("bac")].iloc[0])
+    for model in (inner, loaded):
+        with pytest.raises(ValueError, match="same order"):
+            an.predict(model, frame[list("bac")])
+        for x in (frame[list("bac")][list(frame.columns)], X, pd.DataFrame(X)):
+            assert model(x).tolist() == inner(frame).tolist()
+    an.save(tmp_path / "model", line())
+    an.load(tmp_path / "model", inner)
+    assert inner.input_columns == ()
+
+
+def test_a_tracking_tensor_that_is_no_parameter_is_named_and_the_advice_works():
+    class Scaled(nn.Module):
+        def __init__(self, scale):
+            self.line, self.scales = line(), [scale]
+
+        def forward(self, x):
+            return self.scales[0] * self.line(x)
+
+    stray = an.Tensor(1.0, requires_grad=True)
+    with pytest.raises(TypeError, match=r"scales\.0 tracks.*nn\.Parameter"):
+        fit(Scaled(stray))
+    fit(model := Scaled(nn.Parameter(1.0)))
+    assert model.scales[0].item() != 1
+    model = Scaled(stray)
+    fit(model, optimizer=optim.SGD([stray, *model.parameters()], 0.1))
+    assert stray.item() != 1
+
+
+def test_it_trains_where_there_is_no_standard_error(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert fit(line(), progress=True) == fit(line())
+
+
+@both_ways
+def test_lbfgs_trains_in_fit(compiled):
+    model, targets = line(1), X @ [[1], [-2], [3]] + 4
+    opt = optim.LBFGS(model.parameters(), line_search_fn="strong_wolfe")
+    options = {"loss": nn.mse_loss, "batch_size": None, "compiled": compiled}
+    first = nn.mse_loss(model(X), targets).item()
+    assert fit(model, X, targets, optimizer=opt, **options).loss[0] == pytest.approx(first)
+    assert state(model) == pytest.approx([1, -2, 3, 4], abs=1e-4)
+
+
+def test_a_plateau_follows_the_validation_loss_once_in_each_epoch():
+    model, schedule = line(), optim.plateau(0.5, factor=0.5, patience=1)
+    groups = [{"params": model.weight}, {"params": model.bias, "lr": optim.warmup(schedule, 2)}]
+    opt = optim.SGD(groups, schedule)
+    history = fit(model, optimizer=opt, validation=(X, (Y + 1) % 3), epochs=7)
+    assert history.best_epoch == 1 and opt.next_lr == 0.5 / 8
+
+
+def test_callbacks_run_after_each_epoch_and_true_stops():
+    def peek(history):
+        seen.append((len(history.val_loss), model.eval()(X).sum().item()))
+        return 5  # as file.write() might
+
+    seen, model = [], network()
+    stop = lambda history: np.size(history.loss) == np.int64(3)  # noqa: E731
+    history = fit(model, epochs=9, validation=(X, Y), callbacks=[stop, peek], compiled=True)
+    assert [epoch for epoch, _ in seen] == [1, 2, 3]
+    assert history.loss == pytest.approx(fit(network(), epochs=3).loss, abs=1e-5)
+
+
+def test_a_validation_fraction_holds_out_random_rows():
+    model, x = Recorder(), np.arange(50)[:, None]
+    spy = {"rows": lambda prediction, target: seen.append(target.ravel().tolist()) or 0}
+    seen = []
+    fit(model, x, x, loss=nn.mse_loss, validation=0.2, metrics=spy, lr=0)
+    trained, held_out = seen[:2]
+    assert sorted(trained + held_out) == list(range(50)) and seen[3] == held_out
+    assert len(held_out) == 10 and min(held_out) < 40

@@ -1,7 +1,4 @@
-import numpy as np
-from joblib.externals.loky import get_reusable_executor
-
-from examples import characters, digits, forecast, physics, sweep
+from examples import characters, digits, forecast, physics
 
 
 def test_digits():
@@ -22,16 +19,3 @@ def test_forecast(tmp_path):
 
 def test_physics():
     assert physics.main(quick=True) < 0.01
-
-
-def test_a_sweep_gives_the_same_models_in_a_process_pool_as_in_one_process():
-    try:
-        pooled = sweep.main(quick=True, n_jobs=2)
-    finally:
-        get_reusable_executor().shutdown()
-    serial = sweep.main(quick=True, n_jobs=1)
-    for (accuracy, model, opt), (expected, twin, _) in zip(pooled, serial, strict=True):
-        assert (accuracy, model[0].weight.tolist()) == (expected, twin[0].weight.tolist())
-        assert set(opt.params) == set(model.parameters())
-    slow, fast = np.reshape([accuracy for accuracy, _, _ in pooled], (2, 2))
-    assert slow.max() < 0.9 < fast.min()

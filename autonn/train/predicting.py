@@ -1,0 +1,106 @@
+"""`predict`: a model's outputs for any number of rows."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from autonn.core.context import no_grad
+from autonn.core.trees import leaves, map_leaves, rebuild
+from autonn.core.types import Array
+from autonn.nn.base import is_integer
+from autonn.nn.module import Module, in_mode
+from autonn.ops.compose import plain
+from autonn.train.arrays import Data, arrays_of, inputs_of, named, require_order_of_columns, takes
+from autonn.train.batches import inputs_of_batch, is_stream, iterate
+from autonn.train.compiling import Compiler
+
+# Without a batch size, a batch has at most this many rows, and this many elements of input.
+MOST_ROWS, MOST_ELEMENTS = 256, 2**18
+
+
+def predict(model: Module, x: Data, batch_size: int | None = None, *, compiled: bool = True) -> Any:
+    """`model(x)` as an array: in eval mode, with no graph, compiled, and in batches.
+
+    `x` is anything that `fit` takes. If it yields batches, their targets are ignored. A model
+    with several outputs gives an array for each. The modes are put back afterwards.
+
+    >>> model = nn.Sequential(nn.Dropout(), nn.Identity())
+    >>> an.predict(model, [[1.0, 2.0]]), model.training
+    (array([[1., 2.]]), True)
+    """
+    if isinstance(model, type) or not hasattr(model, "named_modules"):
+        raise TypeError(f"predict takes a module, such as nn.MLP([4, 8, 3]), not {model!r}.")
+    if not (batch_size is None or is_integer(batch_size, least=1)):
+        raise ValueError(f"batch_size is a whole number, 1 or more, not {batch_size!r}.")
+    predictor, outputs = _Predictor.of(model), []
+    forward = predictor.compiled if compiled else predictor.forward
+    with predictor.lock:
+        is_training = any(module.training for _, module in model.named_modules())
+        with in_mode(model, training=False) if is_training else nullcontext(), no_grad():
+            for batch in _batches(model, x, batch_size):
+                outputs.append(_with_rows(forward(*batch), batch[0].shape[0]))
+    if not outputs:
+        raise ValueError("predict got no batches. A generator may have been used up.")
+    return rebuild(outputs[0], map(np.concatenate, zip(*map(leaves, outputs), strict=True)))
+
+
+class _Predictor:
+    """A model's compiled function. The model holds it, so that the next `predict` reuses it."""
+
+    def __init__(self, model: Module) -> None:
+        self.model = model
+        self.lock = threading.RLock()  # another thread must not end eval mode under our feet
+        self.forward = lambda *inputs: map_leaves(plain, model(*inputs))
+        self.compiled = Compiler("predict", is_on=True)(self.forward)
+
+    @classmethod
+    def of(cls, model: Module) -> "_Predictor":
+        predictor = getattr(model, "_predictor", None)
+        if predictor is None or predictor.model is not model:  # copy.copy shares the original's
+            model._predictor = predictor = cls(model)
+        return predictor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a copy or a pickle of the model compiles for itself
+
+
+def _batches(model: Module, x: Data, batch_size: int | None) -> Iterator[list[Array]]:
+    for part in (_without_target(model, item) for item in iterate(x)) if is_stream(x) else [x]:
+        inputs = inputs_of(model.forward, part)
+        require_order_of_columns(model, inputs)
+        arrays = arrays_of(named(inputs))
+        size = batch_size or _default_size(arrays)
+        for start in range(0, arrays[0].shape[0], size):
+            yield [array[start : start + size] for array in arrays]
+
+
+def _without_target(model: Module, batch: Data) -> Data:
+    """The inputs of a batch, which may be x, (x,) or (x, y)."""
+    if not isinstance(batch, tuple | list):
+        return batch
+    has_target = len(batch) > 1 and not _needs_all(model, batch)
+    return inputs_of_batch(batch[:-1] if has_target else batch)
+
+
+def _needs_all(model: Module, batch: Data) -> bool:
+    is_nested = isinstance(batch[0], tuple | list)
+    return not is_nested and takes(model.forward, batch) and not takes(model.forward, batch[:-1])
+
+
+def _default_size(arrays: list[Array]) -> int:
+    elements = sum(array.size for array in arrays) // arrays[0].shape[0]
+    return min(MOST_ROWS, 2 ** max(0, (MOST_ELEMENTS // (elements or 1)).bit_length() - 1))
+
+
+def _with_rows(output: Any, rows: int) -> Any:
+    for array in leaves(output):
+        if array.shape[:1] != (rows,):
+            raise ValueError(
+                f"predict joins the outputs of its batches, but for {rows} rows the model gave one "
+                f"of shape {array.shape}. Give x a first axis of samples, as in x[None] for one "
+                "sample, and return only outputs that have a row for each."
+            )
+    return output
