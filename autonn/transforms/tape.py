@@ -33,6 +33,8 @@ class Entry(NamedTuple):
     operands: list[Any]  # slots and constants
     params: Params
     is_saved: bool
+    name: str | None  # these two are for pictures
+    scope: Any
 
 
 class Tape:
@@ -51,15 +53,18 @@ class Tape:
         def read(item: Any) -> Any:
             return values[item] if type(item) is Slot else item
 
-        for op, inputs, params, is_saved in self.entries:
+        for op, inputs, params, is_saved, name, scope in self.entries:
             inputs = list(map(read, inputs))
             params = params and trees.map_leaves(lambda x: value_of(read(x)), params)
             if is_saved and saved is not None:
                 value = recorded(op, inputs, params, trees.map_leaves(value_of, next(remaining)))
             else:
                 value = op.apply(inputs, params)
-            values += value if type(value) is tuple else [value]
-            kept += [value] * is_saved
+            results = list(value) if isinstance(value, tuple) else [value]
+            for node in map(node_of, filter(tracks, results)) if name or scope else ():
+                node.name, node.scope = name, scope
+            values += results
+            kept += [tuple(results) if isinstance(value, tuple) else value] * is_saved
         return list(map(read, self.outputs)), kept
 
     def pull(
@@ -144,7 +149,7 @@ class Recorder:
         self._results[node] = self._count
         self._count += len(node.value) if type(node.value) is tuple else 1
         self.saved += [node.value] * is_saved
-        entry = Entry(node.op, operands, params, is_saved)  # type: ignore[arg-type]
+        entry = Entry(node.op, operands, params, is_saved, node.name, node.scope)  # type: ignore[arg-type]
         return self._known.setdefault(_key(entry), entry)
 
     def _item(self, source: Node | None, value: Any) -> Any:

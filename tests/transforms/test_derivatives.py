@@ -187,3 +187,29 @@ def test_only_the_rows_with_nan_are_done_again():
     with np.errstate(divide="ignore"):
         found = an.jacobian(lambda p: (np.arange(100.0) / counted(p)[0]) ** p[1])(X[::-2])
     assert (found.shape, len(calls)) == ((100, 2), 2)
+
+
+@pytest.mark.parametrize("copies", [1, 30], ids=["by rows", "by columns"])
+@pytest.mark.parametrize("wrap", [lambda f: f, an.jit, an.vmap], ids=["eager", "jit", "vmap"])
+def test_an_infinite_slope_stays_in_its_own_entry(copies, wrap):
+    x = np.array([0.0, 4.0])
+    with np.errstate(divide="ignore"):
+        found = wrap(an.jacobian(lambda x: np.tile(np.sqrt(x), copies)))(
+            x[None] if wrap is an.vmap else x
+        )
+    assert found.reshape(-1, 2).tolist() == [[np.inf, 0], [0, 0.25]] * copies
+
+
+@pytest.mark.parametrize("rows", [5, 40], ids=["by rows", "by columns"])
+def test_chunks_change_nothing(rows, monkeypatch):
+    a = np.random.default_rng(0).normal(size=(rows, 7))
+    x, jacobian = np.linspace(0, 1, 7), an.jacobian(lambda x: np.sin(a @ x))
+
+    def all_ways():
+        fast = an.jit(jacobian, strict=True)
+        return jacobian(x), fast(x), fast(x + 1), an.grad(lambda x: jacobian(x).sum())(x)
+
+    whole = all_ways()
+    monkeypatch.setattr("autonn.transforms.jacobians.CHUNK", 2 * 8 * max(rows, 7))
+    for found, expected in zip(all_ways(), whole, strict=True):
+        assert_allclose(found, expected)
