@@ -16,7 +16,7 @@ def backpropagate(
     `nodes` narrows the pass to a part of the history. With `lift`, the pass is itself recorded.
     """
     nodes = nodes or history(root)
-    gradients, rules = Gradients(root, seed), Rules(nodes, lift)
+    gradients, rules = Gradients(root, seed), Rules(nodes, seed, lift)
     for node in reversed(nodes):
         # Every use of this node is younger than it, so its gradient is complete by now.
         gradient = gradients.pop(node)

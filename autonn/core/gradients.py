@@ -9,7 +9,15 @@ from numpy import ndarray
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.node import Node
 from autonn.core.types import Array, Shape
-from autonn.core.values import Tracer, as_array, as_scalar, copy_if_shared, spread
+from autonn.core.values import (
+    USUAL_TYPES,
+    as_array,
+    as_scalar,
+    copy_if_shared,
+    freeze,
+    ones,
+    spread,
+)
 
 MOST_OVERLAP = 4  # sparse contributions wait until they take this many times the room of their sum
 
@@ -25,29 +33,31 @@ class Gradients:
     """For each node, the sum of the contributions that it has received in one backward pass."""
 
     def __init__(self, root: Node, seed: Array) -> None:
-        self._dense = {root: seed}
+        self._dense = {root: freeze(seed)}  # several rules get each one, so none may edit it
         # These go into one array of zeros together, so that n slices cost O(n) and not O(n²).
         self._sparse: dict[Node, list[Sparse]] = {}
 
     def add(self, node: Node, contribution: Array | Sparse) -> None:
         if type(contribution) is Sparse:
-            waiting = self._sparse.setdefault(node, [])
-            waiting.append(contribution)
-            room = len(waiting) * contribution.values.size
-            if type(node.value) is tuple or room <= MOST_OVERLAP * node.value.size:
-                return
-            contribution = add_up(self._sparse.pop(node), node.value)
-        dense = self._dense
-        dense[node] = dense[node] + contribution if node in dense else contribution  # type: ignore[assignment]
+            self._add_sparse(node, contribution)
+        elif node in self._dense:
+            self._dense[node] = freeze(self._dense[node] + contribution)
+        else:
+            self._dense[node] = contribution
 
     def pop(self, node: Node) -> Array | None:
         """The node's whole gradient, or None if it has received nothing."""
         gradient = self._dense.pop(node, None)
         if node in self._sparse:
-            gradient = add_up(self._sparse.pop(node), node.value, gradient)
-        if isinstance(gradient, ndarray):
-            gradient.setflags(False)  # several rules get it, so none of them may edit it
+            return freeze(add_up(self._sparse.pop(node), node.value, gradient))
         return gradient
+
+    def _add_sparse(self, node: Node, contribution: Sparse) -> None:
+        waiting = self._sparse.setdefault(node, [])
+        waiting.append(contribution)
+        room = len(waiting) * contribution.values.size
+        if type(node.value) is not tuple and room > MOST_OVERLAP * node.value.size:
+            self.add(node, freeze(add_up(self._sparse.pop(node), node.value)))
 
 
 def add_up(pieces: list[Sparse], operand: Any, rest: Array | None = None) -> Any:
@@ -71,39 +81,44 @@ def _for_each_result(pieces: list[Sparse], results: tuple[Array, ...]) -> tuple[
 
 def fit_to(gradient: Any, operand: Array, op_name: str) -> Any:
     """Give what a rule returned the shape and dtype of its operand."""
-    if type(gradient) is Sparse:
-        return gradient
-    if not (isinstance(gradient, np.generic | Tracer) or hasattr(gradient, "requires_grad")):
+    if type(gradient) not in USUAL_TYPES and not hasattr(gradient, "requires_grad"):
+        if type(gradient) is Sparse:
+            return gradient
         gradient = as_array(gradient)
     if gradient.shape != operand.shape:
         gradient = _unbroadcast(gradient, operand.shape, op_name)
     elif gradient.base is not None:
         gradient = copy_if_shared(gradient)
-    if gradient.dtype is operand.dtype:
-        return gradient
-    if gradient.dtype.kind == "c" and operand.dtype.kind != "c":
-        gradient = np.real(gradient)  # a real operand can only move along the real axis
-    return gradient.astype(operand.dtype, copy=False)
+    if gradient.dtype is not operand.dtype:
+        is_narrowed = gradient.dtype.kind == "c" and operand.dtype.kind != "c"
+        gradient = np.real(gradient) if is_narrowed else gradient  # a real moves along one axis
+        gradient = gradient.astype(operand.dtype, copy=False)
+    if isinstance(gradient, ndarray):
+        gradient.setflags(False)
+    return gradient
 
 
 def _unbroadcast(gradient: Array, shape: Shape, op_name: str) -> Array:
     """Broadcasting uses an element many times, so its gradient is the sum over those uses."""
     if gradient.ndim == 0:  # the same for every element, as for the operand of a sum
         return spread(as_scalar(gradient), shape)
+    # NumPy adds rows one by one, so a total in low precision would drift over many rows.
+    is_long = gradient.size > 1000 * math.prod(shape) or gradient.dtype.itemsize < 4
+    dtype = np.promote_types(gradient.dtype, np.float64) if is_long else None
     added = gradient.ndim - len(shape)
-    sizes = zip(shape, gradient.shape[added:], strict=True)
-    if added < 0 or not all(size in (1, stretched) for size, stretched in sizes):
+    if added > 0 and gradient.shape[added:] == shape:  # as for a bias, which every row uses
+        return _sum_of_rows(gradient, added, dtype)
+    sizes = list(zip(range(added, gradient.ndim), shape, gradient.shape[added:], strict=False))
+    if added < 0 or any(size not in (1, stretched) for _, size, stretched in sizes):
         raise ValueError(
             f"A rule of {op_name} returned shape {gradient.shape} for an operand of shape {shape}. "
             "It must return the operand's shape, or one that the operand broadcasts to."
         )
-    axes = [axis for axis, size in enumerate(shape, added) if size != gradient.shape[axis]]
-    return _summed(gradient, (*range(added), *axes), shape)
+    axes = [axis for axis, size, stretched in sizes if size != stretched]
+    return np.add.reduce(gradient, (*range(added), *axes), dtype).reshape(shape)
 
 
-def _summed(gradient: Array, axes: tuple[int, ...], shape: Shape) -> Array:
-    # NumPy adds rows one by one, so a total in low precision would drift over many rows.
-    is_long = gradient.size > 1000 * math.prod(shape) or gradient.dtype == np.float16
-    dtype = np.promote_types(gradient.dtype, np.float64) if is_long else None
-    total = np.add.reduce(gradient, axes, dtype)
-    return total if total.shape == shape else total.reshape(shape)
+def _sum_of_rows(gradient: Array, axes: int, dtype: np.dtype[Any] | None) -> Array:
+    if type(gradient) is ndarray and gradient.ndim == 2 and axes == 1 and dtype is None:
+        return ones(len(gradient), gradient.dtype).dot(gradient)  # several times as fast as sum
+    return np.add.reduce(gradient, tuple(range(axes)), dtype)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from autonn.core.dispatch import IMPLEMENTATIONS, ArrayMethods
 from autonn.core.spellings import Spellings
 from autonn.core.types import Operand, Shape
-from autonn.core.values import handles_ufuncs
+from autonn.core.values import ORDINARY_TYPES, handles_ufuncs
 
 if TYPE_CHECKING:
     from autonn.core.tensor import Tensor
@@ -25,15 +25,18 @@ _OPS: dict[Any, Any] = IMPLEMENTATIONS
 def _operator(ufunc: np.ufunc) -> tuple[Binary, Binary, Binary]:
     """An operator, its reflection, and its form in place."""
 
-    def call(*operands: Operand) -> Any:
+    def forward(self: Tensor, other: Operand) -> Any:
+        if type(other) not in ORDINARY_TYPES and handles_ufuncs(other):
+            return NotImplemented
         # Straight to the op, since going through NumPy would double the cost of a small one.
-        return _OPS[ufunc].record(operands, {}) if ufunc in _OPS else ufunc(*operands)
+        return _OPS[ufunc].record((self, other), {}) if ufunc in _OPS else ufunc(self, other)
 
-    return (
-        lambda self, other: NotImplemented if handles_ufuncs(other) else call(self, other),
-        lambda self, other: NotImplemented if handles_ufuncs(other) else call(other, self),
-        lambda self, other: self._in_place(call, other),
-    )
+    def reflected(self: Tensor, other: Operand) -> Any:
+        if type(other) not in ORDINARY_TYPES and handles_ufuncs(other):
+            return NotImplemented
+        return _OPS[ufunc].record((other, self), {}) if ufunc in _OPS else ufunc(other, self)
+
+    return forward, reflected, lambda self, other: self._in_place(forward, other)
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Tensor]:

@@ -6,16 +6,32 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
+from numpy import ndarray
 
 from autonn.core.context import context
 from autonn.core.gradients import Sparse
 from autonn.core.node import Node
-from autonn.core.operands import fixed_params, plain_operands, recordable, require_real
+from autonn.core.operands import (
+    copied,
+    fixed_params,
+    holds_tensors,
+    plain_operands,
+    require_real,
+    stacked,
+)
 from autonn.core.rules import SplitRule
 from autonn.core.tensor import Tensor, node_of, wrap
-from autonn.core.trees import rebuild_like
+from autonn.core.trees import leaves, rebuild_like
 from autonn.core.types import Array, Operand, Params, Rule
-from autonn.core.values import SCALAR_TYPES, as_result, can_track, copy_if_shared, freeze
+from autonn.core.values import (
+    FLOAT_DTYPES,
+    PYTHON_NUMBERS,
+    SCALAR_TYPES,
+    as_result,
+    can_track,
+    copy_if_shared,
+    freeze,
+)
 from autonn.core.views import link
 
 
@@ -79,29 +95,32 @@ class Op:
         for operand in operands:
             if isinstance(operand, Tensor):
                 return self.record(operands, params)
-        return self._compute(plain_operands(operands), params)
+        return self._finished(self._compute(plain_operands(operands), params))
 
     def record(self, operands: Sequence[Operand], params: Params) -> Any:
         """The forward pass: the result as a tensor, with a node if a gradient could reach it."""
-        inputs: list[Array] = []
+        inputs: list[Any] = []
         sources: list[Node | None] = []
         tracks = False
         for operand in operands:
-            operand = operand if isinstance(operand, Tensor) else recordable(operand)
             if isinstance(operand, Tensor):
                 sources.append(node_of(operand))
                 inputs.append(operand._value)
                 tracks = tracks or operand._tracks
-            else:
+            elif type(operand) in PYTHON_NUMBERS or not holds_tensors(operand):
                 sources.append(None)
-                inputs.append(operand)
-        value = self._compute(inputs, params)
-        tracks = tracks and context.recording
-        if isinstance(value, tuple):
-            values = tuple(copy_if_shared(freeze(each)) for each in value)
-            node = Node(values, tracks, self, sources, inputs, params, context.scope)
-            return rebuild_like(value, results_of(node))
-        if type(value) not in SCALAR_TYPES:  # which are floats, and cannot change
+                inputs.append(operand if type(operand) in PYTHON_NUMBERS else copied(operand))
+            else:
+                return self.record(list(map(stacked, operands)), params)
+        value, tracks = self._compute(inputs, params), tracks and context.recording
+        if type(value) is ndarray and value.base is None and value.dtype in FLOAT_DTYPES:
+            value.setflags(False)
+        elif type(value) not in SCALAR_TYPES:
+            value = self._finished(value)
+            if isinstance(value, tuple):
+                values = tuple(copy_if_shared(freeze(each)) for each in value)
+                node = Node(values, tracks, self, sources, inputs, params, context.scope)
+                return rebuild_like(value, results_of(node))
             value = freeze(value)
             value = copy_if_shared(value)
             tracks = tracks and can_track(value)
@@ -114,16 +133,17 @@ class Op:
             require_real(inputs, self.name)
         forward = context.trace.through(self, self.forward) if context.trace else self.forward
         try:
-            value = forward(*inputs, **params)
+            return forward(*inputs, **params) if params else forward(*inputs)
         except ValueError as error:
             if type(error) is not ValueError:  # a more specific error, which callers may catch
                 raise
             shapes = " and ".join(str(np.shape(value)) for value in inputs)
             raise ValueError(f"{self.name} failed on {shapes}: {self.hint or error}") from error
-        if type(value) not in SCALAR_TYPES:
-            value = as_result(value)
-            if not self.complex:
-                require_real(value if isinstance(value, tuple) else [value], self.name)
+
+    def _finished(self, value: Any) -> Any:
+        value = as_result(value)
+        if not self.complex:
+            require_real(leaves(value), self.name)
         return value
 
     def rule(self, position: int) -> Rule | None:  # TEMPORARY

@@ -8,22 +8,27 @@ from numpy import ndarray
 
 from autonn.core.tensor import Tensor
 from autonn.core.trees import leaves, map_leaves
-from autonn.core.types import Operand, Params
+from autonn.core.types import Array, Operand, Params
 from autonn.core.values import PYTHON_NUMBERS, as_array, require_plain, snapshot
 
 _UNCHANGING = frozenset([*PYTHON_NUMBERS, str, slice, type(None), type(...)])
 
 
-def recordable(operand: Operand) -> Any:
-    """An operand beside a tensor. An array is copied, since its owner may change it later."""
-    if type(operand) in PYTHON_NUMBERS:
-        return operand
-    if isinstance(operand, (list, tuple)) and any(isinstance(x, Tensor) for x in leaves(operand)):
-        return np.stack(
-            [recordable(item) if isinstance(item, (list, tuple)) else item for item in operand]
-        )
-    require_plain(operand)
-    return snapshot(operand, order="K")
+def copied(operand: Operand) -> Array:
+    """A plain operand beside a tensor. It is copied, since its owner may change it later."""
+    if type(operand) is not ndarray:
+        require_plain(operand)
+    return snapshot(operand, None, "K")
+
+
+def holds_tensors(operand: Operand) -> bool:
+    """Whether this is a list with tensors in it, such as [[a, 0], [0, b]]."""
+    is_list = isinstance(operand, (list, tuple))
+    return is_list and any(isinstance(leaf, Tensor) for leaf in leaves(operand))
+
+
+def stacked(operand: Any) -> Operand:
+    return np.stack(list(map(stacked, operand))) if holds_tensors(operand) else operand
 
 
 def plain_operands(operands: Sequence[Operand]) -> list[Any]:
@@ -59,7 +64,7 @@ def _cannot_change(params: Iterable[object]) -> bool:
 def require_real(arrays: Iterable[Any], op_name: str) -> None:
     """A rule that was written for real numbers would give complex ones a wrong gradient."""
     for array in arrays:
-        if isinstance(array, complex) or (hasattr(array, "dtype") and array.dtype.kind == "c"):
+        if type(array) is complex if type(array) in PYTHON_NUMBERS else array.dtype.kind == "c":
             raise TypeError(
                 f"{op_name} takes and gives only real numbers, and met complex ones. Use np.real "
                 "or np.abs first. An Op whose rules handle complex numbers says complex=True."

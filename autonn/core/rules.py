@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +11,10 @@ import numpy as np
 from autonn.core.context import context
 from autonn.core.gradients import Sparse, add_up, fit_to
 from autonn.core.node import Node
-from autonn.core.selection import Masks
+from autonn.core.selection import SELECTING, Masks
 from autonn.core.trees import leaves, map_leaves
 from autonn.core.types import Array, Rule
-from autonn.core.values import SCALAR_TYPES, freeze
+from autonn.core.values import PYTHON_NUMBERS, freeze, freeze_if_like
 
 if TYPE_CHECKING:
     from autonn.core.op import Op
@@ -27,48 +27,72 @@ Lift = Callable[[Node, Any], Sequence[Any]]
 class Rules:
     """Calls the rules in one backward pass over `nodes`."""
 
-    def __init__(self, nodes: list[Node], lift: Lift | None) -> None:
+    def __init__(self, nodes: list[Node], seed: Array, lift: Lift | None) -> None:
         self._wanted = {node for node in nodes if node.tracks}
         self._lift = lift
         self._trace = None if lift else context.trace
         self._masks = Masks(nodes, is_plain=not (lift or self._trace))
+        self._is_plain = not (lift or self._trace or _is_complex(seed))
 
-    def apply(self, node: Node, gradient: Array) -> Iterator[tuple[Node, Array | Sparse]]:
+    def apply(self, node: Node, gradient: Array) -> list[tuple[Node, Array | Sparse]]:
         """Each source of `node`, with what `node` contributes to that source's gradient."""
-        op = node.op
+        op, masks = node.op, self._masks
         if op is None:
-            return
-        is_masked = self._masks.is_needed(node, op)
-        if op.backward and not is_masked:
-            yield from self._apply_jointly(node, op, gradient)
-            return
-        rules = op.rules
-        for position, source in enumerate(node.sources):
-            if source in self._wanted and (rule := rules[position]):
-                if self._trace:
-                    rule = self._trace.through(op, rule)
-                if is_masked:
-                    rule = partial(self._masks.apply, node, rule)
-                contribution = _call(rule, node, op, gradient, self._lift)
-                if type(contribution) not in SCALAR_TYPES or type(contribution) is not type(
-                    source.value
-                ):
-                    contribution = freeze(contribution)
-                    contribution = _checked(contribution, node, op, position)
-                yield source, contribution
+            return []
+        is_masked = (op.kind in SELECTING or node in masks.at_risk) and masks.is_needed(node, op)
+        rules = op.vjps if self._is_plain and op.vjps else self._adapted(node, op, gradient)
+        arguments, params = (gradient, node.value, *node.inputs), node.params
+        contributions, position = [], -1
+        for source in node.sources:
+            position += 1  # by hand, since enumerate is slow beside a scalar op
+            if source not in self._wanted or (rule := rules[position]) is None:
+                continue
+            rule = partial(masks.apply, node, rule) if is_masked else rule
+            result = rule(*arguments, **params) if params else rule(*arguments)
+            if not freeze_if_like(result, source.value):
+                result = freeze(result)
+                result = checked(result, node.inputs[position], node.value, op.name)
+                self._is_plain &= type(result) is Sparse or result.dtype.kind != "c"
+            contributions.append((source, result))
+        return contributions
 
-    def _apply_jointly(
-        self, node: Node, op: Op, gradient: Array
-    ) -> Iterator[tuple[Node, Array | Sparse]]:
+    def _adapted(self, node: Node, op: Op, gradient: Array) -> Sequence[Rule | None]:
+        """The op's rules, each wrapped in whatever this pass needs."""
+
+        def adapt(rule: Rule) -> Rule:
+            rule = self._trace.through(op, rule) if self._trace else rule
+            return _lifted(_for_complex(rule, op, gradient), node, self._lift)
+
+        if op.backward is None:
+            pairs = zip(op.vjps, node.sources, strict=True)
+            return [adapt(rule) if rule and x in self._wanted else None for rule, x in pairs]
         if self._wanted.isdisjoint(node.sources):
-            return
-        rule = self._trace.through(op, op.backward) if self._trace else op.backward
-        returned = _call(rule, node, op, gradient, self._lift)
-        contributions = list(map(freeze, one_for_each(returned, len(node.sources), op.name)))
-        del returned  # or its arrays would look shared, and be copied
-        for position, source in enumerate(node.sources):
-            if source in self._wanted and contributions[position] is not None:
-                yield source, _checked(contributions[position], node, op, position)
+            return [None] * len(node.sources)
+        returned = adapt(op.backward)(gradient, node.value, *node.inputs, **node.params)
+        results = one_for_each(returned, len(node.sources), op.name)
+        return [None if result is None else _returning(result) for result in results]
+
+
+def _returning(result: Array) -> Rule:
+    return lambda *arguments, **params: result
+
+
+def _lifted(rule: Rule, node: Node, lift: Lift | None) -> Rule:
+    if lift is None:
+        return rule
+    return lambda g, /, *values, **params: rule(*lift(node, g), **params)
+
+
+def _for_complex(rule: Rule, op: Op, gradient: Array) -> Rule:
+    """For a complex function with a derivative f′, the chain rule multiplies by f′'s conjugate.
+
+    Conjugating before and after gives that from the rule that real numbers use.
+    """
+    if not (op.is_holomorphic and _is_complex(gradient)):
+        return rule
+    return lambda g, /, *values, **params: map_leaves(
+        _conjugate, rule(map_leaves(_conjugate, g), *values, **params)
+    )
 
 
 class SplitRule:
@@ -103,19 +127,10 @@ def one_for_each(returned: Any, count: int, op_name: str) -> Sequence[Array | No
 def operand_gradient(node: Node, position: int, gradient: Array, lift: Lift | None = None) -> Array:
     """What one operand gets from the node's `gradient`, outside any backward pass."""
     op: Any = node.op
-    result = _checked(_call(op.rules[position], node, op, gradient, lift), node, op, position)
+    rule = _lifted(_for_complex(op.rules[position], op, gradient), node, lift)
+    result = rule(gradient, node.value, *node.inputs, **node.params)
+    result = checked(result, node.inputs[position], node.value, op.name)
     return add_up([result], node.inputs[position]) if type(result) is Sparse else result
-
-
-def _call(rule: Rule, node: Node, op: Op, gradient: Array, lift: Lift | None) -> Any:
-    # For a complex function with a derivative f′, the chain rule multiplies by the conjugate of
-    # f′. Conjugating before and after gives that from the rule that real numbers use.
-    is_conjugated = op.is_holomorphic and _is_complex(gradient)
-    if is_conjugated:
-        gradient = map_leaves(_conjugate, gradient)
-    arguments = lift(node, gradient) if lift else (gradient, node.value, *node.inputs)
-    result = rule(*arguments, **node.params)
-    return map_leaves(_conjugate, result) if is_conjugated else result
 
 
 def _is_complex(gradient: Array | tuple[Array, ...]) -> bool:
@@ -129,20 +144,17 @@ def _conjugate(gradient: Any) -> Any:
     return np.conjugate(gradient) if is_complex else gradient
 
 
-def _checked(gradient: Any, node: Node, op: Op, position: int) -> Any:
+def checked(gradient: Any, operand: Array, out: Array | tuple[Array, ...], op_name: str) -> Any:
     """What a rule returned, fitted to its operand, or an error if it cannot be meant for that."""
-    operand = node.inputs[position]
-    if type(gradient) is Sparse:
-        return gradient
     if gradient is None:
-        raise TypeError(f"A rule of {op.name} returned None. It must return the gradient.")
-    shape = gradient.shape if hasattr(gradient, "shape") else np.shape(gradient)
+        raise TypeError(f"A rule of {op_name} returned None. It must return the gradient.")
+    is_number = type(gradient) in PYTHON_NUMBERS or getattr(gradient, "shape", None) == ()
     # One number for all elements is right behind a single result, such as a sum. So is a plain 0.
-    is_spread = not shape and operand.size > 1 and all(x.size > 1 for x in leaves(node.value))
-    if is_spread and not (type(gradient) in (int, float) and gradient == 0):
+    is_spread = is_number and operand.size > 1 and all(x.size > 1 for x in leaves(out))
+    if is_spread and not (type(gradient) in PYTHON_NUMBERS and gradient == 0):
         raise ValueError(
-            f"A rule of {op.name} returned one number, of shape (), for an operand of shape "
+            f"A rule of {op_name} returned one number, of shape (), for an operand of shape "
             f"{operand.shape}. Each element needs a gradient of its own: for an elementwise op, "
             "multiply with *, and not with np.dot or @."
         )
-    return fit_to(gradient, operand, op.name)
+    return fit_to(gradient, operand, op_name)

@@ -30,14 +30,14 @@ class Masks:
     def __init__(self, nodes: list[Node], is_plain: bool) -> None:
         self.nodes = nodes
         self.is_plain = is_plain  # whether the rules run on arrays, whose values can be looked at
-        self._behind_selection: set[Node | None] = set()
+        self.at_risk: set[Node | None] = set()  # the nodes that may have unused elements
 
     def is_needed(self, node: Node, op: Op) -> bool:
         """Whether the node's rules might spoil an unused element. Ask for younger nodes first."""
-        is_behind = node in self._behind_selection
-        if op.kind in SELECTING or (is_behind and op.kind):
-            self._behind_selection.update(node.sources)
-        return is_behind and op.kind in MULTIPLYING
+        is_at_risk = node in self.at_risk
+        if op.kind in SELECTING or (is_at_risk and op.kind):
+            self.at_risk.update(node.sources)
+        return is_at_risk and op.kind in MULTIPLYING
 
     @cached_property
     def unused(self) -> dict[Node, Array]:

@@ -18,10 +18,12 @@ from autonn.core.node import Node, history
 from autonn.core.protocols import Protocols
 from autonn.core.release import Passes, note_pass
 from autonn.core.types import Array, Operand
-from autonn.core.values import as_scalar, can_track, in_c_order, snapshot
+from autonn.core.values import ORDINARY_TYPES, as_scalar, can_track, in_c_order, snapshot
 
 if TYPE_CHECKING:
     from autonn.core.views import Element, Memory, View
+
+_allocate = object.__new__
 
 
 class Tensor(Assignment, Conversions, Protocols, TensorMethods):
@@ -85,13 +87,13 @@ class Tensor(Assignment, Conversions, Protocols, TensorMethods):
                 "This tensor has no graph: nothing that it came from tracks gradients, or it was "
                 "computed under no_grad(). Start from a Parameter or requires_grad=True."
             )
-        gradient = unit_seed(self) if seed is None else self._like_self(seed, "seed")
+        start = unit_seed(self) if seed is None else self._like_self(seed, "seed")
         nodes = history(node_of(self))
         # Finish the whole pass first, so that a rule that raises leaves every .grad as it was.
-        found = [
-            (node.owner(), g) for node, g in backpropagate(nodes[-1], gradient, nodes) if node.owner
-        ]
-        found = [(tensor, g) for tensor, g in found if tensor is not None and tensor._tracks]
+        found = []
+        for node, gradient in backpropagate(nodes[-1], start, nodes):
+            if node.owner and (tensor := node.owner()) is not None and tensor._tracks:
+                found.append((tensor, gradient))
         for tensor, gradient in found:
             if tensor._grad is not None:
                 gradient = gradient_of(tensor) + gradient
@@ -169,6 +171,7 @@ class Parameter(Tensor):
         super().__init__(data, True, dtype=dtype, name=name)
 
 
+ORDINARY_TYPES.update([Tensor, Parameter])
 _FIELDS = [name for name in Tensor.__slots__ if name != "__weakref__"]
 
 # The rest of the package reaches a tensor's fields through these functions.
@@ -176,7 +179,7 @@ _FIELDS = [name for name in Tensor.__slots__ if name != "__weakref__"]
 
 def wrap(value: Array, node: Node | None = None) -> Tensor:
     """A tensor for a value that is already read-only, without the constructor's copy."""
-    tensor = object.__new__(Tensor)
+    tensor = _allocate(Tensor)
     tensor._value, tensor._node, tensor._tracks = value, node, node is not None
     tensor._grad = tensor._name = tensor._view = tensor._memory = tensor._passes = None
     return tensor
@@ -195,12 +198,15 @@ def node_of(tensor: Tensor) -> Node:
 
 def value_of(data: Any) -> Array:
     """The array that a tensor holds now. Anything else is returned as it is."""
-    return data._current()._value if isinstance(data, Tensor) else data
+    if not isinstance(data, Tensor):
+        return data
+    return data._value if data._view is None else data._current()._value
 
 
 def gradient_of(tensor: Tensor) -> Any:
     """`.grad` as an array, or None."""
-    return value_of(tensor._grad)
+    gradient = tensor._grad
+    return gradient._value if isinstance(gradient, Tensor) else gradient
 
 
 def set_value(tensor: Tensor, value: Array) -> None:
@@ -220,7 +226,7 @@ def handle(value: Any) -> Any:
 
 
 def tracks(value: object) -> bool:
-    return isinstance(value, Tensor) and value._current()._tracks
+    return isinstance(value, Tensor) and (value._current() if value._view else value)._tracks
 
 
 def is_leaf(tensor: Tensor) -> bool:
@@ -233,17 +239,18 @@ def require_leaf(tensor: Tensor, action: str) -> None:
 
 def unit_seed(tensor: Tensor) -> Array:
     """The gradient of a single number for itself, from which a backward pass starts."""
-    if tensor.dtype.kind == "c":
+    value = tensor._value
+    if value.dtype.kind == "c":
         raise TypeError(
             "Only a real number has a gradient, and this one is complex. Differentiate its "
             "np.real or np.abs, or pass a seed."
         )
-    if tensor.size != 1:
+    if value.size != 1:
         raise ValueError(
             f"The gradient of shape {tensor.shape} needs a seed of that shape. "
             "Pass one, or reduce to a number first with .sum() or .mean()."
         )
-    return np.ones(tensor.shape, tensor.dtype) if tensor.shape else tensor.dtype.type(1)
+    return np.ones(value.shape, value.dtype) if value.shape else value.dtype.type(1)
 
 
 def become(tensor: Tensor, other: Tensor) -> None:

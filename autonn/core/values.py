@@ -23,7 +23,9 @@ SCALAR_TYPES = frozenset([np.float64, np.float32])
 USUAL_TYPES = SCALAR_TYPES | {ndarray}
 FLOAT_DTYPES = frozenset(map(np.dtype, SCALAR_TYPES))
 _USUAL_DTYPES = FLOAT_DTYPES | {np.dtype(np.int64), np.dtype(bool)}
-_ORDINARY_TYPES = USUAL_TYPES | {*PYTHON_NUMBERS, list, tuple}
+
+# These have no rules of their own that a tensor could lose. `Tensor` adds itself.
+ORDINARY_TYPES = {*USUAL_TYPES, *PYTHON_NUMBERS, list, tuple}
 
 
 class Tracer:
@@ -70,7 +72,7 @@ def as_result(value: Any) -> Any:
     """What a forward function returned, as an array, a NumPy scalar, or a tuple of those."""
     if isinstance(value, tuple):
         return rebuild_like(value, map(as_result, value))
-    return value if isinstance(value, np.number | np.bool) else as_array(value)
+    return value if isinstance(value, (np.number, np.bool)) else as_array(value)
 
 
 def can_track(value: Array) -> bool:
@@ -80,7 +82,7 @@ def can_track(value: Array) -> bool:
 def handles_ufuncs(other: object) -> bool:
     """Whether `other` has arithmetic of its own, as units do, and so decides `t * other`."""
     kind = type(other)
-    if kind in _ORDINARY_TYPES or hasattr(kind, "__pandas_priority__") or issubclass(kind, Tracer):
+    if kind in ORDINARY_TYPES or hasattr(kind, "__pandas_priority__") or issubclass(kind, Tracer):
         return False  # tensors have that priority too, and `require_plain` refuses pandas
     return getattr(kind, "__array_ufunc__", ndarray.__array_ufunc__) is not ndarray.__array_ufunc__
 
@@ -88,7 +90,7 @@ def handles_ufuncs(other: object) -> bool:
 def require_plain(operand: object) -> None:
     """Refuse an array with rules of its own, which would be lost beside a tensor."""
     kind = type(operand)
-    if kind in _ORDINARY_TYPES or hasattr(kind, "requires_grad"):
+    if kind in ORDINARY_TYPES or hasattr(kind, "requires_grad"):
         return
     if hasattr(kind, "__pandas_priority__"):
         raise TypeError(
@@ -129,6 +131,18 @@ def freeze(result: Array) -> Array:
     if isinstance(result, ndarray):
         result.setflags(False)
     return result
+
+
+def freeze_if_like(result: Any, like: Array) -> bool:
+    """Freeze a new float array of the same shape and dtype as `like`. Nearly all results are."""
+    kind = type(result)
+    if kind is not ndarray:
+        return kind in SCALAR_TYPES and kind is type(like)
+    is_like = type(like) is ndarray and result.shape == like.shape and result.dtype is like.dtype
+    if is_like and result.base is None and result.dtype in FLOAT_DTYPES:
+        result.setflags(False)
+        return True
+    return False
 
 
 def copy_if_shared(array: Array) -> Array:

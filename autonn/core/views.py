@@ -206,9 +206,9 @@ def link(taken: Tensor, parent: Operand, op: Op, params: Params) -> Tensor:
         taken._view = ELEMENT
     elif isinstance(parent, Tensor):
         # A row must not keep its whole array alive, since each write makes another such array.
-        taken._value = compact(taken._value)
+        value = taken._value = compact(taken._value)
         if taken._node:
-            taken._node.value = taken._value
+            taken._node.value = value
         taken._view = View(taken, _source_of(parent), op, params)
     return taken
 

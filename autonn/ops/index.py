@@ -13,8 +13,9 @@ from autonn.core.assignment import require_castable
 from autonn.core.context import context
 from autonn.core.dispatch import implements
 from autonn.core.gradients import Sparse
+from autonn.core.node import Node
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, become, node_of, tracks, value_of
+from autonn.core.tensor import Tensor, become, node_of, tracks
 from autonn.core.types import Array, Operand, Params
 from autonn.core.values import PYTHON_NUMBERS, USUAL_TYPES, Tracer, compact
 from autonn.ops.compose import operand
@@ -65,20 +66,21 @@ class _Indexing(Op):
     """An op whose node does not keep a large array that was only just written to."""
 
     def record(self, operands: Sequence[Operand], params: Params) -> Any:
-        result = super().record(operands, params)
+        result = Op.record(self, operands, params)
         array = operands[0]
-        if not (isinstance(array, Tensor) and array.size > 1024 and tracks(result)):
-            return result
-        source = node_of(array)
-        if source.op is _put and source.inputs and type(value_of(array)) is ndarray:
-            before, values = source.inputs
-            lazy = Overwritten(before, source.params["index"], values)
-            if lazy.written < lazy.size:  # else the writes would take more room than the array
-                node = node_of(result)
-                node.inputs = [lazy, *node.inputs[1:]]  # type: ignore[list-item]
-                if self is _put:
-                    source.value = lazy
+        if isinstance(array, Tensor) and node_of(array).op is _put and tracks(result):
+            _drop_operand(node_of(result), node_of(array))
         return result
+
+
+def _drop_operand(node: Node, write: Node) -> None:
+    whole = node.inputs[0]
+    if type(whole) is ndarray and whole.size > 1024 and write.inputs:
+        lazy: Any = Overwritten(write.inputs[0], write.params["index"], write.inputs[1])
+        if lazy.written < lazy.size:  # else the writes would take more room than the array
+            node.inputs = [lazy, *node.inputs[1:]]
+            if node.op is _put:
+                write.value = lazy
 
 
 _slice = _Indexing(
@@ -167,14 +169,14 @@ def _put_values_rule(g: Array, out: Array, x: Array, values: Array, index: Any) 
     return picked.reshape((1,) * (np.ndim(values) - picked.ndim) + picked.shape)
 
 
-_put = _Indexing(
-    "put", overwrite, _put_target_rule, _put_values_rule, kind="selects", complex=True
-)
+_put = _Indexing("put", overwrite, _put_target_rule, _put_values_rule, kind="selects", complex=True)
 
 
 def _plain(index: Any) -> Any:
     """`index` with nothing in it that its owner could change before the backward pass."""
     if type(index) is slice:
+        if type(index.start) in _BASIC and type(index.stop) in _BASIC and index.step is None:
+            return index
         bounds = index.start, index.stop, index.step
         return index if is_basic(bounds) else slice(*map(_plain_bound, bounds))
     if type(index) in _BASIC:
