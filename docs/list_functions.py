@@ -15,14 +15,18 @@ def kind_of(function):
         return "no gradient to lose"
     if isinstance(function, np.ufunc) and not function.signature:
         return "ufuncs"
+    if name_of(function).startswith("lib."):
+        return "other functions"
     if name_of(function).startswith("linalg."):
         return "linear algebra"
+    if name_of(function).startswith("fft."):
+        return "Fourier transforms"
     return "methods of ufuncs" if "." in name_of(function) else "other functions"
 
 
 def updated_page():
     kinds = ["ufuncs", "methods of ufuncs", "other functions", "linear algebra"]
-    rows = {kind: [] for kind in [*kinds, "no gradient to lose"]}
+    rows = {kind: [] for kind in [*kinds, "Fourier transforms", "no gradient to lose"]}
     for function in {*IMPLEMENTATIONS, *GRADIENT_FREE}:
         if not isinstance(function, type) and not name_of(function).startswith("_operator"):
             rows[kind_of(function)].append(f"`{name_of(function)}`")

@@ -1,5 +1,6 @@
 """One record for each built-in function: how to draw a call of it. The same laws run on all."""
 
+import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from scipy import sparse
 
 import autonn as an
 from autonn import nn
@@ -46,12 +48,30 @@ def regular(generator, shape):
     return 0.2 * signed(generator, shape) + np.eye(*shape[-2:]) * (2 + 1.5 * np.arange(shape[-1]))
 
 
+def turning(generator, shape):
+    """Real matrices with a pair of complex eigenvalues, if they have two rows."""
+    turn = np.zeros(shape[-2:])
+    turn[:1, 1:2], turn[1:2, :1] = 4, -1.5
+    return regular(generator, shape) + turn
+
+
+def folded(generator, shape):
+    return regular(generator, (shape[-1], shape[-1])).reshape(shape)
+
+
 @dataclass
 class X:
     """An operand, among the arguments of a record."""
 
     shape: tuple
     values: Callable = signed
+    is_real: bool = False  # even in a complex call
+
+    def array(self, generator, dtype):
+        values = self.values(generator, self.shape)
+        if np.dtype(dtype).kind == "c" and not self.is_real:
+            return np.array(values + 0.15j * signed(generator, self.shape), dtype)
+        return np.array(values, np.finfo(dtype).dtype)
 
 
 class Call(NamedTuple):
@@ -61,12 +81,18 @@ class Call(NamedTuple):
     def arrays(self, seed, dtype=np.float64):
         generator = np.random.default_rng(seed)
         operands = (leaf for leaf in leaves(self.arguments) if isinstance(leaf, X))
-        return [np.array(x.values(generator, x.shape), dtype) for x in operands]
+        return [x.array(generator, dtype) for x in operands]
 
     def function(self, *operands):
         """The call, on arrays or on tensors."""
-        remaining = iter(operands)
-        args, kwargs = map_leaves(lambda x: next(remaining) if type(x) is X else x, self.arguments)
+        remaining, is_complex = iter(operands), any(map(np.iscomplexobj, operands))
+
+        def argument(x):
+            if type(x) is X:
+                return next(remaining)
+            return np.complex128 if x is np.float64 and is_complex else x
+
+        args, kwargs = map_leaves(argument, self.arguments)
         return self.target(*args, **kwargs)
 
 
@@ -173,7 +199,7 @@ def records(names, arguments):
 
 records(
     "negative positive absolute fabs square cbrt reciprocal exp exp2 expm1 sin cos arctan sinh "
-    "cosh tanh arcsinh deg2rad rad2deg degrees radians sinc conjugate real copy",
+    "cosh tanh arcsinh deg2rad rad2deg degrees radians sinc conjugate real imag sign",
     lambda d: call(d.x()),
 )
 records("sqrt log log2 log10 log1p", lambda d: call(d.x(values=positive)))
@@ -185,7 +211,13 @@ record(an.gelu)(lambda d: call(d.x(), d.one("none", "tanh")))
 record(an.elu, an.leaky_relu)(lambda d: call(d.x(), d.one(0.3, 1.0)))
 record(an.softmax, an.log_softmax)(lambda d: call(x := d.x(1), d.axes(x)))
 record(an.scale)(lambda d: call(d.x(), X(())))
-records("astype", lambda d: call(d.x(1), np.float64))
+records("copy", lambda d: call(d.x(), d.one(*"CFAK")))
+records("angle", lambda d: call(d.x(), d.flag()))
+records("real_if_close modf", lambda d: call(d.x()))
+records("ldexp", lambda d: call(d.x(), d.int(-2, 3)))
+records("heaviside", lambda d: call(d.one([-1.0, 0, 1], X((3,))), X(d.one((), (2, 3)))))
+records("divmod", lambda d: call(*d.broadcastable(2)))
+records("astype", lambda d: call(d.x(1), np.float64, copy=d.flag()))
 
 
 @record(*numpys("add subtract multiply divide maximum minimum fmax fmin hypot arctan2"))
@@ -221,6 +253,13 @@ def _select(d):
     return call([d.mask(a.shape), d.mask(c.shape)], [a, d.one(b, 2.0)], d.one(default, 0))
 
 
+@record(np.piecewise)
+def _piecewise(d):
+    x = d.x(1)
+    pieces = [np.sin, d.one(2.0, np.square), lambda x: 1 / x][: d.int(2, 3)]
+    return call(x, [d.mask(x.shape), d.mask(x.shape)], pieces)
+
+
 def with_gaps(function, gaps=(np.nan,)):
     """`function`, after some elements of its operand have become NaN or the like."""
 
@@ -242,18 +281,20 @@ record(with_gaps(np.nan_to_num, (np.nan, np.inf, -np.inf)))(
 # Reductions and statistics
 
 
-@record(np.mean, np.ptp, np.median, an.logsumexp, with_gaps(np.nanmean))
+@record(np.mean, np.ptp, np.median, an.logsumexp)
+@record(*map(with_gaps, numpys("nanmean nanmedian")))
 def _reduction(d):
     return call(x := d.x(), d.axes(x, 1), **d.maybe(keepdims=True))
 
 
 @record(*numpys("sum prod max min amax amin"))
 @record(*numpys("add.reduce multiply.reduce maximum.reduce minimum.reduce"))
+@record(*numpys("logaddexp.reduce logaddexp2.reduce"))
 def _reduction_from_initial(d):
     return call(x := d.x(), d.axes(x), **d.maybe(keepdims=True, initial=0.75))
 
 
-@record(*map(with_gaps, numpys("nansum nanmax nanmin")))
+@record(*map(with_gaps, numpys("nansum nanprod nanmax nanmin fmax.reduce fmin.reduce")))
 def _reduction_around_gaps(d):
     return call(x := d.x(), d.axes(x, 1), **d.maybe(keepdims=True, initial=0.75))
 
@@ -265,7 +306,29 @@ def _spread(d):
     return call(x, d.axes(x, 1), **options, **d.maybe(keepdims=True, dtype=np.float64))
 
 
-records("cumsum cumprod", lambda d: call(x := d.x(), d.axis_or_none(x), **d.maybe(dtype=float)))
+@record(*map(with_gaps, numpys("nanvar nanstd")))
+def _spread_around_gaps(d):
+    x = d.x(1, side=3)
+    options = d.one({}, {"ddof": 1}, {"correction": 0.5}, {"mean": X((1,) * len(x.shape))})
+    return call(x, d.axes(x, 1), **options, **d.maybe(keepdims=True))
+
+
+record(*map(with_gaps, numpys("nancumsum nancumprod")))(
+    lambda d: call(x := d.x(1), d.axis_or_none(x))
+)
+records(
+    "cumulative_sum cumulative_prod",
+    lambda d: call(x := d.x(1), axis=d.axis(x), include_initial=d.flag()),
+)
+records(
+    "maximum.accumulate minimum.accumulate fmax.accumulate fmin.accumulate logaddexp.accumulate "
+    "logaddexp2.accumulate",
+    lambda d: call(x := d.x(1, 2, side=d.one(1, 4)), d.axis(x)),
+)
+records("bincount", lambda d: call(d.ints(0, 4, 5), X((5,)), **d.maybe(minlength=7)))
+records(
+    "cumsum cumprod", lambda d: call(x := d.x(), d.axis_or_none(x), **d.maybe(dtype=np.float64))
+)
 records("add.accumulate multiply.accumulate", lambda d: call(x := d.x(1), d.axis(x)))
 records("sort", lambda d: call(x := d.x(1), d.axis_or_none(x), **d.maybe(kind="heapsort")))
 records("partition", lambda d: call(x := d.x(1, 2, side=2), 1, d.axis(x)))
@@ -292,7 +355,7 @@ METHODS = (
 )
 
 
-@record(np.quantile, np.percentile)
+@record(np.quantile, np.percentile, with_gaps(np.nanquantile), with_gaps(np.nanpercentile))
 def _quantile(d):
     axis, method = d.axes(x := d.x(1), 1), d.one(*METHODS.split())
     options = d.maybe(keepdims=True)
@@ -314,7 +377,9 @@ def _correlation(d):
 def _covariance(d):
     args, _ = _correlation(d)
     samples = max(args[0].shape)
-    weights = d.maybe(fweights=d.ints(1, 3, samples), aweights=X((samples,), positive))
+    weights = d.maybe(
+        fweights=d.ints(1, 3, samples), aweights=X((samples,), positive, is_real=True)
+    )
     return call(*args, d.flag(), d.one(None, 0, 1), **weights)
 
 
@@ -331,8 +396,9 @@ def _diff(d):
 def _gradient(d):
     axis = d.axes(x := d.x(1, 2, side=3), 1)
     sizes = x.shape if axis is None else [x.shape[each] for each in np.atleast_1d(axis)]
-    each = [d.one(0.5, X((), positive), X((size,), increasing)) for size in sizes]
-    return call(x, *d.one([], [X((), positive)], each), axis=axis, edge_order=d.int(1, 2))
+    step = X((), positive, is_real=True)
+    each = [d.one(0.5, step, X((size,), increasing, is_real=True)) for size in sizes]
+    return call(x, *d.one([], [step], each), axis=axis, edge_order=d.int(1, 2))
 
 
 @record(np.trapezoid)
@@ -346,8 +412,11 @@ def _trapezoid(d):
 @record(np.interp)
 def _interp(d):
     size = (d.int(),)
-    options = d.maybe(left=d.one(3.0, X(())), right=X(()), period=d.one(2.5, X((), above_one)))
-    return call(d.x(0, 2), X(size, increasing), X(size), **options)
+    end = X((), is_real=True)  # NumPy refuses a complex array here
+    period = d.one(2.5, X((), above_one, is_real=True))
+    options = d.maybe(left=d.one(3.0, end), right=end, period=period)
+    x, xp = X(d.shape(0, 2), is_real=True), X(size, increasing, is_real=True)
+    return call(x, xp, X(size), **options)
 
 
 @record(np.linspace)
@@ -357,6 +426,14 @@ def _linspace(d):
     return call(d.one(start, 1), stop, num := d.int(0, 4), retstep=num > 1 and d.flag(), **options)
 
 
+@record(np.logspace, np.geomspace)
+def _logspace(d):
+    return call(*d.broadcastable(2, positive), d.int(1, 4), **d.maybe(endpoint=False, axis=-1))
+
+
+records("ediff1d", lambda d: call(d.x(), **d.maybe(to_begin=X(()), to_end=X((2,)))))
+records("unwrap", lambda d: call(x := d.x(1), axis=d.axis(x), period=d.one(1.7, 2 * np.pi)))
+records("vander", lambda d: call(d.x(1, 1), d.one(None, 0, 4), d.flag()))
 records("polyval", lambda d: call(d.one(d.x(1, 1), [1.0, -2, 3]), d.x()))
 records(
     "convolve correlate",
@@ -364,19 +441,36 @@ records(
 )
 records(
     "meshgrid",
-    lambda d: call(*(d.x(0, 1) for _ in range(d.int(1, 3))), **d.maybe(sparse=True, indexing="ij")),
+    lambda d: call(
+        *(d.x(0, 1) for _ in range(d.int(1, 3))), **d.maybe(sparse=True, indexing="ij", copy=False)
+    ),
 )
 
 # Shape
 
 records("squeeze atleast_1d atleast_2d atleast_3d", lambda d: call(d.x()))
-records("matrix_transpose fliplr", lambda d: call(d.x(2)))
+records("matrix_transpose linalg.matrix_transpose fliplr", lambda d: call(d.x(2)))
 records("flipud", lambda d: call(d.x(1)))
-records("ravel", lambda d: call(d.x(), d.one(*"CF")))
-records("reshape", lambda d: call(x := d.x(1), (-1, x.shape[0]), d.one(*"CF")))
+records("ravel", lambda d: call(d.x(), d.one(*"CFAK")))
+records(
+    "reshape", lambda d: call(x := d.x(1), (-1, x.shape[0]), d.one(*"CFA"), **d.maybe(copy=True))
+)
 records("transpose", lambda d: call(x := d.x(), d.one(None, d.order(x))))
 records("swapaxes", lambda d: call(x := d.x(1), d.axis(x), d.axis(x)))
 records("moveaxis", lambda d: call(x := d.x(2), d.order(x)[: (n := d.int(1, 2))], d.order(x)[:n]))
+records("rollaxis", lambda d: call(x := d.x(1), d.axis(x), d.int(-len(x.shape), len(x.shape))))
+records("resize", lambda d: call(d.x(), d.shape()))
+records("diagflat", lambda d: call(d.x(0, 2), d.int(-2, 2)))
+records("linalg.diagonal linalg.trace", lambda d: call(d.x(2), offset=d.int(-2, 2)))
+records("extract", lambda d: call(d.mask((x := d.x()).shape), x))
+records(
+    "lib.stride_tricks.sliding_window_view",
+    lambda d: call(x := d.x(2, side=2), *d.one((2, d.axis(x)), ((1, 2), d.order(x)[:2]))),
+)
+records(
+    "apply_along_axis",
+    lambda d: call(d.one(np.sum, np.sin, np.diag), d.axis(x := d.x(1)), x),
+)
 records("expand_dims", lambda d: call(d.x(), d.one(0, -1, (0, -1))))
 records("broadcast_to", lambda d: call(x := d.x(), (2, *(n + (n == 1) for n in x.shape))))
 records("broadcast_arrays", lambda d: call(*d.broadcastable(3)))
@@ -424,6 +518,13 @@ def along_an_axis(d):
 def _delete(d):
     x, axis, size = along_an_axis(d)
     return call(x, d.one(-1, slice(0, None, 2), d.ints(-size, size - 1, 2), d.mask(size)), axis)
+
+
+@record(np.insert)
+def _insert(d):
+    x, axis, size = along_an_axis(d)
+    places = d.one(-1, slice(0, None, 2), d.ints(-size, size, 2))
+    return call(x, places, d.one(1.5, X(()), X((1,))), axis)
 
 
 @record(np.repeat)
@@ -493,9 +594,19 @@ record(on_a_copy(np.put))(
     lambda d: call(d.x(1), d.ints(-9, 9, 3), d.x(0, 1), d.one("wrap", "clip"))
 )
 record(on_a_copy(np.fill_diagonal))(lambda d: call(d.x(2, 2), d.x(0, 1), d.flag()))
+record(on_a_copy(np.copyto))(lambda d: call(x := d.x(1), X(x.shape[d.int(0, 1) :])))
+record(on_a_copy(np.place), on_a_copy(np.putmask))(
+    lambda d: call(x := d.x(1), d.mask(x.shape), d.x(1, 1))
+)
 
 
-@record(on_a_copy(operator.setitem))
+@record(on_a_copy(np.put_along_axis))
+def _put_along_axis(d):
+    (x, indices, axis), _ = _take_along_axis(d)
+    return call(x, indices, X(d.one((), indices.shape)), axis)
+
+
+@record(on_a_copy(operator.setitem), on_a_copy(np.add.at), on_a_copy(np.subtract.at))
 def _setitem(d):
     index = d.draw(indices_of((x := d.x(1)).shape))
     target = np.empty(x.shape)[index].shape
@@ -510,6 +621,13 @@ def _add_in_place(d):
 # Products
 
 records("outer kron multiply.outer subtract.outer", lambda d: call(d.x(0, 2), d.x(0, 2)))
+records("linalg.outer", lambda d: call(d.x(1, 1), d.x(1, 1)))
+records("linalg.matmul", lambda d: call(*d.core(np.matmul.signature)))
+records("linalg.vecdot linalg.cross", lambda d: call(X((3, 2)), X((3, d.int(1, 2))), axis=0))
+records("linalg.tensordot", lambda d: call(X((2, 3)), X((3, 2)), axes=d.int(0, 1)))
+if hasattr(np, "matvec"):  # from NumPy 2.2 on
+    records("matvec", lambda d: call(*d.core(np.matvec.signature)))
+    records("vecmat", lambda d: call(*d.core(np.vecmat.signature)))
 records("vdot", lambda d: call(x := d.x(), X(x.shape[::-1])))
 records("inner", lambda d: call(x := d.x(), X(d.one((), x.shape[-1:], (2, *x.shape[-1:])))))
 
@@ -519,6 +637,14 @@ def _matmul(d):
     if d.flag():
         return call(*d.core(np.matmul.signature))
     return call(X((2, 3, 4)), X((4, 3, 1)), axes=[(0, -1), (0, 2), d.one((0, 1), (-1, 0))])
+
+
+@record(np.linalg.multi_dot)
+def _multi_dot(d):
+    sizes = d.ints(1, 3, d.int(3, 5))
+    shapes = list(itertools.pairwise(sizes))
+    shapes[0], shapes[-1] = shapes[0][d.flag() :], shapes[-1][: d.int(1, 2)]
+    return call([X(shape) for shape in shapes])
 
 
 @record(np.vecdot)
@@ -571,9 +697,54 @@ def _einsum(d):
 
 # Linear algebra
 
+
+def without_phases(decompose):
+    """The factors. Complex ones have arbitrary phases, so those come in forms that lose them."""
+
+    def factors(a, *args):
+        parts = decompose(a, *args)
+        if not (np.iscomplexobj(a) and isinstance(parts, tuple)):
+            return parts
+        return [part * part[..., :1, :].conj() if part.ndim == a.ndim else part for part in parts]
+
+    factors.name = name_of(decompose)
+    return factors
+
+
+def singular_pairs(a, *args):
+    parts = np.linalg.svd(a, *args)
+    if not (np.iscomplexobj(a) and isinstance(parts, tuple)):
+        return parts
+    u, s, vh = parts
+    return abs(u), s, abs(vh), u[..., :1] @ vh[..., :1, :]
+
+
+singular_pairs.name = "linalg.svd"
+
+
 records("linalg.inv linalg.det linalg.slogdet", lambda d: call(d.matrix(square=True)))
 records("linalg.cholesky", lambda d: call(d.matrix(square=True), upper=d.flag()))
-records("linalg.eigh linalg.eigvalsh", lambda d: call(d.matrix(square=True), d.one("L", "U")))
+record(without_phases(np.linalg.eigh), np.linalg.eigvalsh)(
+    lambda d: call(d.matrix(square=True), d.one("L", "U"))
+)
+records(
+    "linalg.eig linalg.eigvals",
+    lambda d: call(X(d.matrix(square=True).shape, d.one(regular, turning))),
+)
+records(
+    "linalg.cond",
+    lambda d: call(d.matrix(square=True), d.one(None, "fro", 1, -1, 2, -2, np.inf)),
+)
+records("linalg.tensorinv", lambda d: call(X((2, 2, 4), folded), 2))
+records("linalg.tensorsolve", lambda d: call(X((2, 2, 4), folded), X((2, 2)), d.one(None, (2,))))
+records(
+    "linalg.vector_norm",
+    lambda d: call(x := d.x(1), axis=d.axes(x, 1), ord=d.one(1, 2, 3, -np.inf), keepdims=d.flag()),
+)
+records(
+    "linalg.matrix_norm",
+    lambda d: call(d.matrix(), ord=d.one("fro", "nuc", 1, 2, -np.inf), keepdims=d.flag()),
+)
 records("linalg.matrix_power", lambda d: call(d.matrix(square=True), d.int(-3, 5)))
 records("linalg.svdvals", lambda d: call(d.matrix()))
 
@@ -594,7 +765,7 @@ def _norm(d):
     return call(x, order, axis, keepdims)
 
 
-@record(np.linalg.svd)
+@record(singular_pairs)
 def _svd(d):
     a = d.matrix()
     surplus = abs(a.shape[-1] - a.shape[-2])  # past one, the extra vectors are arbitrary
@@ -604,7 +775,8 @@ def _svd(d):
 @record(np.linalg.qr)
 def _qr(d):
     a = d.matrix()
-    return call(a, d.one("reduced", "r", *["complete"] * (a.shape[-2] - a.shape[-1] <= 1)))
+    a.is_real = is_complete = a.shape[-2] - a.shape[-1] <= 1 and d.flag()  # else a phase is free
+    return call(a, "complete" if is_complete else d.one("reduced", "r"))
 
 
 @record(np.linalg.pinv)
@@ -620,7 +792,50 @@ def _lstsq(d):
     return call(a, X(a.shape[:1] + d.one((), (2,))), d.one(None, -1, 0.47))
 
 
+# Fourier transforms
+
+NORMS = None, "ortho", "forward", "backward"
+
+
+@record(*numpys("fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft"))
+def _fft(d):
+    return call(x := d.x(1, 2, side=2), d.one(None, d.int(1, 6)), d.axis(x), d.one(*NORMS))
+
+
+@record(*numpys("fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn"))
+def _fftn(d):
+    x = d.x(2, side=2)
+    axes = d.order(x)[: d.int(1, len(x.shape))]
+    options = d.one({}, {"axes": axes}, {"axes": axes, "s": [d.one(-1, 1, 2, 5) for _ in axes]})
+    return call(x, norm=d.one(*NORMS), **options)
+
+
+records("fft.fftshift fft.ifftshift", lambda d: call(x := d.x(1), d.axes(x, 1)))
+
+# Sparse matrices
+
+SPARSE = sparse.csr_array(np.float32([[0, 2, 0], [1, 0, -3], [0, 0, 0.5]]))
+
+
+def sparse_products(x):
+    return an.matmul(SPARSE, x), an.matmul(x, SPARSE)
+
+
+sparse_products.name = "sparse_matmul"
+record(sparse_products)(lambda d: call(X(d.one((3,), (3, 3), (2, 3, 3)))))
+
 # The founding layer and loss
 
 record(nn.linear)(lambda d: call(x := d.x(1), X((3, x.shape[-1])), X((3,))))
 record(nn.mse_loss)(lambda d: call(x := d.x(), X(x.shape), d.one("mean", "sum", "none")))
+
+
+# These refuse complex operands. The laws run on all the others with complex numbers too.
+REAL_ONLY = """
+    arctan2 bincount cbrt copysign deg2rad degrees divmod fabs fmod heaviside hypot ldexp logaddexp
+    logaddexp.accumulate logaddexp.reduce logaddexp2 logaddexp2.accumulate logaddexp2.reduce modf
+    nanpercentile nanquantile percentile quantile rad2deg radians remainder unwrap
+    fft.ihfft fft.rfft fft.rfft2 fft.rfftn erf relu sigmoid silu
+""".split()  # noqa: SIM905
+REAL_ONLY += map(name_of, [an.elu, an.gelu, an.leaky_relu, an.softplus])
+REAL_ONLY += map(name_of, [an.log_softmax, an.logsumexp, an.softmax, nn.mse_loss])

@@ -1,17 +1,20 @@
 """The built-in ops. Importing them fills the tables that `Tensor` dispatches through.
 
 A rule calls only functions that have rules themselves, and never branches on a value. That lets
-one rule run on plain arrays, on tensors, and on the stand-ins that `jit` compiles from.
+one rule run on plain arrays, on tensors, and on the tracers that `jit` compiles from.
+
+Start with `elementwise`, `reduce` and `linalg`. `compose`, `layout` and `kinks` hold the helpers.
 """
 
 # These are reached through NumPy's names alone.
 from autonn.ops import (  # noqa: F401
-    decompositions, einsum, join, matrices, norms, numerics, padding, products, queries, rearrange,
-    ufuncs,
+    decompositions, einsum, fourier, grids, in_place, join, matrices, missing, norms, numerics,
+    padding, products, queries, rearrange, ufuncs,
 )  # fmt: skip
 from autonn.ops.activations import (
     elu, gelu, leaky_relu, log_softmax, logsumexp, silu, softmax, softplus,
 )  # fmt: skip
+from autonn.ops.complex_numbers import absolute, fabs
 from autonn.ops.elementwise import (
     add, cbrt, divide, exp, exp2, expm1, float_power, hadamard, log, log1p, log2, log10, logaddexp,
     logaddexp2, negative, positive, power, reciprocal, relu, scale, sigmoid, sqrt, square, sub,
@@ -20,8 +23,7 @@ from autonn.ops.elementwise import (
 from autonn.ops.error_function import erf
 from autonn.ops.linalg import matmul
 from autonn.ops.piecewise import (
-    absolute, clip, copysign, fabs, fmax, fmin, fmod, maximum, minimum, nan_to_num, remainder,
-    select, where,
+    clip, copysign, fmax, fmin, fmod, maximum, minimum, nan_to_num, remainder, select, where,
 )  # fmt: skip
 from autonn.ops.random import multinomial, rand, randint, randn, randperm, seed
 from autonn.ops.shape import transpose

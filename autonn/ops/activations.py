@@ -1,17 +1,27 @@
 """Activations that NumPy lacks. None of them overflows, however large its input."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
 
 import numpy as np
 
 from autonn.core.op import Op
-from autonn.core.values import Array
-from autonn.ops.compose import Axes, axes_of, real
-from autonn.ops.elementwise import bounded, elementwise, floating, sigmoid, zero_where
+from autonn.core.spellings import teaches_keywords
+from autonn.core.types import Array, Operand, Rule, Value
+from autonn.ops.compose import Axes, Axis, axes_of, real
+from autonn.ops.elementwise import (
+    Forward,
+    bounded,
+    elementwise,
+    floating,
+    in_float32,
+    sigmoid,
+    widened,
+    zero_where,
+)
 from autonn.ops.error_function import normal_cdf, normal_density, polynomial
-from autonn.ops.reduce import quick_peak, quick_total, total, with_axes
-from autonn.ops.shortcuts import is_ordinary
+from autonn.ops.reduce import quick_total, with_axes
 
 _softplus = elementwise(
     "softplus",
@@ -20,71 +30,67 @@ _softplus = elementwise(
 )
 
 
-def softplus(x: Any, beta: float = 1.0) -> Any:
+def softplus(x: Operand, beta: float = 1.0) -> Value:
     """log(1 + exp(beta x)) / beta, a smooth relu.
 
     >>> an.grad(an.softplus)(0.0)
-    array(0.5)
+    np.float64(0.5)
     """
     x = real(x)
     return _softplus(x) if beta == 1 else _softplus(x * beta) / beta
 
 
-def _gated(name: str, product: Any, gate: Any, gate_slope: Any, limit: float) -> Op:
-    """`product` is x * gate(x). Past ±limit the gate is exactly 0 or 1, so inf * 0 is kept out."""
+def _times_sigmoid(x: Array, u: Array) -> Array:
+    """x * sigmoid(u), also where the sigmoid alone is too small for the dtype."""
+    root = np.exp(-0.5 * np.abs(u))
+    half = np.maximum(root, u > 0)  # squared, it is exp(u) on the left and 1 on the right
+    return x * half * half / (1.0 + root * root)
 
-    def rule(g: Array, out: Array, x: Array) -> Array:
-        if is_ordinary(x):
-            opening = out / x
-        else:
-            x = bounded(x, -limit, limit)
-            opening = gate(x)
-        return (gate_slope(x, opening) * x + opening) * g
+
+def _gated(name: str, product: Forward, slope: Rule, limit: float) -> Op:
+    """x times a gate. Past ±limit the gate is exactly 0 or 1, so inf * 0 is kept out."""
 
     @np.errstate(over="ignore", under="ignore")  # which only close or open the gate
     def forward(x: Array) -> Array:
-        return product(bounded(floating(x), -limit))
+        return in_float32(product)(bounded(floating(x), -limit))
+
+    def rule(g: Value, out: Value, x: Value) -> Value:
+        return g * slope(bounded(x, -limit, limit), bounded(out, high=limit))
 
     return elementwise(name, forward, rule)
 
 
-def _sigmoid_gated(name: str, against: Any, steepness: Any, limit: float) -> Op:
-    """The gate is sigmoid(u), where `against` gives −u and `steepness` gives the slope of u."""
+def _sigmoid_gated(name: str, inner: Rule, inner_slope: Rule, limit: float) -> Op:
+    """x * sigmoid(inner(x))."""
 
-    def gate(x: Array) -> Array:
-        return sigmoid(-against(x))
+    def slope(x: Value, out: Value) -> Value:
+        gate = sigmoid(inner(x))
+        return gate + out * (1.0 - gate) * inner_slope(x)
 
-    def product(x: Array) -> Array:
-        if x.itemsize == 2:  # in float16, the odds overflow before the product vanishes
-            return x * gate(x)
-        odds = np.exp(against(x))
-        odds += 1.0
-        return x / odds
-
-    def gate_slope(x: Array, opening: Array) -> Array:
-        return (1.0 - opening) * opening * steepness(x)
-
-    return _gated(name, product, gate, gate_slope, limit)
+    return _gated(name, lambda x: _times_sigmoid(x, inner(x)), slope, limit)
 
 
 # In the usual approximation the gate is (1 + tanh(u)) / 2, which is sigmoid(2u).
 _LINEAR, _CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
 _GELUS = {
     "none": _gated(
-        "gelu", lambda x: normal_cdf(x) * x, normal_cdf, lambda x, gate: normal_density(x), 40
+        "gelu",
+        lambda x: normal_cdf(x) * x,
+        lambda x, out: normal_cdf(x) + x * normal_density(x),
+        40,
     ),
     "tanh": _sigmoid_gated(
-        "gelu",
-        lambda x: polynomial(x * x, (-_LINEAR, -_CUBIC)) * x,
+        "gelu_tanh",
+        lambda x: polynomial(x * x, (_LINEAR, _CUBIC)) * x,
         lambda x: polynomial(x * x, (_LINEAR, 3 * _CUBIC)),
         40,
     ),
 }
-silu = _sigmoid_gated("silu", np.negative, lambda x: 1.0, 750)
+silu = _sigmoid_gated("silu", lambda x: x, lambda x: 1.0, 800)
 silu.__doc__ = "`silu(x)` is `x * sigmoid(x)`.\n\n>>> an.silu(an.Parameter(0.5)).backward()"
 
 
-def gelu(x: Any, approximate: str = "none") -> Any:
+def gelu(x: Operand, approximate: str = "none") -> Value:
     """x times the normal distribution's CDF at x. "tanh" chooses the usual approximation.
 
     >>> f"{an.gelu(1.0):.4f}, {an.gelu(1.0, approximate='tanh'):.4f}"
@@ -95,10 +101,9 @@ def gelu(x: Any, approximate: str = "none") -> Any:
     return _GELUS[approximate](x)
 
 
-def _one_or(x: Array, slope: float) -> Array:
-    if type(x) is not np.ndarray:
-        return np.where(x > 0, x.dtype.type(1), slope)
-    is_positive = (x > 0).astype(x.dtype)  # NumPy's where branches on each element, and is slow
+def _one_or(x: Value, slope: float) -> Array:
+    """1 where x is positive, and else `slope`."""
+    is_positive = (x > 0).astype(x.dtype)
     return is_positive + slope * (1.0 - is_positive)
 
 
@@ -114,7 +119,7 @@ _leaky_relu = elementwise(
 )
 
 
-def elu(x: Any, alpha: float = 1.0) -> Any:
+def elu(x: Operand, alpha: float = 1.0) -> Value:
     """x where it is positive, and else alpha (exp(x) − 1).
 
     >>> an.elu([-np.inf, 2.0])
@@ -123,7 +128,7 @@ def elu(x: Any, alpha: float = 1.0) -> Any:
     return _elu(real(x), alpha=float(alpha))
 
 
-def leaky_relu(x: Any, negative_slope: float = 0.01) -> Any:
+def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Value:
     """x where it is positive, and else negative_slope times x.
 
     >>> an.leaky_relu([-1.0, 2.0])
@@ -137,9 +142,7 @@ def leaky_relu(x: Any, negative_slope: float = 0.01) -> Any:
 
 def _below_peak(x: Array, axis: Axes) -> tuple[Array, Array]:
     """x − peak, and the peak. Both are kept from inf − inf."""
-    peak = quick_peak(x, axis) if x.size else total(x, axis, True)
-    if is_ordinary(peak):
-        return x - peak, peak
+    peak = (np.maximum if x.size else np.add).reduce(x, axis, keepdims=True)
     largest = np.finfo(x.dtype).max
     with np.errstate(over="ignore"):
         return bounded(x - bounded(peak, -largest, largest), high=0), peak
@@ -149,17 +152,20 @@ def _mass(weights: Array, axis: Axes) -> Array:
     return np.maximum(quick_total(weights, axis), 1.0)  # the peak weighs 1, unless it is −inf
 
 
+@in_float32
 def _softmax_forward(x: Array, axis: Axes) -> Array:
     weights = np.exp(_below_peak(x, axis)[0])
     weights /= _mass(weights, axis)
     return weights
 
 
+@in_float32
 def _log_softmax_forward(x: Array, axis: Axes) -> Array:
     shifted = _below_peak(x, axis)[0]
     return shifted - np.log(_mass(np.exp(shifted), axis))
 
 
+@in_float32
 def _logsumexp_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
     shifted, peak = _below_peak(x, axis)
     result = (peak if x.size else peak - math.inf) + np.log(_mass(np.exp(shifted), axis))
@@ -172,9 +178,9 @@ _softmax = Op(
 _log_softmax = Op(
     "log_softmax",
     _log_softmax_forward,
-    lambda g, out, x, axis: g - np.exp(out) * quick_total(g, axis),
+    lambda g, out, x, axis: g - np.exp(widened(out)) * quick_total(widened(g), axis),
 )
-_logsumexp = Op(
+logsumexp_op = Op(
     "logsumexp",
     _logsumexp_forward,
     lambda g, out, x, axis, keepdims: with_axes(g, x, axis) * _softmax(x, axis=axis),
@@ -182,7 +188,8 @@ _logsumexp = Op(
 )
 
 
-def softmax(x: Any, axis: Any = -1) -> Any:
+@teaches_keywords
+def softmax(x: Operand, axis: Axis = -1) -> Value:
     """exp(x), scaled to sum to 1 along `axis`.
 
     >>> an.softmax([1000.0, 1000.0, -np.inf])
@@ -192,7 +199,8 @@ def softmax(x: Any, axis: Any = -1) -> Any:
     return _softmax(x, axis=axes_of(x, axis))
 
 
-def log_softmax(x: Any, axis: Any = -1) -> Any:
+@teaches_keywords
+def log_softmax(x: Operand, axis: Axis = -1) -> Value:
     """The logarithm of `softmax`, exact also where that rounds to 0.
 
     >>> an.log_softmax([0.0, -1000.0])
@@ -202,11 +210,12 @@ def log_softmax(x: Any, axis: Any = -1) -> Any:
     return _log_softmax(x, axis=axes_of(x, axis))
 
 
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+@teaches_keywords
+def logsumexp(x: Operand, axis: Axis = None, keepdims: bool = False) -> Value:
     """log(sum(exp(x))), over `axis` or over everything.
 
     >>> float(an.logsumexp([1000.0, -np.inf]))
     1000.0
     """
     x = real(x)
-    return _logsumexp(x, axis=axes_of(x, axis), keepdims=keepdims)
+    return logsumexp_op(x, axis=axes_of(x, axis), keepdims=keepdims)

@@ -1,41 +1,63 @@
-"""Helpers for the NumPy functions that are compositions of ops, and so need no rule."""
+"""Helpers for reading NumPy's arguments, and for functions that are composed of other ops."""
+
+from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, Function
-from autonn.core.tensor import Tensor, handle, tracks
+from autonn.core.tensor import Tensor, tracks
 from autonn.core.trees import leaves, map_leaves, rebuild
-from autonn.core.values import Array, Tracer, as_array
+from autonn.core.types import Array, Operand, Shape, Value
+from autonn.core.values import PYTHON_NUMBERS, Tracer, as_array, require_plain
 from autonn.ops.elementwise import cast, floating
+from autonn.ops.layout import Order, as_tensor, new_array, order_of
 
-Axes = tuple[int, ...]
+Axes = tuple[int, ...]  # none of them negative
+Axis = int | Sequence[int] | None  # NumPy's argument of that name
+Composition = Callable[..., Any]
 
-_ALL = (slice(None),)
+
+# Arguments
 
 
-def operand(data: Any) -> Any:
-    """`data` as a tensor or an array. A list that holds tensors is stacked."""
+def holds_tensors(data: object) -> bool:
+    """Whether `data` is a list or tuple with a tensor or a tracer somewhere inside."""
+    return isinstance(data, list | tuple) and any(
+        isinstance(leaf, Tensor | Tracer) for leaf in leaves(data)
+    )
+
+
+def operand(data: Any) -> Value:
+    """An argument of a NumPy function, as a tensor or an array. A list of tensors is stacked."""
     if isinstance(data, Tensor):
         return data
-    if isinstance(data, (list, tuple)) and any(isinstance(leaf, Tensor) for leaf in leaves(data)):
+    if holds_tensors(data):
         return np.stack([operand(item) for item in data])
+    require_plain(data)
     return as_array(data)
 
 
-def operands_of(arrays: Any, dtype: Any = None) -> list[Any]:
+def number_or_operand(data: Any) -> Any:
+    """The same, but a Python number stays one, so that it can adapt to float32."""
+    return data if type(data) in PYTHON_NUMBERS else operand(data)
+
+
+def operands_of(arrays: Iterable[Operand], dtype: DTypeLike | None = None) -> list[Value]:
     parts = list(map(operand, arrays))
     return parts if dtype is None else [cast(part, dtype) for part in parts]
 
 
-def real(data: Any) -> Any:
-    """`data` as a tensor or an array of a floating dtype."""
-    return floating(operand(data))
+def real(data: Operand) -> Any:
+    """The input of a layer or a loss, as floats. Unlike an operand, it may be a pandas object."""
+    is_ours = isinstance(data, Tensor) or holds_tensors(data)
+    return floating(operand(data) if is_ours else as_array(data))
 
 
 def constant(data: Any) -> Any:
@@ -43,12 +65,15 @@ def constant(data: Any) -> Any:
     return data.numpy() if isinstance(data, Tensor) else data
 
 
-def plain(data: Any) -> Array:
-    """The values of `data`, for what has no gradient, such as labels."""
-    return data.numpy() if isinstance(data, Tensor) else as_array(data)
+def plain(data: Operand) -> Array:
+    """The values of `data` as an array, for what has no gradient, such as labels."""
+    return as_array(constant(operand(data) if holds_tensors(data) else data))
 
 
-def axes_of(x: Array, axis: Any) -> Axes:
+# Axes
+
+
+def axes_of(x: Value, axis: Axis) -> Axes:
     """NumPy's argument `axis`, as a tuple of axes that are not negative."""
     rank = x.ndim
     if axis is None or (rank == 0 and np.ndim(axis) == 0 and axis in (0, -1)):
@@ -58,25 +83,28 @@ def axes_of(x: Array, axis: Any) -> Axes:
     return normalize_axis_tuple(axis, rank)
 
 
-def moved(x: Any, source: int, destination: int) -> Any:
-    """`np.moveaxis`, but with no op where the axis is in its place already."""
-    is_in_place = normalize_axis_index(source, x.ndim) == normalize_axis_index(destination, x.ndim)
-    return x if is_in_place else np.moveaxis(x, source, destination)
+def other_axes(x: Value, axis: Axes) -> Axes:
+    return tuple(index for index in range(x.ndim) if index not in axis)
 
 
-def rearranged(x: Any, order: Axes, shape: tuple[int, ...]) -> Any:
+def along(axis: int, index: object) -> tuple[Any, ...]:
+    """What applies `index` to one axis, which is not negative."""
+    return (slice(None),) * axis + (index,)
+
+
+def moved(x: Value, source: int | Sequence[int], destination: int | Sequence[int]) -> Value:
+    """`np.moveaxis`, but with no op where the axes are in their places already."""
+    is_in_place = normalize_axis_tuple(source, x.ndim) == normalize_axis_tuple(destination, x.ndim)
+    return x if is_in_place else np.moveaxis(x, source, destination)  # type: ignore[type-var]
+
+
+def rearranged(x: Value, order: Axes, shape: Shape) -> Value:
     """`x.transpose(order).reshape(shape)`, likewise."""
     x = x if order == tuple(range(len(order))) else x.transpose(order)
     return x if x.shape == shape else x.reshape(shape)
 
 
-def other_axes(x: Array, axis: Axes) -> Axes:
-    return tuple([index for index in range(x.ndim) if index not in axis])
-
-
-def along(axis: int, index: Any) -> tuple[Any, ...]:
-    """What applies `index` to one axis, which is not negative."""
-    return _ALL * axis + (index,)
+# Registering
 
 
 def traceable(function: Function) -> Function:
@@ -92,14 +120,16 @@ def traceable(function: Function) -> Function:
     return dispatch  # type: ignore[return-value]
 
 
-def composes(*functions: Any) -> Callable[[Function], Function]:
+def composes(*functions: object, order: Order = "K") -> Callable[[Function], Function]:
     """Like `implements`, where NumPy returns new arrays, whatever op the composition ends with."""
+
+    def own(result: Any) -> Any:
+        return new_array(result, order) if isinstance(result, Tensor) else result
 
     def register(composition: Function) -> Function:
         @functools.wraps(composition)
         def call(*args: Any, **kwargs: Any) -> Any:
-            result = composition(*args, **kwargs)
-            return handle(result) if type(result) is Tensor else map_leaves(handle, result)
+            return map_leaves(own, composition(*args, **kwargs))
 
         IMPLEMENTATIONS.update(dict.fromkeys(functions, call))
         return composition
@@ -107,21 +137,23 @@ def composes(*functions: Any) -> Callable[[Function], Function]:
     return register
 
 
-def follows(function: Any) -> Callable[[Function], Function]:
+def follows(function: Composition) -> Callable[[Function], Function]:
     """Like `composes`, with the composition `checked_by` NumPy's own function."""
 
     def register(composition: Function) -> Function:
-        composes(function)(checked_by(function, composition))
+        IMPLEMENTATIONS[function] = checked_by(function, composition)
         return composition
 
     return register
 
 
-def checked_by(function: Any, composition: Callable[..., Any]) -> Callable[..., Any]:
-    """Let NumPy go first: it checks the arguments, and sets the shapes and dtypes."""
+def checked_by(function: Composition, composition: Composition) -> Composition:
+    """Let NumPy go first: it checks the arguments, and sets the shapes, dtypes and layouts."""
 
     @functools.wraps(composition)
     def call(*args: Any, **kwargs: Any) -> Any:
+        for leaf in leaves((args, kwargs)):
+            require_plain(leaf)
         expected = function(*map_leaves(constant, args), **map_leaves(constant, kwargs))
         if not (context.recording and any(map(tracks, leaves((args, kwargs))))):
             return map_leaves(lambda array: _fitted(None, array), expected)
@@ -133,11 +165,13 @@ def checked_by(function: Any, composition: Callable[..., Any]) -> Callable[..., 
 
 
 def _fitted(result: Any, expected: Any) -> Any:
-    if not isinstance(expected, np.ndarray | np.generic):
+    if not isinstance(expected, np.ndarray | np.generic | Tracer):
         return expected
-    if result is None or expected.dtype.kind != "f":
-        return Tensor(expected)
-    if result.size != expected.size:  # NumPy left it empty
+    like: Any = expected
+    if result is None or like.dtype.kind not in "fc":
+        result = as_tensor(like)
+    if result.size != like.size:  # NumPy left it empty
         result = result.ravel()[:0]
-    result = cast(result, expected.dtype)
-    return result if result.shape == expected.shape else result.reshape(expected.shape)
+    result = cast(result, like.dtype)
+    result = result if result.shape == like.shape else result.reshape(like.shape)
+    return new_array(result, order_of(like))

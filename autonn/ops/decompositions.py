@@ -1,259 +1,242 @@
-"""Cholesky, eigen, singular value and QR decompositions.
+"""Cholesky, eigen, singular value and QR decompositions. Each works on stacks of matrices."""
 
-An op has one result, so a decomposition stacks its factors as the rows of one array.
-"""
+from __future__ import annotations
 
-import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonn.core.dispatch import implements
+from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.protocols import outside_graph
-from autonn.core.values import Array
+from autonn.core.types import Array, Value
+from autonn.ops.complex_numbers import adjoint, conj, is_complex
 from autonn.ops.compose import composes, constant
-from autonn.ops.elementwise import or_one, zero_where
-from autonn.ops.shortcuts import has_count
+from autonn.ops.elementwise import or_one
+from autonn.ops.kinks import at_kink, no_slope_where
+from autonn.ops.layout import new_array, order_of
+from autonn.ops.spectra import (
+    as_diagonal,
+    as_hermitian,
+    gaps,
+    is_negligible,
+    is_repeated,
+    lower_half,
+    onto_triangle,
+    over,
+    unless_turning,
+)
 
+Factors = tuple[Value, ...]
 
-class EighResult(NamedTuple):
-    eigenvalues: Any
-    eigenvectors: Any
-
-
-class SVDResult(NamedTuple):
-    U: Any
-    S: Any
-    Vh: Any
-
-
-class QRResult(NamedTuple):
-    Q: Any
-    R: Any
-
-
-_no_slope_where = Op(
-    "no_slope_where",
-    lambda x, mask: x,
-    lambda g, out, x, mask: g * np.where(mask, np.nan, 1).astype(g.dtype),
-    None,
-    kind="elementwise",
+_ANY_PHASE = (
+    "A complex eigenvector or singular vector has an arbitrary phase, which has no derivative. "
+    "Use only what does not depend on that phase, such as abs(v) or np.outer(v, v.conj())."
+)
+_ANY_BASIS = (
+    "The extra vectors of svd(full_matrices=True) and qr(mode='complete') are an arbitrary "
+    "basis, and have no derivative. Use only their span, full_matrices=False or 'reduced'."
 )
 
 
-def no_slope_where(x: Array, mask: Array) -> Array:
-    """`x`. If an element under the mask is used, the gradient is NaN, not a wrong number."""
-    return x if has_count(mask, 0) else _no_slope_where(x, mask)
+# Cholesky
 
 
-def noise(a: Array, dtype: Any) -> float:
-    """How far off the spectrum of `a` may be, as a fraction of its largest value."""
-    # NumPy decomposes in float64, whatever the dtype in which the result is then rounded.
-    return 2 * (max(a.shape[-2:]) * sys.float_info.epsilon + float(np.finfo(dtype).eps))
+def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
+    inverse = np.linalg.inv(out)
+    return onto_triangle(adjoint(inverse) @ lower_half(adjoint(out) @ np.tril(g)) @ inverse)
 
 
-def is_negligible(x: Array, values: Array, a: Array) -> Array:
-    """Whether `x` is lost in the rounding of `values`, the spectrum of `a`."""
-    largest = np.maximum.reduce(abs(constant(values)), -1, initial=0)
-    limit = np.float64(noise(a, values.dtype)) * largest
-    return abs(constant(x)) <= limit.reshape(limit.shape + (1,) * (x.ndim - limit.ndim))
+_cholesky = Op("cholesky", np.linalg.cholesky, _cholesky_rule, complex=True)
 
 
-def _gaps(values: Array) -> Array:
-    return values[..., None, :] - values[..., :, None]
-
-
-def _is_repeated(values: Array, a: Array) -> Array:
-    """As a row. The vectors of a repeated value can turn freely, and have no derivative."""
-    return is_negligible(_gaps(constant(values)), values, a).sum(-2, keepdims=True) > 1
-
-
-def _over(dividend: Array, divisor: Array, values: Array, a: Array) -> Array:
-    """The quotient, or 0 where the divisor is 0. The NaN from `no_slope_where` stays NaN."""
-    return dividend / np.where(is_negligible(divisor, values, a), np.inf, divisor)
-
-
-def _are_unused(*gradients: Array) -> bool:
-    """Often only the values of a decomposition are used, and the vectors' terms can be skipped."""
-    return all(type(g) is np.ndarray and not np.count_nonzero(g) for g in gradients)
-
-
-def _as_diagonal(values: Array) -> Array:
-    return zero_where(values[..., None, :], ~np.eye(values.shape[-1], dtype=bool))
-
-
-def symmetric(a: Array) -> Array:
-    """The matrix that NumPy sees when it reads only the lower triangle."""
-    return np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
-
-
-def _lower_half(a: Array) -> Array:
-    return np.tril(a) / (1 + np.eye(a.shape[-1], dtype=a.dtype))
-
-
-def _onto_triangle(g: Array) -> Array:
-    """The gradient of `symmetric`."""
-    return _lower_half(g + g.mT)
-
-
-def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
-    half = np.linalg.solve(out.mT, _lower_half(out.mT @ np.tril(g)))
-    return _onto_triangle(np.linalg.solve(out.mT, half.mT))
-
-
-_cholesky = Op("cholesky", np.linalg.cholesky, _cholesky_rule)
-
-
-@composes(np.linalg.cholesky)
-def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+@composes(np.linalg.cholesky, order="C")
+def cholesky(a: Value, /, *, upper: bool = False) -> Value:
     return _cholesky(a.mT).mT if upper else _cholesky(a)
 
 
-# Symmetric eigenproblems
+# Eigenvalues of symmetric and Hermitian matrices
 
 
-def _eigh_forward(a: Array, UPLO: Any) -> Array:
-    values, vectors = np.linalg.eigh(a, UPLO)
-    return np.concatenate([values[..., None, :], vectors], -2)
+class EigResult(NamedTuple):
+    eigenvalues: Value
+    eigenvectors: Value
 
 
-def _eigenpairs(out: Array, a: Array) -> EighResult:
-    values = out[..., 0, :]
-    return EighResult(values, no_slope_where(out[..., 1:, :], _is_repeated(values, a)))
+def _eigenpairs(out: Factors, a: Value) -> EigResult:
+    values, vectors = out
+    return EigResult(values, no_slope_where(vectors, is_repeated(values, a)))
 
 
-def _from_eigenbasis(g: Array, vectors: Array, UPLO: str) -> Array:
-    lower = _onto_triangle(vectors @ g @ vectors.mT)
-    return lower if UPLO.upper() == "L" else lower.mT
+def _from_eigenbasis(g: Value, vectors: Value, UPLO: str) -> Value:
+    lower = onto_triangle(vectors @ g @ adjoint(vectors))
+    return lower if UPLO.upper() == "L" else adjoint(lower)
 
 
-def _eigh_rule(g: Array, out: Array, a: Array, UPLO: str) -> Array:
-    values, vectors = _eigenpairs(out, a)
-    inside, g_vectors = _as_diagonal(g[..., 0, :]), g[..., 1:, :]
-    if not _are_unused(g_vectors):
-        inside = inside + _over(vectors.mT @ g_vectors, _gaps(values), values, a)
-    return _from_eigenbasis(inside, vectors, UPLO)
+def _eigh_rule(g: Factors, out: Factors, a: Value, UPLO: str) -> tuple[Value]:
+    (values, vectors), (g_values, g_vectors) = _eigenpairs(out, a), g
+    if is_complex(a):
+        turn = np.sum(conj(vectors) * g_vectors, -2).imag
+        g_vectors = unless_turning(g_vectors, turn, message=_ANY_PHASE)
+    inside = as_diagonal(g_values) + over(adjoint(vectors) @ g_vectors, gaps(values), values, a)
+    return (_from_eigenbasis(inside, vectors, UPLO),)
 
 
-_eigh = Op("eigh", _eigh_forward, _eigh_rule)
-_eigvalsh = Op(
-    "eigvalsh",
-    np.linalg.eigvalsh,
-    lambda g, out, a, UPLO: _from_eigenbasis(_as_diagonal(g), np.linalg.eigh(a, UPLO)[1], UPLO),
+def _eigvalsh_rule(g: Value, out: Value, a: Value, UPLO: Any) -> Value:
+    return _from_eigenbasis(as_diagonal(g), np.linalg.eigh(a, UPLO).eigenvectors, UPLO)
+
+
+_eigh = Op(
+    "eigh", lambda a, UPLO: tuple(np.linalg.eigh(a, UPLO)), backward=_eigh_rule, complex=True
 )
+_eigvalsh = Op("eigvalsh", np.linalg.eigvalsh, _eigvalsh_rule, complex=True)
+IMPLEMENTATIONS[np.linalg.eigh] = lambda a, UPLO="L": _eigenpairs(_eigh(a, UPLO=UPLO), a)
+IMPLEMENTATIONS[np.linalg.eigvalsh] = lambda a, UPLO="L": _eigvalsh(a, UPLO=UPLO)
 
 
-@composes(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> EighResult:
-    return _eigenpairs(_eigh(a, UPLO=UPLO), a)
+# Eigenvalues of any square matrix
 
 
-@implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return _eigvalsh(a, UPLO=UPLO)
+def _before_scaling(g: Value, vectors: Value) -> Value:
+    """LAPACK scales each eigenvector to length 1, with its largest element real. Undo that in g."""
+    overlap = np.sum(conj(vectors) * g, -2, keepdims=True)
+    g = g - vectors * overlap.real
+    if not (is_complex(vectors) and vectors.size):
+        return g
+    real_sizes = np.where(vectors.imag == 0, abs(constant(vectors)), 0)
+    is_pivot = np.arange(g.shape[-1])[:, None] == np.argmax(real_sizes, -2, keepdims=True)
+    return g - 1j * overlap.imag * is_pivot / np.where(is_pivot, vectors.real, 1)
+
+
+def _eig_rule(g: Factors, out: Factors, a: Value) -> tuple[Value]:
+    (values, vectors), (g_values, g_vectors) = _eigenpairs(out, a), g
+    left = np.linalg.inv(vectors)  # its rows are the left eigenvectors
+    # Where vectors are parallel, as in a Jordan block, their eigenvalue has an infinite slope.
+    is_defective = abs(constant(left)).max(-1, initial=0) > np.finfo(left.dtype).eps ** -0.75
+    g_values = g_values * np.where(is_defective & (g_values != 0), np.nan, 1)
+    turns = adjoint(vectors) @ _before_scaling(g_vectors, vectors)
+    inside = as_diagonal(g_values) + over(turns, conj(gaps(values)), values, a)
+    return (adjoint(left) @ inside @ adjoint(vectors),)
+
+
+_eig = Op("eig", lambda a: tuple(np.linalg.eig(a)), backward=_eig_rule, complex=True)
+IMPLEMENTATIONS[np.linalg.eig] = lambda a: _eigenpairs(_eig(a), a)
+IMPLEMENTATIONS[np.linalg.eigvals] = lambda a: _eig(a)[0]
 
 
 # Singular values
 
 
-def _svd_forward(a: Array) -> Array:
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return np.concatenate([u, s[..., None, :], vh.mT], -2)
+class SVDResult(NamedTuple):
+    U: Value
+    S: Value
+    Vh: Value
 
 
-def _unstack_svd(out: Array, a: Array) -> tuple[Array, Array, Array]:
-    rows = a.shape[-2]
-    return out[..., :rows, :], out[..., rows, :], out[..., rows + 1 :, :]
+def _triplets(out: Factors, a: Value) -> Factors:
+    u, s, vh = out
+    repeated, is_zero = is_repeated(s, a), is_negligible(s, s, a)[..., None, :]
+    # The vector of a zero can turn freely too: on the longer side, or by a complex phase.
+    u_is_free = repeated | (is_zero & (a.shape[-2] > a.shape[-1] or is_complex(a)))
+    v_is_free = repeated | (is_zero & (a.shape[-1] > a.shape[-2] or is_complex(a)))
+    return no_slope_where(u, u_is_free), s, no_slope_where(vh, v_is_free.mT)
 
 
-def _triplets(out: Array, a: Array) -> tuple[Array, Array, Array]:
-    u, s, v = _unstack_svd(out, a)
-    repeated, is_zero = _is_repeated(s, a), is_negligible(s, s, a)[..., None, :]
-    # On the longer side, the vector of a zero can turn freely too.
-    u, v = (no_slope_where(x, repeated | (is_zero & (x.shape[-2] > x.shape[-1]))) for x in (u, v))
-    return u, s, v
+def _past_zeros(g: Value, s: Value) -> Value:
+    """A singular value is a size, so it has a kink at 0."""
+    return at_kink(g * (s != 0), g, s, s == 0)
 
 
-def _from_singular_values(g: Array, u: Array, s: Array, vh: Array) -> Array:
-    return u * zero_where(g, s == 0)[..., None, :] @ vh
+def _svd_rule(g: Factors, out: Factors, a: Value) -> tuple[Value]:
+    (u, s, vh), (gu, gs, gvh) = _triplets(out, a), g
+    in_u, in_v, row = adjoint(u) @ gu, vh @ adjoint(gvh), s[..., None, :]
+    turn_u, turn_v = (in_u - adjoint(in_u)) / 2, (in_v - adjoint(in_v)) / 2
+    together = turn_u + turn_v
+    if is_complex(a):
+        both = np.concatenate([together, gu, gvh.mT], -2)
+        checked = unless_turning(both, np.diagonal(together, 0, -2, -1), message=_ANY_PHASE)
+        together = checked[..., : s.shape[-1], :]
+    turns = over(together, gaps(s), s, a) + over(turn_u - turn_v, row + row.mT, s, a)
+    gradient = u @ (turns + as_diagonal(_past_zeros(gs, s))) @ vh
+    # The vectors on the longer side can also leave their span.
+    if a.shape[-2] > a.shape[-1]:
+        gradient = gradient + over(gu - u @ in_u, row, s, a) @ vh
+    elif a.shape[-2] < a.shape[-1]:
+        gradient = gradient + u @ over(gvh - adjoint(in_v) @ vh, row.mT, s, a)
+    return (gradient,)
 
 
-def _svd_rule(g: Array, out: Array, a: Array) -> Array:
-    (u, s, v), (gu, gs, gv) = _triplets(out, a), _unstack_svd(g, a)
-    if _are_unused(gu, gv):
-        return _from_singular_values(gs, u, s, v.mT)
-    in_u, in_v, row = u.mT @ gu, v.mT @ gv, s[..., None, :]
-    turn_u, turn_v = (in_u - in_u.mT) / 2, (in_v - in_v.mT) / 2
-    turns = _over(turn_u + turn_v, _gaps(s), s, a) + _over(turn_u - turn_v, row + row.mT, s, a)
-    inside = turns + _as_diagonal(zero_where(gs, s == 0))
-    if a.shape[-2] >= a.shape[-1]:
-        return (u @ inside + (a.shape[-2] > a.shape[-1]) * _over(gu - u @ in_u, row, s, a)) @ v.mT
-    return u @ (v @ inside.mT + _over(gv - v @ in_v, row, s, a)).mT
-
-
-def _svdvals_rule(g: Array, out: Array, a: Array) -> Array:
+def _svdvals_rule(g: Value, out: Value, a: Value) -> Value:
     u, _, vh = np.linalg.svd(a, full_matrices=False)
-    return _from_singular_values(g, u, out, vh)
+    return u * _past_zeros(g, out)[..., None, :] @ vh
 
 
-_svd = Op("svd", _svd_forward, _svd_rule)
-_svdvals = implements(np.linalg.svdvals)(Op("svdvals", np.linalg.svdvals, _svdvals_rule))
+_svd = Op("svd", lambda a: tuple(np.linalg.svd(a, False)), backward=_svd_rule, complex=True)
+_svdvals = implements(np.linalg.svdvals)(
+    Op("svdvals", np.linalg.svdvals, _svdvals_rule, complex=True)
+)
 
 
-@composes(np.linalg.svd)
+def _hermitian_svd(a: Value) -> SVDResult:
+    values, vectors = np.linalg.eigh(a)
+    order = np.argsort(abs(constant(values)))[..., ::-1]
+    values = np.take_along_axis(values, order, -1)
+    u = np.take_along_axis(vectors, order[..., None, :], -1)
+    return SVDResult(u, abs(values), adjoint(u * or_one(np.sign(values))[..., None, :]))
+
+
+@implements(np.linalg.svd)
 def svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
+    a: Value, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> SVDResult | Value:
     if not compute_uv:
-        return _svdvals(symmetric(a) if hermitian else a)
+        return np.sort(abs(np.linalg.eigvalsh(a)))[..., ::-1] if hermitian else _svdvals(a)
     if hermitian:
-        values, vectors = eigh(a)
-        order = np.argsort(abs(values))[..., ::-1]
-        values = np.take_along_axis(values, order, -1)
-        u = np.take_along_axis(vectors, order[..., None, :], -1)
-        return SVDResult(u, abs(values), (u * or_one(np.sign(values))[..., None, :]).mT)
-    u, s, v = _triplets(_svd(a), a)
+        return _hermitian_svd(a)
+    u, s, vh = _triplets(_svd(a), a)
     if full_matrices and a.shape[-2] > a.shape[-1]:
         u = _completed(u, a, "svd")
     elif full_matrices and a.shape[-2] < a.shape[-1]:
-        v = _completed(v, a.mT, "transposed svd")
-    return SVDResult(u, s, v.mT)
+        vh = _completed(vh.mT, a.mT, "transposed svd").mT
+    return SVDResult(*(new_array(factor, "C") for factor in (u, s, vh)))
 
 
 # QR
 
 
-def _qr_factors(out: Array, a: Array) -> tuple[Array, Array, Array]:
+class QRResult(NamedTuple):
+    Q: Value
+    R: Value
+
+
+def _qr_factors(out: Factors, a: Value) -> tuple[Value, Value, Array]:
     """Q and R, and which of Q's columns are arbitrary: all from the first dependent one of `a`."""
-    q, r = out[..., : a.shape[-2], :], out[..., a.shape[-2] :, :]
+    q, r = out
     pivots = np.diagonal(constant(r), 0, -2, -1)
     is_free = is_negligible(pivots, constant(r).mT, a).cumsum(-1)[..., None, :] > 0
     return no_slope_where(q, is_free), no_slope_where(r, is_free.mT), is_free
 
 
-def _qr_rule(g: Array, out: Array, a: Array) -> Array:
-    (q, r, is_free), gq, gr = (
-        _qr_factors(out, a),
-        g[..., : a.shape[-2], :],
-        g[..., a.shape[-2] :, :],
-    )
-    inside = gq + q @ symmetric(r @ np.triu(gr).mT - gq.mT @ q)
-    return np.linalg.solve(r + (is_free & np.eye(r.shape[-1], dtype=bool)), inside.mT).mT
+def _qr_rule(g: Factors, out: Factors, a: Value) -> tuple[Value]:
+    (q, r, is_free), (gq, gr) = _qr_factors(out, a), g
+    inside = gq + q @ as_hermitian(r @ adjoint(np.triu(gr)) - adjoint(gq) @ q)
+    regular = r + (is_free & np.eye(r.shape[-1], dtype=bool))
+    return (adjoint(np.linalg.solve(regular, adjoint(inside))),)
 
 
-_qr = Op("qr", lambda a: np.concatenate(np.linalg.qr(a), -2), _qr_rule)
+_qr = Op("qr", lambda a: tuple(np.linalg.qr(a)), backward=_qr_rule, complex=True)
 
 
 @composes(np.linalg.qr)
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: Value, mode: str = "reduced") -> QRResult | Value:
     if mode not in ("reduced", "complete", "r") or a.ndim < 2:
         return outside_graph(np.linalg.qr, (a, mode), {}, f"qr(mode={mode!r}), which has no rule,")
     rows, columns = a.shape[-2:]
     square_or_tall = a[..., :rows] if columns > rows else a
     q, r, _ = _qr_factors(_qr(square_or_tall), square_or_tall)
     if columns > rows:
-        r = np.concatenate([r, q.mT @ a[..., rows:]], -1)
+        r = np.triu(new_array(np.concatenate([r, adjoint(q) @ a[..., rows:]], -1), order_of(a)))
     if mode == "complete" and rows > columns:
         zeros = np.zeros((*a.shape[:-2], rows - columns, columns), r.dtype)
         q, r = _completed(q, a, "qr"), np.concatenate([r, zeros], -2)
@@ -262,33 +245,28 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
 # The columns that make a tall factor square: any basis of what is orthogonal to the matrix.
 
-_SQUARE_FACTORS: dict[str, Any] = {
-    "svd": lambda a: np.linalg.svd(a)[0],
-    "transposed svd": lambda a: np.linalg.svd(a.mT)[2].mT,
-    "qr": lambda a: np.linalg.qr(a, "complete")[0],
+_SQUARE_FACTORS: dict[str, Callable[[Array], Array]] = {
+    "svd": lambda a: np.linalg.svd(a).U,
+    "transposed svd": lambda a: np.linalg.svd(a.mT).Vh.mT,
+    "qr": lambda a: np.linalg.qr(a, "complete").Q,
 }
 
 
-def _require_any_basis(g: Array, basis: Array) -> Array:
-    """`g`, if the result stays the same when the basis turns within its own span."""
-    turn = basis.mT @ g if g.any() else np.zeros((0, 0))
-    if (abs(turn - turn.mT) > np.finfo(g.dtype).eps ** 0.5 * abs(g).max(initial=0)).any():
-        raise TypeError(
-            "The extra vectors of svd(full_matrices=True) and qr(mode='complete') are an arbitrary "
-            "basis, and have no derivative. Use only their span, full_matrices=False or 'reduced'."
-        )
-    return g
+def _complement_rule(g: Value, out: Value, a: Value, method: str) -> Value:
+    overlap = adjoint(constant(out)) @ constant(g)
+    g = unless_turning(g, overlap - adjoint(overlap), message=_ANY_BASIS)
+    return -out @ adjoint(np.linalg.pinv(a) @ g)
 
 
-_any_basis = Op("any_basis", _require_any_basis, lambda g, out, x, basis: g, None)
 _complement = Op(
     "complement",
     lambda a, method: _SQUARE_FACTORS[method](a)[..., a.shape[-1] :],
-    lambda g, out, a, method: -out @ (np.linalg.pinv(a) @ _any_basis(g, out)).mT,
+    _complement_rule,
+    complex=True,
 )
 
 
-def _completed(factor: Any, a: Any, method: str) -> Any:
+def _completed(factor: Value, a: Value, method: str) -> Value:
     values = np.linalg.svdvals(constant(a))
-    is_deficient = is_negligible(values, values, a).any(-1)[..., None, None]
+    is_deficient = np.any(is_negligible(values, values, a)[..., None], -2, keepdims=True)
     return np.concatenate([factor, no_slope_where(_complement(a, method=method), is_deficient)], -1)

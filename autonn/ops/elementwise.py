@@ -1,27 +1,40 @@
-"""Ops that work on each element alone, with NumPy's broadcasting."""
+"""Arithmetic, powers, logarithms and the first activations: ops that work on each element alone."""
 
+from __future__ import annotations
+
+import functools
 import math
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from numpy import ndarray
+from numpy.typing import DTypeLike
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor
-from autonn.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Array, as_array
-from autonn.ops.shortcuts import shortcut
+from autonn.core.types import Array, Operand, Rule, Value
+from autonn.core.values import PYTHON_NUMBERS, as_array
+
+Forward = Callable[..., Array]
+Data = TypeVar("Data", bound=Value)  # for what gives a tensor for a tensor, and else an array
 
 
 def elementwise(
-    name: str, forward: Any, *vjps: Any, ufunc: Any = None, doc: str = "", kind: Any = "elementwise"
+    name: str,
+    forward: Forward,
+    *rules: Rule | None,
+    ufunc: np.ufunc | None = None,
+    doc: str = "",
+    kind: Literal["elementwise", "moves", "selects"] = "elementwise",
+    complex: bool | Literal["holomorphic"] = False,
 ) -> Op:
     """An op, which NumPy's function of the same name, or else `ufunc`, will dispatch to."""
-    op = Op(name, forward, *vjps, kind=kind)
-    example = f">>> x = an.Parameter(0.5)\n>>> an.{name}(x{', 2.0' * (len(vjps) - 1)}).backward()"
+    op = Op(name, forward, *rules, kind=kind, complex=complex)
+    example = f">>> x = an.Parameter(0.5)\n>>> an.{name}(x{', 2.0' * (len(rules) - 1)}).backward()"
     op.__doc__ = f"{doc or f'`np.{name}` as an op.'}\n\n{example}"
-    if len(vjps) > 1:
+    if len(rules) > 1:
         op.hint = (
             "these shapes do not broadcast. Counted from the last axis, sizes must be equal "
             "or 1. Reshape or transpose one operand."
@@ -31,18 +44,119 @@ def elementwise(
     return op
 
 
-def numpys(name: str, *vjps: Any, kind: Any = "elementwise") -> Op:
-    """The same, with NumPy's function as its forward pass."""
-    return elementwise(name, getattr(np, name), *vjps, kind=kind)
+def numpys(name: str, *rules: Rule | None, **options: Any) -> Op:
+    """The op for NumPy's function of this name."""
+    return elementwise(name, getattr(np, name), *rules, **options)
 
 
-def _same(g: Array, *values: Array) -> Array:
-    return g
+def holomorphic(name: str, *rules: Rule) -> Op:
+    """The same, where the rules hold for complex numbers too."""
+    return numpys(name, *rules, complex="holomorphic")
+
+
+# Dtypes. The engine casts every gradient to the dtype of its operand, so the rule passes it on.
+
+_astype = Op(
+    "astype",
+    lambda x, dtype: x.astype(dtype),
+    lambda g, out, x, dtype: g,
+    kind="moves",
+    complex=True,
+)
+
+
+@implements(np.astype)
+def astype(x: Value, dtype: DTypeLike, /, *, copy: bool = True, device: None = None) -> Value:
+    return _astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
+
+
+def cast(data: Operand, dtype: DTypeLike) -> Any:
+    """`data` as a tensor or an array of `dtype`, untouched if it is one already."""
+    if not isinstance(data, Tensor):
+        array = as_array(data)
+        return array if array.dtype == dtype else array.astype(dtype)
+    if data.dtype == dtype:
+        return data
+    result = data.astype(dtype)
+    # No graph leads back to plain data, so its name would be missing from the picture.
+    return result.named(data.name) if data.name and not data.requires_grad else result
+
+
+def floating(x: Data) -> Data:
+    """`x`, with integers and booleans as float64."""
+    return x if x.dtype.kind in "fc" else cast(x, np.float64)
+
+
+def in_double(x: Data) -> Data:
+    """`x` as float64 or complex128, in which NumPy interpolates and does linear algebra."""
+    return cast(x, np.result_type(x.dtype, np.float64))
+
+
+def widened(x: Data) -> Data:
+    """`x`, with float16 as float32. A sum in float16 stalls at 2,048 and overflows at 65,504."""
+    return cast(x, np.float32) if x.dtype.char == "e" else x
+
+
+def in_float32(forward: Forward) -> Forward:
+    """`forward`, but a float16 operand is widened, and only the result is rounded again."""
+
+    @functools.wraps(forward)
+    def widely(x: Array, *args: Any, **kwargs: Any) -> Array:
+        if x.dtype.char != "e":
+            return forward(x, *args, **kwargs)
+        return forward(widened(x), *args, **kwargs).astype(x.dtype)
+
+    return widely
+
+
+# What rules are written with
+
+
+def _zeroed(x: Array, mask: Array) -> Array:
+    if type(x) is type(mask) is np.ndarray and x.dtype.char in "fd":
+        # The same as below. np.where branches on each element, which for relu's gradient is
+        # twenty times as slow as clearing the bits.
+        return (x.view(f"i{x.itemsize}") * ~mask).view(x.dtype)
+    return np.where(mask, 0, x)
+
+
+_zero_where: Op = Op(
+    "zero_where",
+    _zeroed,
+    lambda g, out, x, mask: zero_where(g, mask),
+    None,
+    kind="selects",
+    complex=True,
+)
+
+
+def zero_where(x: Data, mask: Array) -> Data:
+    """`x`, with 0 under the boolean `mask`. A product would not do, since inf * 0 is NaN."""
+    return _zero_where(x, mask)
+
+
+def or_one(x: Value) -> Value:
+    """`x` with 1 in place of 0, as a divisor for where the dividend is 0 too."""
+    return x + (x == 0)
+
+
+def bounded(x: Value, low: float | None = None, high: float | None = None) -> Array:
+    """`np.clip`, as a maximum and a minimum."""
+    if type(x) is np.ndarray and x.size > 2048 and x.dtype.kind == "f":
+        # Against a single number, NumPy's clip is four times as fast as its maximum.
+        return x.clip(-math.inf if low is None else low, math.inf if high is None else high)
+    above: Any = x if low is None else np.maximum(x, low)
+    return above if high is None else np.minimum(above, high)
 
 
 # Arithmetic. The `operator` functions equal NumPy's on arrays and are much faster on scalars.
 
-add = elementwise("add", operator.add, _same, _same, kind="moves")
+
+def _same(g: Value, *values: Value) -> Value:
+    return g
+
+
+add = elementwise("add", operator.add, _same, _same, kind="moves", complex=True)
 sub = elementwise(
     "sub",
     operator.sub,
@@ -50,6 +164,7 @@ sub = elementwise(
     lambda g, out, a, b: -g,
     ufunc=np.subtract,
     doc="`sub(a, b)` is `a - b`.",
+    complex=True,
 )
 hadamard = elementwise(
     "hadamard",
@@ -58,16 +173,18 @@ hadamard = elementwise(
     lambda g, out, a, b: g * a,
     ufunc=np.multiply,
     doc="`hadamard(a, b)` is `a * b`, the elementwise product.",
+    complex="holomorphic",
 )
 divide = elementwise(
     "divide",
     operator.truediv,
     lambda g, out, a, b: g / b,
     lambda g, out, a, b: -(g / b) * out,  # not a / b**2, whose square overflows long before
+    complex="holomorphic",
 )
-positive = numpys("positive", _same, kind="moves")
-negative = elementwise("negative", operator.neg, lambda g, out, x: -g)
-reciprocal = numpys("reciprocal", lambda g, out, x: -g * out * out)
+positive = numpys("positive", _same, kind="moves", complex=True)
+negative = elementwise("negative", operator.neg, lambda g, out, x: -g, complex=True)
+reciprocal = holomorphic("reciprocal", lambda g, out, x: -g * out * out)
 
 
 def _scale(x: Array, factor: Array) -> Array:
@@ -76,14 +193,14 @@ def _scale(x: Array, factor: Array) -> Array:
     return x * factor
 
 
-scale = Op("scale", _scale, *hadamard.vjps, kind="elementwise")
+scale = Op("scale", _scale, *hadamard.vjps, kind="elementwise", complex="holomorphic")
 scale.__doc__ = "`scale(x, factor)` is `x * factor`, for a single number."
 
 
 # Powers and logarithms
 
 
-def _power_base_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
+def _power_base_rule(g: Value, out: Value, base: Value, exponent: Any) -> Value:
     # x**0 is constant, but its textbook slope at 0 is 0 * 0**-1 = NaN. There, use 0 * 0**0.
     if type(exponent) in PYTHON_NUMBERS:
         lower = base if exponent == 2 else base ** (exponent - 1 if exponent else 0)
@@ -92,44 +209,46 @@ def _power_base_rule(g: Array, out: Array, base: Array, exponent: Array) -> Arra
     return g * exponent * base ** (exponent - 1 + ((exponent == 0) & (base == 0)))
 
 
-def _power_exponent_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
+def _power_exponent_rule(g: Value, out: Value, base: Value, exponent: Value) -> Value:
     # 0**b is constant for b > 0, but its textbook slope is 0 * log(0) = NaN. There, use log(1).
     return g * out * np.log(or_one(cast(base, out.dtype)))
 
 
-power = elementwise("power", operator.pow, _power_base_rule, _power_exponent_rule)
+power = elementwise(
+    "power", operator.pow, _power_base_rule, _power_exponent_rule, complex="holomorphic"
+)
 power.hint = None  # it also fails for negative powers of integers, which NumPy explains well
-float_power = numpys(
+float_power = holomorphic(
     "float_power",
     lambda g, out, base, exponent: _power_base_rule(g, out, cast(base, out.dtype), exponent),
     _power_exponent_rule,
 )
-square = numpys("square", lambda g, out, x: (g + g) * x)
-sqrt = numpys("sqrt", lambda g, out, x: g / (out + out))
+square = holomorphic("square", lambda g, out, x: (g + g) * x)
+sqrt = holomorphic("sqrt", lambda g, out, x: g / (out + out))
 cbrt = numpys("cbrt", lambda g, out, x: g / (3 * out * out))
-exp = numpys("exp", lambda g, out, x: g * out)
-exp2 = numpys("exp2", lambda g, out, x: g * math.log(2) * out)
-expm1 = numpys("expm1", lambda g, out, x: g * np.exp(x))  # out + 1 would cancel
-log = numpys("log", lambda g, out, x: g / x)
-log2 = numpys("log2", lambda g, out, x: g / math.log(2) / x)
-log10 = numpys("log10", lambda g, out, x: g / math.log(10) / x)
-log1p = numpys("log1p", lambda g, out, x: g / (1.0 + x))
+exp = holomorphic("exp", lambda g, out, x: g * out)
+exp2 = holomorphic("exp2", lambda g, out, x: g * math.log(2) * out)
+expm1 = holomorphic("expm1", lambda g, out, x: g * np.exp(x))  # out + 1 would cancel
+log = holomorphic("log", lambda g, out, x: g / x)
+log2 = holomorphic("log2", lambda g, out, x: g / math.log(2) / x)
+log10 = holomorphic("log10", lambda g, out, x: g / math.log(10) / x)
+log1p = holomorphic("log1p", lambda g, out, x: g / (1.0 + x))
+numpys("ldexp", lambda g, out, x, exponent: np.ldexp(g, exponent), None)
 
 
-def _log_of_sum(name: str, exponential: np.ufunc, scale: float) -> Op:
-    # Not exp(mine - out): for large operands, `out` has rounded their difference away.
-    @shortcut(lambda g, out, mine, other: g / (1.0 + exponential(other - mine)))
-    def rule(g: Array, out: Array, mine: Array, other: Array) -> Array:
+def _log_of_sum(name: str, log_of_base: float) -> Op:
+    def rule(g: Value, out: Value, mine: Value, other: Value) -> Value:
+        # Not exp(mine - out): for large operands, `out` has rounded their difference away.
         with np.errstate(invalid="ignore", over="ignore"):
-            lead = mine - other if scale == 1 else scale * (mine - other)
+            lead = log_of_base * (mine - other)
         lead = zero_where(lead, (mine == other) & np.isinf(out))
         return zero_where(g * sigmoid(lead), out == -math.inf)
 
     return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a))
 
 
-logaddexp = _log_of_sum("logaddexp", np.exp, 1)
-logaddexp2 = _log_of_sum("logaddexp2", np.exp2, math.log(2))
+logaddexp = _log_of_sum("logaddexp", 1)
+logaddexp2 = _log_of_sum("logaddexp2", math.log(2))
 
 
 # The founding activations
@@ -148,7 +267,7 @@ sigmoid = elementwise(
     lambda g, out, x: g * out * (1.0 - out),
     doc="`sigmoid(x)` is 1 / (1 + exp(-x)), computed without overflow.",
 )
-tanh = numpys("tanh", lambda g, out, x: g * (1.0 - np.square(out)))
+tanh = holomorphic("tanh", lambda g, out, x: g * (1.0 - np.square(out)))
 relu = elementwise(
     "relu",
     lambda x: bounded(x, 0),
@@ -156,78 +275,3 @@ relu = elementwise(
     doc="`relu(x)` is max(x, 0). Its slope at 0 is 0.",
     kind="selects",
 )
-
-
-# What rules and layers need
-
-
-def _zeroed(x: Array, mask: Array) -> Array:
-    if type(x) is type(mask) is ndarray and x.dtype in _BITS:
-        if x.size > 512:  # np.where branches on each element, and masking its bits does not
-            return (x.view(_BITS[x.dtype]) * ~mask).view(x.dtype)
-        if x.shape == mask.shape:
-            x = x.copy()
-            x[mask] = 0.0
-            return x
-    elif type(mask) is np.bool and type(x) in SCALAR_TYPES:
-        return type(x)(0) if mask else x
-    return np.where(mask, 0, x)
-
-
-_BITS = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
-_zero_where = Op(
-    "zero_where", _zeroed, lambda g, out, x, mask: zero_where(g, mask), None, kind="selects"
-)
-
-
-def zero_where(x: Array, mask: Array) -> Array:
-    """Multiplying by the boolean `mask`'s opposite would do, but for inf * 0 = NaN."""
-    return _zeroed(x, mask) if type(x) is type(mask) is ndarray else _zero_where(x, mask)
-
-
-def or_one(x: Array) -> Array:
-    """`x` with 1 in place of 0, as a divisor for where the dividend is 0 too."""
-    return x + (x == 0)
-
-
-# The engine casts every gradient to the dtype of its operand, so these rules only pass it on.
-_astype = Op("astype", lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g, kind="moves")
-_copy = Op("copy", lambda x, order="C": x.copy(order), lambda g, *_, **order: g, kind="moves")
-
-
-@implements(np.astype)
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
-    return _astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
-
-
-@implements(np.copy)
-def copy(a: Any, order: str = "K", subok: None = None) -> Any:
-    return _copy(a) if order == "C" or a.ndim < 2 else _copy(a, order=order)
-
-
-IMPLEMENTATIONS[np.conjugate] = _copy
-IMPLEMENTATIONS[np.real] = lambda val: val
-
-
-def cast(data: Any, dtype: Any) -> Any:
-    """`data` as a tensor or an array of `dtype`, untouched if it is one already."""
-    if not isinstance(data, Tensor):
-        data = as_array(data)
-        return data if data.dtype == dtype else data.astype(dtype)
-    if data._value.dtype == dtype:
-        return data
-    result = data.astype(dtype)
-    # No graph leads back to plain data, so its name would be missing from the picture.
-    return result.named(data.name) if data.name and not data.requires_grad else result
-
-
-def floating(x: Array) -> Array:
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
-
-
-def bounded(x: Array, low: Any = None, high: Any = None) -> Array:
-    if type(x) is ndarray and x.size > 2048 and x.dtype.kind == "f":
-        # Slow to start, but against numbers the only one that is vectorised, if it has both.
-        return x.clip(-math.inf if low is None else low, math.inf if high is None else high)
-    x = x if low is None else np.maximum(x, low)
-    return x if high is None else np.minimum(x, high)

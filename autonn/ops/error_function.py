@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autonn.core.op import Op
-from autonn.core.values import Array
+from autonn.core.types import Array, Value
 from autonn.ops.elementwise import bounded, elementwise, floating
 
 _FARTHEST = 26.5  # past it, erfc is lost below the smallest float64
@@ -33,7 +33,7 @@ def _tail_coefficients(degree: int) -> tuple[float, ...]:
 
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """With the constant first. It works in place, which saves a large array's cache."""
+    """By Horner's rule. The coefficients start with the constant."""
     total = x * coefficients[-1]
     for coefficient in coefficients[-2:0:-1]:
         total += coefficient
@@ -46,10 +46,10 @@ def _erfc(size: Array) -> Array:
     """1 − erf, with a small relative error, for numbers that are not negative."""
     x = bounded(size, high=_FARTHEST)
     factor = polynomial(_squeezed(x), _tail_coefficients(22 if x.itemsize > 4 else 10))
-    return factor / (x + 1) * _bell(size)
+    return factor / (size + 1) * _bell(size)
 
 
-def _bell(x: Array) -> Array:
+def _bell(x: Value) -> Array:
     """exp(−x²), with no overflow in the square."""
     return np.exp(-np.square(bounded(x, -30, 30)))
 
@@ -76,7 +76,7 @@ def _normal_cdf(x: Array) -> Array:
     return np.abs((x >= 0).astype(x.dtype) - tail)  # the tail, or 1 less it, with no branch
 
 
-def normal_density(x: Array) -> Array:
+def normal_density(x: Value) -> Array:
     return _bell(x * math.sqrt(0.5)) / math.sqrt(2 * math.pi)
 
 

@@ -1,12 +1,18 @@
 """Joining arrays, and splitting them."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
 
 from autonn.core.dispatch import implements
-from autonn.ops.compose import along, composes, operand, operands_of
+from autonn.core.types import Operand, Value
+from autonn.ops.compose import along, composes, moved, operand, operands_of
+from autonn.ops.layout import new_array
 from autonn.ops.variadic import MOST_OPERANDS, batches, variadic
 
 _concatenate = variadic(
@@ -22,7 +28,14 @@ _stack = variadic(
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, /, axis: Any = 0, out: None = None, *, dtype: Any = None) -> Any:
+def concatenate(
+    arrays: Iterable[Operand],
+    /,
+    axis: int | None = 0,
+    out: None = None,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Value:
     parts = operands_of(arrays, dtype)
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
@@ -42,7 +55,9 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: None = None, *, dtype: Any =
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None) -> Any:
+def stack(
+    arrays: Iterable[Operand], axis: int = 0, out: None = None, *, dtype: DTypeLike | None = None
+) -> Value:
     parts = operands_of(arrays, dtype)
     if len(parts) > MOST_OPERANDS:
         return concatenate([stack(parts[each], axis) for each in batches(len(parts))], axis)
@@ -50,33 +65,33 @@ def stack(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None) ->
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None) -> Any:
+def vstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Value:
     return concatenate(map(np.atleast_2d, operands_of(tup)), dtype=dtype)
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None) -> Any:
+def hstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Value:
     parts = [np.atleast_1d(part) for part in operands_of(tup)]
     return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
 
 
 @implements(np.dstack)
-def dstack(tup: Any) -> Any:
+def dstack(tup: Iterable[Operand]) -> Value:
     return concatenate(map(np.atleast_3d, operands_of(tup)), 2)
 
 
 @implements(np.column_stack)
-def column_stack(tup: Any) -> Any:
+def column_stack(tup: Iterable[Operand]) -> Value:
     return concatenate((x if x.ndim > 1 else x.reshape(-1, 1) for x in operands_of(tup)), 1)
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: Any = None) -> Any:
+def append(arr: Operand, values: Operand, axis: int | None = None) -> Value:
     return concatenate([arr, values], axis)
 
 
 @composes(np.block)
-def block(arrays: Any) -> Any:
+def block(arrays: Any) -> Value:
     def depths(part: Any, depth: int) -> list[tuple[int, int]]:
         """For each array, how deep it lies and how many axes it has."""
         if type(part) is tuple or (type(part) is list and not part):
@@ -89,7 +104,7 @@ def block(arrays: Any) -> Any:
     if len(set(levels)) > 1:
         raise ValueError("block needs all of its arrays at the same depth of nesting.")
 
-    def joined(part: Any, axis: int) -> Any:
+    def joined(part: Any, axis: int) -> Value:
         if axis:
             return concatenate([joined(item, axis + 1) for item in part], axis)
         return np.expand_dims(operand(part), tuple(range(max(*levels, *ranks) - np.ndim(part))))
@@ -98,14 +113,14 @@ def block(arrays: Any) -> Any:
 
 
 @implements(np.array_split)
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     axis = normalize_axis_index(axis, ary.ndim)
     pieces = np.array_split(np.arange(ary.shape[axis]), np.asarray(indices_or_sections))
     return [ary[along(axis, slice(p[0], p[-1] + 1) if len(p) else slice(0))] for p in pieces]
 
 
 @implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     size = ary.shape[normalize_axis_index(axis, ary.ndim)]
     if np.ndim(indices_or_sections) == 0 and size % indices_or_sections:
         raise ValueError(
@@ -116,23 +131,35 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 
 
 @implements(np.hsplit)
-def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+def hsplit(ary: Value, indices_or_sections: Any) -> list[Value]:
     return split(ary, indices_or_sections, int(ary.ndim > 1))
 
 
 @implements(np.vsplit)
-def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+def vsplit(ary: Value, indices_or_sections: Any) -> list[Value]:
     if ary.ndim < 2:
         raise ValueError("vsplit needs two axes or more. Use np.split.")
     return split(ary, indices_or_sections, 0)
 
 
 @implements(np.dsplit)
-def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+def dsplit(ary: Value, indices_or_sections: Any) -> list[Value]:
     return split(ary, indices_or_sections, 2)
 
 
 @implements(np.unstack)
-def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
+def unstack(x: Value, /, *, axis: int = 0) -> tuple[Value, ...]:
     axis = normalize_axis_index(axis, x.ndim)
     return tuple(x[along(axis, index)] for index in range(x.shape[axis]))
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(
+    func1d: Callable[..., Operand], axis: int, arr: Value, *args: Any, **kwargs: Any
+) -> Value:
+    axis = normalize_axis_index(axis, arr.ndim)
+    rows = moved(arr, axis, -1)
+    results = stack([func1d(rows[index], *args, **kwargs) for index in np.ndindex(rows.shape[:-1])])
+    results = results.reshape(rows.shape[:-1] + results.shape[1:])
+    new_axes = range(arr.ndim - 1, results.ndim)
+    return new_array(moved(results, new_axes, range(axis, axis + len(new_axes))))

@@ -1,40 +1,58 @@
-"""Differences, integrals, interpolation, polynomials, convolution and grids."""
+"""Functions of sampled data: differences, integrals, interpolation and convolution."""
 
-import operator
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from autonn.core.dispatch import implements
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor
-from autonn.core.values import PYTHON_NUMBERS, Array
-from autonn.ops.compose import along, axes_of, composes, follows, moved, operand, real
-from autonn.ops.elementwise import cast, or_one, zero_where
+from autonn.core.types import Array, Operand, Value
+from autonn.ops.complex_numbers import conj
+from autonn.ops.compose import (
+    Axis,
+    along,
+    axes_of,
+    composes,
+    constant,
+    follows,
+    moved,
+    operand,
+    operands_of,
+)
+from autonn.ops.elementwise import floating, in_double, or_one, zero_where
 from autonn.ops.index import pick
 from autonn.ops.padding import pad_zeros
 
 
-def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
+def _neighbours(x: Value, axis: int) -> tuple[Value, Value]:
     return x[along(axis, slice(None, -1))], x[along(axis, slice(1, None))]
 
 
-def _difference_forward(x: Array, axis: int) -> Array:
+def _differences(x: Array, axis: int) -> Array:
     before, after = _neighbours(x, axis)
     return after != before if x.dtype.kind == "b" else after - before
 
 
-def _difference_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+def _differences_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
     edge = np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), g.dtype)
     before, after = _neighbours(np.concatenate([edge, g, edge], axis), axis)
     return before - after if x.size else x
 
 
-_difference = Op("diff", _difference_forward, _difference_rule, kind="mixes")
+_diff = Op("diff", _differences, _differences_rule, kind="mixes", complex=True)
 
 
-@composes(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+@implements(np.diff)
+def diff(
+    a: Operand,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Operand | None = None,
+    append: Operand | None = None,
+) -> Value:
     a = operand(a)
     axis = normalize_axis_index(axis, a.ndim)
     if n < 0:
@@ -44,40 +62,35 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
-        a = _difference.apply((a,), {"axis": axis})
+        a = _diff(a, axis=axis)
     return a
 
 
+@follows(np.ediff1d)
+def ediff1d(ary: Operand, to_end: Operand | None = None, to_begin: Operand | None = None) -> Value:
+    parts = to_begin, diff(operand(ary).ravel()), to_end
+    return np.concatenate([operand(part) for part in parts if part is not None], None)
+
+
+@implements(np.unwrap)
+def unwrap(p: Value, *args: Any, **kwargs: Any) -> Value:
+    """It adds whole periods, which are constant."""
+    return p + (np.unwrap(constant(p), *args, **kwargs) - constant(p))
+
+
 @follows(np.gradient)
-def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = real(f)
+def gradient(f: Operand, *spacings: Operand, axis: Axis = None, edge_order: int = 1) -> list[Value]:
+    f = floating(operand(f))
     axes = axes_of(f, axis)
     spacings = spacings if len(spacings) == len(axes) else (spacings or (1.0,)) * len(axes)
     return [
-        moved(_slopes(moved(f, axis, -1), real(spacing), edge_order), -1, axis)
+        moved(_slopes(moved(f, axis, -1), floating(operand(spacing)), edge_order), -1, axis)
         for axis, spacing in zip(axes, spacings, strict=True)
     ]
 
 
-def _unit_slopes_forward(f: Array) -> Array:
-    first, last = f[..., 1:2] - f[..., :1], f[..., -1:] - f[..., -2:-1]
-    return np.concatenate([first, (f[..., 2:] - f[..., :-2]) / 2, last], -1)
-
-
-def _unit_slopes_rule(g: Array, out: Array, f: Array) -> Array:
-    first, last = g[..., :1], g[..., -1:]
-    weights = np.concatenate([-first, first, g[..., 1:-1] / 2, last, -last], -1)
-    return weights[..., :-2] - weights[..., 2:]
-
-
-# The usual call, with an even spacing, is one op where the general one takes a dozen.
-_unit_slopes = Op("slopes", _unit_slopes_forward, _unit_slopes_rule, kind="mixes")
-
-
-def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
+def _slopes(f: Value, spacing: Value, edge_order: int) -> Value:
     """Along the last axis, the slope of the parabola through each point and its neighbours."""
-    if not spacing.ndim and edge_order == 1:
-        return _unit_slopes(f) / spacing
     steps = np.diff(spacing) if spacing.ndim else np.broadcast_to(spacing, f.shape[-1] - 1)
     inner = (f[..., 2:] - f[..., :-2]) / (steps[:-1] + steps[1:])
     chords = np.diff(f) / steps
@@ -92,7 +105,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
 
 
 @follows(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1) -> Value:
     y = operand(y)
     before, after = _neighbours(y, axis % y.ndim)
     if x is not None and (x := operand(x)).ndim == 1:
@@ -104,9 +117,18 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 @follows(np.interp)
 def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
-    x, xp, fp = (cast(operand(each), np.float64) for each in (x, xp, fp))
+    x: Operand,
+    xp: Operand,
+    fp: Operand,
+    left: Operand | None = None,
+    right: Operand | None = None,
+    period: Operand | None = None,
+) -> Value:
+    x, xp, fp = map(in_double, operands_of([x, xp, fp]))
+    return _interp(x, xp, fp, left, right, period)
+
+
+def _interp(x: Value, xp: Value, fp: Value, left: Any, right: Any, period: Any) -> Value:
     if period is not None:
         period, left, right = abs(period), None, None
         x, xp = x % period, xp % period
@@ -124,26 +146,18 @@ def interp(
     return np.where(x > xp[-1], fp[-1] if right is None else right, result)
 
 
-@composes(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
-    x = operand(x)
-    result = np.where(True, 0, x)  # zeros, which stay on the graph
-    for number, coefficient in enumerate(operand(p)):
-        result = (result * x if number else result) + coefficient
-    return result
-
-
 # Where the shorter operand lies wholly inside the longer. The other modes pad that one with zeros.
 _correlate: Op = Op(
     "correlate",
     np.correlate,
     lambda g, out, a, v: np.convolve(g, v),
     lambda g, out, a, v: np.correlate(a, g),
+    complex=True,
 )
 
 
-def _signals(a: Any, v: Any) -> list[Any]:
-    signals = [np.atleast_1d(operand(a)), np.atleast_1d(operand(v))]
+def _signals(a: Operand, v: Operand) -> list[Value]:
+    signals: list[Value] = [np.atleast_1d(operand(a)), np.atleast_1d(operand(v))]
     if any(signal.ndim != 1 or not signal.size for signal in signals):
         shapes = " and ".join(str(signal.shape) for signal in signals)
         raise ValueError(f"Signals have one axis and are not empty, but got shapes {shapes}.")
@@ -151,10 +165,10 @@ def _signals(a: Any, v: Any) -> list[Any]:
 
 
 @composes(np.correlate)
-def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def correlate(a: Operand, v: Operand, mode: str = "valid") -> Value:
     a, v = _signals(a, v)
     if len(v) > len(a):
-        return correlate(v, a, mode)[::-1]
+        return conj(correlate(v, a, mode)[::-1])
     overhang = len(v) - 1
     widths = {"valid": (0, 0), "same": (len(v) // 2, overhang // 2), "full": (overhang, overhang)}
     if mode not in widths:
@@ -163,59 +177,6 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
 
 
 @composes(np.convolve)
-def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def convolve(a: Operand, v: Operand, mode: str = "full") -> Value:
     longer, shorter = sorted(_signals(a, v), key=len, reverse=True)
-    return correlate(longer, shorter[::-1], mode)
-
-
-def _weighted(g: Array, first: int, last: int, num: int, endpoint: bool) -> Array:
-    """Each point takes a part from either end, which falls off in a straight line."""
-    parts = np.linspace(first, last, num, endpoint).astype(g.dtype, copy=False)
-    return g * parts.reshape(num, *[1] * (g.ndim - 1))
-
-
-_linspace = Op(
-    "linspace",
-    np.linspace,
-    lambda g, out, start, stop, **params: _weighted(g, 1, 0, **params),
-    lambda g, out, start, stop, **params: _weighted(g, 0, 1, **params),
-    kind="mixes",
-)
-
-
-@composes(np.linspace)
-def linspace(
-    start: Any,
-    stop: Any,
-    num: int = 50,
-    endpoint: bool = True,
-    retstep: bool = False,
-    dtype: Any = None,
-    axis: int = 0,
-    *,
-    device: Any = None,
-) -> Any:
-    start, stop = (x if type(x) in PYTHON_NUMBERS else real(x) for x in (start, stop))
-    points = moved(
-        _linspace(start, stop, num=operator.index(num), endpoint=bool(endpoint)), 0, axis
-    )
-    if dtype is not None:
-        is_whole = np.issubdtype(dtype, np.integer)
-        points = Tensor(np.floor(points), dtype=dtype) if is_whole else cast(points, dtype)
-    steps = num - bool(endpoint)
-    return (points, (stop - start) / steps if steps > 0 else np.nan) if retstep else points
-
-
-@composes(np.meshgrid)
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}.")
-    axes = list(range(len(xi)))
-    if indexing == "xy":
-        axes[:2] = axes[1::-1]
-    lines = [
-        operand(x).reshape([-1 if index == axis else 1 for index in range(len(xi))])
-        for x, axis in zip(xi, axes, strict=True)
-    ]
-    grids = lines if sparse else np.broadcast_arrays(*lines)
-    return tuple(grid.copy() for grid in grids)
+    return correlate(longer, conj(shorter[::-1]), mode)

@@ -1,40 +1,49 @@
 """Elementwise functions with kinks or jumps."""
 
-import functools
+from __future__ import annotations
+
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, tracks
-from autonn.core.values import PYTHON_NUMBERS, Array
-from autonn.ops.compose import constant, operand
+from autonn.core.types import Array, Operand, Rule, Value
+from autonn.ops.complex_numbers import from_parts, is_complex
+from autonn.ops.compose import composes, constant, number_or_operand, operand, plain
 from autonn.ops.elementwise import bounded, cast, numpys, zero_where
-from autonn.ops.shortcuts import has_count
+from autonn.ops.kinks import at_kink
+from autonn.ops.layout import as_tensor
 
-absolute = numpys("absolute", lambda g, out, x: g * np.sign(x))
-fabs = numpys("fabs", *absolute.vjps)
+
+def _flat(g: Value, *values: Value) -> Array:
+    return np.zeros(g.shape, g.dtype)
+
+
 copysign = numpys(
     "copysign",
-    lambda g, out, a, b: g * np.sign(a) * np.sign(out),
-    lambda g, out, a, b: np.zeros(g.shape, g.dtype),
+    lambda g, out, a, b: at_kink(g * np.sign(a) * np.sign(out), g, out, out == 0),
+    _flat,
 )
+numpys("heaviside", _flat, lambda g, out, x, at_zero: zero_where(g, x != 0), kind="selects")
 remainder = numpys(
     "remainder", lambda g, out, a, b: g, lambda g, out, a, b: -g * np.floor_divide(a, b)
 )
 fmod = numpys("fmod", lambda g, out, a, b: g, lambda g, out, a, b: -g * np.rint((a - out) / b))
+implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), remainder(a, b)))
+implements(np.modf)(lambda x: (fmod(x, 1.0), np.trunc(x)))
 
 
-def _contest(name: str, loses: Any) -> Op:
+def _contest(name: str, loses: Rule) -> Op:
     """The winner takes the gradient, and a tie splits it."""
 
-    def rule(g: Array, out: Array, mine: Array, other: Array) -> Array:
-        share, ties = zero_where(g, loses(out, mine, other)), mine == other
-        return share if has_count(ties, 0) else share / (1 + ties.astype(g.dtype))
+    def rule(g: Value, out: Value, mine: Value, other: Value) -> Value:
+        return zero_where(g, loses(out, mine, other)) / (1 + (mine == other).astype(g.dtype))
 
-    return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a), kind="selects")
+    return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a), kind="selects", complex=True)
 
 
 maximum = _contest("maximum", lambda out, mine, other: mine < other)
@@ -50,30 +59,26 @@ where_op = Op(
     lambda g, out, condition, x, y: zero_where(g, condition),
     hint=maximum.hint,
     kind="selects",
+    complex=True,
 )
-
-_BOOL = np.dtype(bool)
-
-
-def _number_or_operand(data: Any) -> Any:
-    # Numbers stay as they are, to adapt to float32.
-    return data if isinstance(data, Tensor) or type(data) in PYTHON_NUMBERS else operand(data)
 
 
 @implements(np.where)
-def where(condition: Any, /, *choices: Any) -> Any:
+def where(condition: Operand, /, *choices: Operand) -> Any:
     """`np.where`. What it does not select gets a gradient of exactly zero, never NaN.
 
     >>> an.grad(lambda x: an.where(x > 0, np.sqrt(x), 0.0))(0.0)
-    array(0.)
+    np.float64(0.0)
     """
     if not choices:
         return np.nonzero(constant(condition))
-    return where_op(cast(constant(condition), _BOOL), *map(_number_or_operand, choices))
+    return where_op(cast(plain(condition), bool), *map(number_or_operand, choices))
 
 
-@implements(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+@composes(np.select, order="C")
+def select(
+    condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0
+) -> Value:
     """`np.select`: for each element, the first choice whose condition holds.
 
     >>> x = an.Tensor([-2.0, 0.5, 2.0])
@@ -82,13 +87,25 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     """
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("select needs as many choices as conditions, and at least one.")
-    if any(operand(condition).dtype != bool for condition in condlist):
+    if any(plain(condition).dtype != bool for condition in condlist):
         raise TypeError("The conditions of select must be boolean, such as x > 0.")
-    choices = [_number_or_operand(choice) for choice in (*choicelist, default)]
+    choices = [number_or_operand(choice) for choice in (*choicelist, default)]
     dtype = np.result_type(*(getattr(choice, "dtype", choice) for choice in choices))
     result = cast(choices.pop(), dtype)
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = where(condition, choice, result)
+    return result
+
+
+@implements(np.piecewise)
+def piecewise(x: Value, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any) -> Value:
+    conditions = list(plain(condlist).astype(bool).reshape(-1, *x.shape))
+    if len(funclist) > len(conditions):  # the extra function is for everywhere else
+        conditions.append(~np.any(conditions, 0))
+    result = as_tensor(np.zeros_like(constant(x)))
+    for condition, piece in zip(conditions, funclist, strict=True):
+        if condition.any():
+            result[condition] = piece(x[condition], *args, **kwargs) if callable(piece) else piece
     return result
 
 
@@ -100,20 +117,21 @@ _clip = Op(
     lambda g, out, x, low, high: zero_where(g, (out == x) | (out == low) | (out != high)),
     hint=maximum.hint,
     kind="selects",
+    complex=True,
 )
 
 
 @implements(np.clip)
 def clip(
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
+    a: Operand,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
     out: None = None,
     *,
-    min: Any = None,
-    max: Any = None,
-    dtype: Any = None,
-) -> Any:
+    min: Operand | None = None,
+    max: Operand | None = None,
+    dtype: DTypeLike | None = None,
+) -> Value:
     """`np.clip`. A bound may be None. At a bound, the gradient goes to `a`.
 
     >>> an.clip(an.Tensor([-2.0, 0.5, 2.0]), 0, 1).tolist()
@@ -124,39 +142,41 @@ def clip(
     a, low, high = operand(a), a_min if min is None else min, a_max if max is None else max
     low = _limits(a.dtype)[0] if low is None else low
     high = _limits(a.dtype)[1] if high is None else high
-    result = _clip.apply((a, low, high), {})
+    result = _clip(a, number_or_operand(low), number_or_operand(high))
     return result if dtype is None else cast(result, dtype)
 
 
-@functools.cache
-def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
+    return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
 
 
 @implements(np.nan_to_num)
 def nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: Operand,
+    copy: bool = True,
+    nan: Operand = 0.0,
+    posinf: Operand | None = None,
+    neginf: Operand | None = None,
+) -> Value:
     """`np.nan_to_num`. No gradient reaches an element that it replaces.
 
     >>> an.nan_to_num(an.Tensor([np.nan, 2.0])).tolist()
     [0.0, 2.0]
     """
     x = operand(x)
-    if x.dtype.kind != "f":
-        return x.copy()
-    largest = np.finfo(x.dtype).max
-    high = cast(largest if posinf is None else posinf, x.dtype)
-    low = cast(-largest if neginf is None else neginf, x.dtype)
-    values = constant(x)
-    is_finite = np.isfinite(values)
-    if has_count(is_finite, x.size) and not any(map(tracks, (nan, high, low))):
-        result = x.copy()
+    if is_complex(x):
+        real, imag = (nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
+        result = from_parts(real, imag)
+    elif x.dtype.kind == "f":
+        largest = np.finfo(x.dtype).max
+        high = cast(operand(largest if posinf is None else posinf), x.dtype)
+        low = cast(operand(-largest if neginf is None else neginf), x.dtype)
+        replacements = where(np.isnan(x), cast(operand(nan), x.dtype), where(x > 0, high, low))
+        result = where(np.isfinite(x), x, replacements)
     else:
-        infinities = where(values > 0, high, low)
-        result = where(is_finite, x, where(np.isnan(values), cast(nan, x.dtype), infinities))
+        result = np.copy(x)
     if copy:
         return result
     x[...] = result

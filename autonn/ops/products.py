@@ -1,22 +1,35 @@
 """Products other than matmul."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from autonn.core.dispatch import implements
+from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
-from autonn.core.values import Array
-from autonn.ops.compose import axes_of, composes, constant, moved, operand, other_axes, rearranged
+from autonn.core.types import Array, Operand, Value
+from autonn.ops.complex_numbers import conj
+from autonn.ops.compose import (
+    axes_of,
+    composes,
+    follows,
+    moved,
+    operand,
+    operands_of,
+    other_axes,
+    rearranged,
+)
+from autonn.ops.layout import new_array
 from autonn.ops.linalg import matmul
 from autonn.ops.padding import pad_zeros
 from autonn.ops.reduce import count
-from autonn.ops.shortcuts import has_count
 
 
-@composes(np.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+@composes(np.tensordot, np.linalg.tensordot, order="C")
+def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Value:
     a, b = operand(a), operand(b)
     pair = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
     first, second = axes_of(a, pair[0]), axes_of(b, pair[1])
@@ -32,57 +45,71 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     return rearranged(matmul(rows, columns), (0, 1), shape)
 
 
-@composes(np.dot)
-def dot(a: Any, b: Any, out: None = None) -> Any:
+@implements(np.dot)
+def dot(a: Operand, b: Operand, out: None = None) -> Value:
     a, b = operand(a), operand(b)
     if not (a.ndim and b.ndim):
-        return a * b
-    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+        return new_array(a * b, "C" if max(a.ndim, b.ndim) <= 2 else "K")
+    return new_array(matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2)), "C")
 
 
-@composes(np.inner)
-def inner(a: Any, b: Any, /) -> Any:
+@implements(np.inner)
+def inner(a: Operand, b: Operand, /) -> Value:
     a, b = operand(a), operand(b)
-    return dot(a, b) if not a.ndim or b.ndim < 2 else tensordot(a, b, (-1, -1))
+    return dot(a, b.mT if a.ndim and b.ndim > 1 else b)
 
 
-def _flat(x: Any) -> Any:
-    x = operand(x)
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Sequence[Operand]) -> Value:
+    factors = operands_of(arrays)
+    ranks = [factor.ndim for factor in factors]
+    if len(ranks) < 2 or (len(ranks) > 2 and (set(ranks[1:-1]) != {2} or set(ranks) - {1, 2})):
+        raise np.linalg.LinAlgError(
+            "multi_dot takes two matrices or more, of which the first and the last may be vectors."
+        )
+    while len(factors) > 1:  # summing over the longest axis first keeps the products small
+        i = int(np.argmax([math.prod(factor.shape[-1:]) for factor in factors[:-1]]))
+        factors[i : i + 2] = [dot(factors[i], factors[i + 1])]
+    return factors[0]
+
+
+def _flat(data: Operand) -> Value:
+    x = operand(data)
     return x if x.ndim == 1 else x.ravel()
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Any:
-    return matmul(_flat(a), _flat(b))
+def vdot(a: Operand, b: Operand, /) -> Value:
+    return matmul(conj(_flat(a)), _flat(b))
 
 
 @implements(np.vecdot)
-def vecdot(a: Any, b: Any, /) -> Any:
+def vecdot(a: Operand, b: Operand, /) -> Value:
     a, b = operand(a), operand(b)
     if not a.ndim or a.shape[-1:] != b.shape[-1:]:
         raise ValueError(f"vecdot needs vectors of one length, not shapes {a.shape} and {b.shape}.")
-    return np.einsum("...i,...i->...", a, b)
+    return np.einsum("...i,...i->...", conj(a), b)
 
 
-_outer = Op(
-    "outer",
-    lambda a, b: a[:, None] * b,
-    lambda g, out, a, b: g @ b,
-    lambda g, out, a, b: a @ g,
-    kind="mixes",
+IMPLEMENTATIONS[np.linalg.vecdot] = lambda x1, x2, /, *, axis=-1: vecdot(
+    moved(operand(x1), axis, -1), moved(operand(x2), axis, -1)
 )
+
+if hasattr(np, "matvec"):  # from NumPy 2.2 on
+    composes(np.matvec)(lambda a, v, /: (operand(a) @ operand(v)[..., None])[..., 0])
+    composes(np.vecmat)(lambda v, a, /: (conj(operand(v))[..., None, :] @ operand(a))[..., 0, :])
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any, out: None = None) -> Any:
-    a, b = _flat(a), _flat(b)
-    if all(has_count(np.isfinite(constant(x)), x.size) for x in (a, b)):
-        return _outer(a, b)
-    return a[:, None] * b  # whose unused elements are masked one by one
+def outer(a: Operand, b: Operand, out: None = None) -> Value:
+    return _flat(a)[:, None] * _flat(b)
+
+
+follows(np.linalg.outer)(outer)
 
 
 @composes(np.kron)
-def kron(a: Any, b: Any) -> Any:
+def kron(a: Operand, b: Operand) -> Value:
     a, b = operand(a), operand(b)
     rank = max(a.ndim, b.ndim)
     pairs = list(zip(*((1,) * (rank - x.ndim) + x.shape for x in (a, b)), strict=True))
@@ -97,14 +124,23 @@ def _cross_forward(a: Array, b: Array) -> Array:
 
 
 _cross: Op = Op(
-    "cross", _cross_forward, lambda g, out, a, b: _cross(b, g), lambda g, out, a, b: _cross(g, a)
+    "cross",
+    _cross_forward,
+    lambda g, out, a, b: _cross(b, g),
+    lambda g, out, a, b: _cross(g, a),
+    complex="holomorphic",
 )
 
 
 @composes(np.cross)
 def cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
-) -> Any:
+    a: Operand,
+    b: Operand,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Value:
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = moved(operand(a), axisa, -1), moved(operand(b), axisb, -1)
@@ -113,5 +149,8 @@ def cross(
     in_space = (
         x if x.shape[-1] == 3 else pad_zeros(x, [(0, 0)] * (x.ndim - 1) + [(0, 1)]) for x in (a, b)
     )
-    result = _cross(*in_space)
+    result = new_array(_cross(*in_space), "C")
     return result[..., 2] if a.shape[-1] == b.shape[-1] == 2 else moved(result, -1, axisc)
+
+
+follows(np.linalg.cross)(lambda x1, x2, /, *, axis=-1: cross(x1, x2, axis=axis))

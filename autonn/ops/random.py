@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from autonn.core.context import host_input
 from autonn.core.dispatch import unpack_shape
+from autonn.core.spellings import teaches_keywords
 from autonn.core.tensor import Tensor
 from autonn.core.types import Array, Operand, Shape
 from autonn.ops.checks import require
@@ -95,6 +96,7 @@ def uniform(shape: int | Shape, dtype: DTypeLike = np.float64) -> Array:
     return _draw("random", shape, dtype)
 
 
+@teaches_keywords
 def rand(*shape: int | Shape, dtype: DTypeLike = np.float64) -> Tensor:
     """Uniform draws from [0, 1).
 
@@ -104,6 +106,7 @@ def rand(*shape: int | Shape, dtype: DTypeLike = np.float64) -> Tensor:
     return Tensor(uniform(unpack_shape(shape), dtype))
 
 
+@teaches_keywords
 def randn(*shape: int | Shape, dtype: DTypeLike = np.float64) -> Tensor:
     """Draws from the standard normal distribution.
 
@@ -113,6 +116,7 @@ def randn(*shape: int | Shape, dtype: DTypeLike = np.float64) -> Tensor:
     return Tensor(_draw("standard_normal", unpack_shape(shape), dtype))
 
 
+@teaches_keywords
 def randint(
     low: int, high: int | Shape | None = None, size: int | Shape = (), dtype: DTypeLike = np.int64
 ) -> Tensor:
@@ -122,12 +126,13 @@ def randint(
     ([3, 3], [0, 0])
     """
     if isinstance(high, tuple | list):  # PyTorch's form, randint(high, size)
-        high, size = None, high
-    if high is None:
-        low, high = 0, low
-    return Tensor(_integers(low, high, size, dtype))
+        return randint(0, low, high, dtype)
+    return (
+        randint(0, low, size, dtype) if high is None else Tensor(_integers(low, high, size, dtype))
+    )
 
 
+@teaches_keywords
 def randperm(n: int) -> Tensor:
     """The numbers below `n`, in a random order.
 

@@ -1,208 +1,219 @@
-"""Functions that pick, repeat or reorder elements. Nearly all are indexing by another name."""
+"""Functions that copy elements to new places. Nearly all are indexing by another name."""
 
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
 
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.gradients import Sparse
 from autonn.core.op import Op
-from autonn.core.values import Array
-from autonn.ops.compose import Axes, along, axes_of, composes, constant, operand
-from autonn.ops.elementwise import zero_where
-from autonn.ops.index import gather, pick, scatter_add
+from autonn.core.tensor import tracks
+from autonn.core.types import Array, Operand, Shape, Value
+from autonn.ops.compose import Axis, along, composes, constant, operand, plain
+from autonn.ops.elementwise import cast, zero_where
+from autonn.ops.index import pick, scatter_add
+from autonn.ops.layout import is_fortran, new_array, order_of
 from autonn.ops.reduce import total
+from autonn.ops.shape import diagonal, diagonal_index
 
 
-def _with_axis(a: Any, axis: int | None) -> tuple[Any, int]:
+def _with_axis(data: Operand, axis: int | None) -> tuple[Value, int]:
     """With no axis, these functions work on the flattened array."""
-    a = operand(a)
+    a = operand(data)
     if axis is None or not a.ndim:
         a = a if a.ndim == 1 else a.ravel()
     return a, normalize_axis_index(axis or 0, a.ndim)
 
 
-def _in_range(indices: Any, size: int, mode: str) -> Any:
-    indices = constant(operand(indices))
+def by_positions(function: Callable[..., Array], *arrays: Value) -> Value:
+    """A NumPy function that only copies elements. Run on their positions, it says which to pick."""
+    starts = itertools.accumulate([array.size for array in arrays], initial=0)
+    numbered = [
+        np.arange(start, start + array.size)
+        .reshape(array.shape)
+        .copy("F" if is_fortran(array) else "C")
+        for start, array in zip(starts, arrays, strict=False)
+    ]
+    positions = function(*numbered)
+    elements = np.concatenate(arrays, None) if len(arrays) > 1 else arrays[0].ravel()
+    return new_array(pick(elements, positions), order_of(positions))
+
+
+# Picking
+
+
+@composes(np.take, order="C")
+def take(
+    a: Operand, indices: Operand, axis: int | None = None, out: None = None, mode: str = "raise"
+) -> Value:
+    (a, axis), indices = _with_axis(a, axis), plain(indices)
     if indices.dtype == bool or not indices.size:
         indices = indices.astype(int)
-    if mode not in ("raise", "wrap", "clip"):
+    if mode == "wrap":
+        indices = indices % a.shape[axis]
+    elif mode == "clip":
+        indices = np.clip(indices, 0, a.shape[axis] - 1)
+    elif mode != "raise":
         raise ValueError(f"mode is 'raise', 'wrap' or 'clip', not {mode!r}.")
-    if mode == "raise":
-        return indices
-    return indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
+    return pick(a, along(axis, indices[...]))  # even a single index is an array, and so copies
 
 
-@implements(np.take)
-def take(a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Any:
-    a, axis = _with_axis(a, axis)
-    return pick(a, along(axis, _in_range(indices, a.shape[axis], mode)[...]))
+def index_along(arr: Value, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The index that applies each row of `indices` to its own row of `arr`."""
+    if indices.dtype.kind not in "iu":
+        raise IndexError(f"Indices along an axis must be integers, not {indices.dtype}.")
+    if indices.ndim != arr.ndim:
+        raise ValueError(f"The indices need {arr.ndim} axes, as the array has, not {indices.ndim}.")
+    grid = np.indices([1 if i == axis else size for i, size in enumerate(arr.shape)], sparse=True)
+    return (*grid[:axis], indices, *grid[axis + 1 :])
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    (arr, axis), indices = _with_axis(arr, axis), constant(operand(indices))
-    if indices.dtype.kind not in "iu":
-        raise IndexError(f"take_along_axis needs integer indices, not {indices.dtype}.")
-    if indices.ndim != arr.ndim:
-        raise ValueError(f"The indices need {arr.ndim} axes, as the array has, not {indices.ndim}.")
-    if arr.ndim == 1:
-        return pick(arr, indices)
-    grid = np.indices([1 if i == axis else size for i, size in enumerate(arr.shape)], sparse=True)
-    return pick(arr, (*grid[:axis], indices, *grid[axis + 1 :]))
-
-
-@implements(np.delete)
-def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Value:
     arr, axis = _with_axis(arr, axis)
-    return take(arr, np.delete(np.arange(arr.shape[axis]), constant(obj)), axis)
+    return pick(arr, index_along(arr, plain(indices), axis))
 
 
-@implements(np.compress)
-def compress(condition: Any, a: Any, axis: Any = None, out: None = None) -> Any:
-    return take(a, np.compress(constant(condition), np.arange(len(condition))), axis)
+@composes(np.compress, order="C")
+def compress(condition: Operand, a: Operand, axis: int | None = None, out: None = None) -> Value:
+    condition = plain(condition)
+    return take(a, np.compress(condition, np.arange(len(condition))), axis)
+
+
+IMPLEMENTATIONS[np.extract] = lambda condition, arr: compress(plain(condition).ravel(), arr)
 
 
 @implements(np.choose)
-def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
-    numbers = np.choose(constant(a), np.arange(len(choices)), mode=mode)  # type: ignore[call-overload]
+def choose(a: Operand, choices: Sequence[Operand], out: None = None, mode: Any = "raise") -> Value:
+    numbers = np.choose(plain(a), np.arange(len(choices)), mode=mode)
     return np.select([numbers == number for number in range(len(choices))], list(choices))
 
 
-def _repeat_rule(g: Array, out: Array, x: Array, repeats: int, axis: int) -> Array:
+@implements(np.delete)
+def delete(arr: Operand, obj: Any, axis: int | None = None) -> Value:
+    return by_positions(lambda old: np.delete(old, constant(obj), axis), operand(arr))
+
+
+@implements(np.insert)
+def insert(arr: Operand, obj: Any, values: Operand, axis: int | None = None) -> Value:
+    arr = operand(arr)
+    values = assignable(operand(values), arr.dtype)
+    return by_positions(lambda old, new: np.insert(old, constant(obj), new, axis), arr, values)
+
+
+def assignable(values: Value, dtype: np.dtype[Any]) -> Value:
+    """`values` in the `dtype` of the array that takes them, unless that would lose a gradient."""
+    if tracks(values) and not np.can_cast(values.dtype, dtype, "same_kind"):
+        raise TypeError(
+            f"An array of {dtype} cannot take {values.dtype} that tracks gradients. "
+            f"Convert it first, with .astype({values.dtype.name!r})."
+        )
+    return cast(values, dtype)
+
+
+# Repeating
+
+
+@implements(np.resize)
+def resize(a: Value, new_shape: int | Shape) -> Value:
+    return by_positions(lambda old: np.resize(old, new_shape), a if a.size else np.append(a, 0))
+
+
+def _repeat_rule(g: Value, out: Value, x: Value, repeats: int, axis: int) -> Value:
     return total(g.reshape((*x.shape[: axis + 1], repeats, *x.shape[axis + 1 :])), axis + 1, False)
 
 
-_repeat = Op("repeat", lambda x, repeats, axis: x.repeat(repeats, axis), _repeat_rule, kind="moves")
+_repeat = Op("repeat", np.repeat, _repeat_rule, kind="moves", complex=True)
 
 
-@implements(np.repeat)
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+@composes(np.repeat, order="C")
+def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Value:
     a, axis = _with_axis(a, axis)
     if type(repeats) is int:
         return _repeat(a, repeats=repeats, axis=axis)
     return take(a, np.repeat(np.arange(a.shape[axis]), constant(repeats)), axis)
 
 
-def _tile_rule(g: Array, out: Array, x: Array, reps: tuple[int, ...]) -> Array:
-    pairs = zip(
-        (1,) * (out.ndim - len(reps)) + reps, (1,) * (out.ndim - x.ndim) + x.shape, strict=True
-    )
-    copies = g.reshape([size for pair in pairs for size in pair])
+def _tile_rule(g: Value, out: Value, x: Value, reps: Shape) -> Value:
+    counts, sizes = ((1,) * (out.ndim - len(each)) + each for each in (reps, x.shape))
+    copies = g.reshape([size for pair in zip(counts, sizes, strict=True) for size in pair])
     return total(copies, tuple(range(0, copies.ndim, 2)), False).reshape(x.shape)
 
 
-_tile = Op("tile", lambda x, reps: np.tile(x, reps), _tile_rule, kind="moves")
-IMPLEMENTATIONS[np.tile] = lambda A, reps: _tile(A, reps=tuple(np.ravel(reps).tolist()))
+_tile = Op("tile", np.tile, _tile_rule, kind="moves", complex=True)
+IMPLEMENTATIONS[np.tile] = lambda A, reps: _tile(operand(A), reps=tuple(np.ravel(reps).tolist()))
 
 
-def _roll_forward(x: Array, shift: int, axis: int | None) -> Array:
-    if axis is None:
-        return _roll_forward(x.reshape(x.size), shift, 0).reshape(x.shape)
+# Reordering
+
+
+def _rolled(x: Array, shift: int, axis: int) -> Array:
     cut = -shift % (x.shape[axis] or 1)
     return np.concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
 
 
 _roll: Op = Op(
     "roll",
-    _roll_forward,
-    lambda g, out, x, shift, axis: _roll.apply((g,), {"shift": -shift, "axis": axis}),
+    _rolled,
+    lambda g, out, x, shift, axis: _roll(g, shift=-shift, axis=axis),
     kind="moves",
+    complex=True,
 )
 
 
-@composes(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+@implements(np.roll)
+def roll(a: Value, shift: int | Sequence[int], axis: Axis = None) -> Value:
+    if axis is None and a.ndim != 1:
+        return new_array(roll(a.ravel(), shift).reshape(a.shape))
+    result = a
     for steps, each in np.broadcast(shift, 0 if axis is None else axis):
-        each = None if axis is None else normalize_axis_index(each, a.ndim)
-        a = _roll.apply((a,), {"shift": int(steps), "axis": each})
-    return a
+        result = _roll(result, shift=int(steps), axis=normalize_axis_index(each, a.ndim))
+    return new_array(result, order_of(a))
 
 
-def _flipped(x: Array, axis: Axes) -> Array:
-    return x[tuple([slice(None, None, -1 if index in axis else 1) for index in range(x.ndim)])]
-
-
-_flip = Op("flip", _flipped, lambda g, out, x, axis: _flipped(g, axis), view=True, kind="moves")
-
-
-@implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Any:
-    return _flip.apply((m,), {"axis": axes_of(m, axis)})
-
-
-IMPLEMENTATIONS[np.flipud] = lambda m: flip(m, (0,))
-IMPLEMENTATIONS[np.fliplr] = lambda m: flip(m, (1,))
-
-
-@implements(np.rot90)
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
-    first, second = axes_of(m, tuple(axes))
-    flipped = flip(m, [(), (second,), (first, second), (first,)][k % 4])
-    return np.swapaxes(flipped, first, second) if k % 2 else flipped
-
-
-def _diagonal_index(length: int, offset: int) -> tuple[Any, Any]:
-    steps = np.arange(length)  # even adding 0 to these would cost a NumPy call
-    return (steps - offset if offset < 0 else steps), (steps + offset if offset > 0 else steps)
-
-
-# A view in NumPy, so assigning into it must not pass for changing the matrix.
-_diagonal = Op("diagonal", gather.forward, *gather.vjps, view=True, kind="selects")
-
-
-@implements(np.diagonal)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    if (a.ndim, axis1, axis2) != (2, 0, 1):
-        a = np.moveaxis(a, (axis1, axis2), (-2, -1))
-    length = min(a.shape[-2] + min(offset, 0), a.shape[-1] - max(offset, 0))
-    return _diagonal.apply((a,), {"index": (..., *_diagonal_index(length, offset))})
+# Diagonals and triangles
 
 
 @implements(np.diag)
-def diag(v: Any, k: int = 0) -> Any:
+def diag(v: Value, k: int = 0) -> Value:
     if v.ndim == 2:
         return diagonal(v, k)
     if v.ndim != 1:
         raise ValueError(f"diag takes a vector or a matrix, not shape {v.shape}. See np.diagonal.")
-    return scatter_add([Sparse(v, _diagonal_index(len(v), k))], (len(v) + abs(k),) * 2)
+    return scatter_add([Sparse(v, diagonal_index(len(v), k))], (len(v) + abs(k),) * 2)
+
+
+IMPLEMENTATIONS[np.diagflat] = lambda v, k=0: diag(v.ravel(), k)
 
 
 @implements(np.trace)
 def trace(
-    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None
-) -> Any:
-    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+    a: Value,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+) -> Value:
+    return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-def _lower(shape: tuple[int, ...], k: int) -> Any:
-    """`np.tri`, which is slow to start."""
-    return np.arange(k, k + shape[-2:][0])[:, None] >= np.arange(shape[-1])
+IMPLEMENTATIONS[np.linalg.trace] = lambda x, /, *, offset=0, dtype=None: trace(
+    x, offset, -2, -1, dtype
+)
 
 
 @implements(np.tril)
-def tril(m: Any, k: int = 0) -> Any:
-    return zero_where(m, ~_lower(m.shape, k))
+def tril(m: Value, k: int = 0) -> Value:
+    return zero_where(m, ~np.tri(m.shape[-2:][0], m.shape[-1], k, bool))
 
 
 @implements(np.triu)
-def triu(m: Any, k: int = 0) -> Any:
-    return zero_where(m, _lower(m.shape, k - 1))
-
-
-# These two change the tensor, as item assignment does.
-
-
-@implements(np.put)
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    places, values = np.arange(a.size).take(constant(ind), mode=mode).ravel(), operand(v).ravel()  # type: ignore[call-overload]
-    if values.size:
-        a[np.unravel_index(places, a.shape)] = take(values, np.arange(len(places)), mode="wrap")
-
-
-@implements(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
-    is_filled = np.zeros(a.shape, bool)
-    np.fill_diagonal(is_filled, True, wrap)
-    put(a, np.flatnonzero(is_filled), val)
+def triu(m: Value, k: int = 0) -> Value:
+    return zero_where(m, np.tri(m.shape[-2:][0], m.shape[-1], k - 1, bool))

@@ -14,7 +14,8 @@ import numpy as np
 
 from autonn.core.op import Op
 from autonn.core.types import Array, Operand, Shape, Value
-from autonn.ops.compose import operand, traceable
+from autonn.ops.compose import moved, operand, traceable
+from autonn.ops.layout import new_array
 
 SparseMatrix = Any  # SciPy is optional, and has no type stubs
 
@@ -42,7 +43,9 @@ def _rule(g: Value, out: Value, x: Value, *parts: Array, shape: Shape, transpose
     return _sparse_matmul(g, *parts, shape=shape, transposed=not transposed)
 
 
-_sparse_matmul: Op = Op("sparse_matmul", csr_product, _rule, None, None, None)
+_sparse_matmul: Op = Op(
+    "sparse_matmul", csr_product, _rule, None, None, None, complex="holomorphic"
+)
 
 
 def sparse_matmul(a: SparseMatrix | Operand, b: SparseMatrix | Operand) -> Value:
@@ -50,14 +53,15 @@ def sparse_matmul(a: SparseMatrix | Operand, b: SparseMatrix | Operand) -> Value
     if is_sparse(a) and is_sparse(b):
         raise TypeError("Two sparse matrices have no gradient to carry. Multiply them with @.")
     is_on_right = is_sparse(b)
-    matrix, x = (b, operand(a)) if is_on_right else (a, operand(b))
+    matrix: SparseMatrix = b if is_on_right else a
+    x = operand(a if is_on_right else b)
     axis = -1 if is_on_right or x.ndim == 1 else -2  # the one that is summed over
     if matrix.ndim != 2 or not x.ndim or x.shape[axis] != matrix.shape[0 if is_on_right else 1]:
         raise ValueError(
             f"matmul failed on {np.shape(a)} and {np.shape(b)}: the sparse one must have two axes, "
             "and the first needs as many columns as the second has rows."
         )
-    columns = x if x.ndim + axis == 0 else np.moveaxis(x, axis, 0)
+    columns = moved(x, axis, 0)
     batch, rows = columns.shape[1:], matrix.tocsr()
     if len(batch) > 1:
         columns = columns.reshape(len(columns), math.prod(batch))
@@ -65,4 +69,4 @@ def sparse_matmul(a: SparseMatrix | Operand, b: SparseMatrix | Operand) -> Value
     product = _sparse_matmul(columns, *parts, shape=rows.shape, transposed=is_on_right)
     if len(batch) > 1:
         product = product.reshape(len(product), *batch)
-    return product if x.ndim + axis == 0 else np.moveaxis(product, 0, axis).copy()
+    return new_array(moved(product, 0, axis), "C")

@@ -1,32 +1,48 @@
-"""Order statistics, weighted averages and covariances."""
+"""Sorting, order statistics, weighted sums and covariances."""
 
+from __future__ import annotations
+
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
 
 from autonn.core.dispatch import implements
+from autonn.core.op import Op
+from autonn.core.spellings import teaches_keywords
 from autonn.core.tensor import Tensor
-from autonn.core.types import Operand, Value
-from autonn.ops.compose import along, axes_of, constant, follows, operand, real
-from autonn.ops.elementwise import cast, zero_where
+from autonn.core.types import Array, Operand, Value
+from autonn.ops.complex_numbers import adjoint
+from autonn.ops.compose import Axis, along, axes_of, constant, follows, operand, plain
+from autonn.ops.elementwise import floating, in_double, widened, zero_where
 from autonn.ops.index import pick
+from autonn.ops.layout import new_array, order_of
 from autonn.ops.rearrange import take_along_axis
 from autonn.ops.reduce import merged_last
 
+# Sorting
+
+
+def _in_order(a: Value, indices: Array, axis: int | None) -> Value:
+    return new_array(take_along_axis(a, indices, axis), "C" if axis is None else order_of(a))
+
 
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
+def sort(
+    a: Value, axis: int | None = -1, kind: Any = None, order: None = None, **options: Any
+) -> Value:
     if kind is None and options.get("stable") is None:
         kind = "stable"  # so that equal elements get the same gradients on every machine
-    return take_along_axis(a, np.argsort(constant(a), axis, kind, order, **options), axis)
+    return _in_order(a, np.argsort(constant(a), axis, kind, order, **options), axis)
 
 
 @implements(np.partition)
 def partition(
-    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
-) -> Any:
-    return take_along_axis(a, np.argpartition(constant(a), kth, axis, kind, order), axis)
+    a: Value, kth: Any, axis: int | None = -1, kind: Any = "introselect", order: None = None
+) -> Value:
+    return _in_order(a, np.argpartition(constant(a), kth, axis, kind, order), axis)
 
 
 class TopK(NamedTuple):
@@ -34,6 +50,7 @@ class TopK(NamedTuple):
     indices: Value
 
 
+@teaches_keywords
 def topk(x: Operand, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> TopK:
     """The `k` largest elements along `axis`, largest first, and their indices.
 
@@ -58,18 +75,21 @@ def topk(x: Operand, k: int, axis: int = -1, largest: bool = True, sorted: bool 
     return TopK(values, Tensor(indices) if isinstance(x, Tensor) else indices)
 
 
-def _nan_where_any(rows: Any, result: Any) -> Any:
+# Medians and quantiles
+
+
+def _nan_where_any(rows: Value, result: Value) -> Value:
     return np.where(np.isnan(rows).any(-1), np.nan, result)
 
 
 @follows(np.median)
 def median(
-    a: Any,
-    axis: Any = None,
+    a: Value,
+    axis: Axis = None,
     out: None = None,
     overwrite_input: bool = False,
     keepdims: bool = False,
-) -> Any:
+) -> Value:
     rows = merged_last(a, axes_of(a, axis))
     size = rows.shape[-1]
     return _nan_where_any(rows, np.sort(rows)[..., (size - 1) // 2 : size // 2 + 1].mean(-1))
@@ -82,50 +102,65 @@ _EXTRA_SPEED = {
 }  # fmt: skip
 
 
-@follows(np.quantile)
-def quantile(
-    a: Any,
-    q: Any,
-    axis: Any = None,
+def _quantile(
+    skips_nan: bool,
+    whole: int,
+    a: Operand,
+    q: Operand,
+    axis: Axis = None,
     out: None = None,
     overwrite_input: bool = False,
     method: Any = "linear",
     keepdims: bool = False,
     *,
     weights: Any = None,
-) -> Any:
-    a, q = real(a), operand(q)
+) -> Value:
+    """`q` is a fraction of `whole`, which is 1 for quantiles and 100 for percentiles."""
+    a, q = floating(operand(a)), operand(q) / whole
     rows = merged_last(a, axes_of(a, axis))
-    ordered, size = np.sort(rows), rows.shape[-1]
+    ordered, is_gap = np.sort(rows), np.isnan(rows) & skips_nan
+    is_gap = is_gap & ~is_gap.all(-1, keepdims=True)  # a row of NaN alone gives NaN by itself
+    size = np.sum(~is_gap, -1)
     # Whatever the method, the same quantile of the ranks says where to look.
-    ranks = np.argsort(np.argsort(rows, kind="stable")).astype(float)
+    ranks = np.where(is_gap, np.nan, np.argsort(np.argsort(rows, kind="stable")))
     if weights is not None:
-        weights = merged_last(_aligned(constant(operand(weights)), a, axis), axes_of(a, axis))
+        weights = merged_last(_aligned(plain(weights), a, axis), axes_of(a, axis))
         weights = np.broadcast_to(weights, rows.shape)
-    place = np.quantile(ranks, constant(q), -1, method=method, weights=weights)
+    locate = np.nanquantile if skips_nan else np.quantile
+    place = locate(ranks, constant(q), -1, method=method, weights=weights)
 
-    def at(index: Any) -> Any:
+    def at(index: Array) -> Value:
         return pick(ordered, (*np.indices(rows.shape[:-1], sparse=True), index.astype(int)))
 
     below, above = np.floor(place), np.ceil(place)
     result = at(below) + zero_where(at(above) - at(below), below == above) * (place - below)
     if isinstance(q, Tensor) and method in _EXTRA_SPEED:
-        start = np.clip(below, 0, max(size - 2, 0))
+        start = np.clip(below, 0, np.maximum(size - 2, 0))
         slope = (at(start + (size > 1)) - at(start)) * (size + _EXTRA_SPEED[method])
         is_clipped = ((place == 0) | (place == size - 1)) & (method != "linear")
         step = (q - constant(q)).reshape(q.shape + (1,) * (rows.ndim - 1))  # 0, with slope 1
         result = result + zero_where(slope, is_clipped) * step
-    return _nan_where_any(rows, result)
+    return np.where((np.isnan(rows) & ~is_gap).any(-1), np.nan, result)
 
 
-@follows(np.percentile)
-def percentile(
-    a: Any, q: Any, axis: Any = None, out: None = None, *args: Any, **kwargs: Any
-) -> Any:
-    return quantile(a, operand(q) / 100, axis, out, *args, **kwargs)
+for _function, _skips_nan, _whole in (
+    (np.quantile, False, 1),
+    (np.percentile, False, 100),
+    (np.nanquantile, True, 1),
+    (np.nanpercentile, True, 100),
+):
+    follows(_function)(functools.partial(_quantile, _skips_nan, _whole))
 
 
-def _aligned(weights: Any, a: Any, axis: Any) -> Any:
+@follows(np.nanmedian)
+def nanmedian(a: Value, axis: Axis = None, out: None = None, *args: bool, **kwargs: bool) -> Value:
+    return _quantile(True, 1, a, 0.5, axis)
+
+
+# Weighted sums
+
+
+def _aligned(weights: Value, a: Value, axis: Axis) -> Value:
     """Weights for the axes `axis` alone, shaped to broadcast against `a`."""
     if weights.shape == a.shape:
         return weights
@@ -136,48 +171,73 @@ def _aligned(weights: Any, a: Any, axis: Any) -> Any:
 
 @follows(np.average)
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
-) -> Any:
-    a = operand(a)
+    a: Operand,
+    axis: Axis = None,
+    weights: Operand | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> tuple[Value, Value | None]:
+    a = widened(operand(a))
     if weights is None:
         return a.mean(axis), None
-    weights = np.broadcast_to(_aligned(real(weights), a, axis), a.shape)
-    mass = weights.sum(axis)
-    return (a * weights).sum(axis) / mass, mass
+    weights = np.broadcast_to(_aligned(widened(floating(operand(weights))), a, axis), a.shape)
+    mass = np.sum(weights, axis)
+    return np.sum(a * weights, axis) / mass, mass
 
 
-def _variables(data: Any, rowvar: bool) -> Any:
-    data = operand(data)
-    return data.T if data.ndim == 2 and not rowvar else np.atleast_2d(data)
+_bincount = Op(
+    "bincount", np.bincount, None, lambda g, out, x, weights, minlength: pick(g, x), kind="moves"
+)
+
+
+@implements(np.bincount)
+def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) -> Value:
+    if weights is None:
+        return np.bincount(plain(x), minlength=minlength)
+    return _bincount(plain(x), operand(weights), minlength=minlength)
+
+
+# Covariances
+
+
+def _variables(data: Operand, rowvar: bool) -> Value:
+    x = in_double(operand(data))
+    return x.T if x.ndim == 2 and not rowvar else np.atleast_2d(x)
 
 
 @follows(np.cov)
 def cov(
-    m: Any,
-    y: Any = None,
+    m: Operand,
+    y: Operand | None = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    fweights: Operand | None = None,
+    aweights: Operand | None = None,
     *,
-    dtype: Any = None,
-) -> Any:
-    rows = cast(_variables(m, rowvar), dtype or np.float64)
+    dtype: DTypeLike | None = None,
+) -> Value:
+    rows = _variables(m, rowvar)
     if y is not None:  # NumPy takes a single row of y for a variable, whatever rowvar says
         others = _variables(y, rowvar or len(np.atleast_2d(operand(y))) == 1)
-        rows = np.concatenate([rows, cast(others, rows.dtype)])
-    importance = 1 if aweights is None else real(aweights)
-    weights = (np.ones(rows.shape[1]) if fweights is None else real(fweights)) * importance
+        rows = np.concatenate([rows, others])
+    importance = 1 if aweights is None else in_double(operand(aweights))
+    weights = (
+        np.ones(rows.shape[1]) if fweights is None else in_double(operand(fweights))
+    ) * importance
     mass, ddof = weights.sum(), (not bias) if ddof is None else ddof
     centred = rows - (rows @ weights / mass)[:, None]
     divisor = mass - ddof * (weights * importance).sum() / mass
-    return (centred * weights) @ centred.T / np.where(divisor > 0, divisor, 0)
+    return (centred * weights) @ adjoint(centred) / np.where(divisor > 0, divisor, 0)
 
 
 @follows(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
-    covariances = cov(x, y, rowvar, dtype=dtype)
-    deviations = np.sqrt(np.diagonal(covariances))
+def corrcoef(
+    x: Operand, y: Operand | None = None, rowvar: bool = True, *, dtype: DTypeLike | None = None
+) -> Value:
+    covariances = cov(x, y, rowvar)
+    deviations = np.sqrt(np.diagonal(covariances).real)
     result = covariances / deviations[:, None] / deviations
-    return result - (constant(result) - np.clip(constant(result), -1, 1))  # only rounding is cut
+    real = constant(result).real
+    return result - (real - np.clip(real, -1, 1))  # only rounding is cut

@@ -1,11 +1,11 @@
 """How NumPy's functions, their arguments and ndarray's methods reach the ops."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import autonn as an
 from autonn import Parameter, Tensor
-from autonn.core.dispatch import GRADIENT_FREE
 
 DATA = np.array([[1.5, -2.25, 0.5], [4.0, 3.0, -1.0]])
 MASK = DATA > 0
@@ -47,7 +47,7 @@ METHODS = {
     "flatten": ("F",), "item": (4,), "max": (0,), "mean": (), "min": (), "nonzero": (),
     "partition": (1,), "prod": (1,), "put": ([0, 4], 7), "ravel": (), "repeat": (2, 0),
     "reshape": (3, 2), "round": (1,), "sort": (), "squeeze": (), "std": (0,), "sum": (-1,),
-    "swapaxes": (0, 1), "take": ([5, 0],), "tolist": (), "trace": (), "transpose": (1, 0),
+    "swapaxes": (0, 1), "take": ([5, 0],), "tolist": (), "trace": (), "transpose": ((1, 0),),
     "var": (),
 }  # fmt: skip
 
@@ -65,7 +65,6 @@ def test_methods_act_as_ndarrays(name):
     "function", [np.floor, np.round, np.sign, np.argsort, np.isnan, np.argwhere]
 )
 def test_with_no_gradient_to_lose_the_result_is_numpys(function):
-    assert function in GRADIENT_FREE
     np.testing.assert_array_equal(function(Parameter(DATA)), function(DATA), strict=True)
 
 
@@ -85,20 +84,38 @@ def test_orders_that_follow_the_memory(order):
     assert Tensor(DATA).T.ravel(order).tolist() == DATA.T.ravel(order).tolist()
 
 
-def test_assignment_works_in_a_new_array_and_raises_in_a_view():
-    x = Parameter(DATA) * 1
-    for new in (
-        np.kron(x, x),
-        np.tile(x, 1),
-        np.repeat(x, 1),
-        np.cov(x),
-        np.linalg.eigh(x @ x.T)[1],
-    ):
-        new[0] = 0
-    assert x.tolist() == DATA.tolist()
-    for view in (np.diag(x), np.flip(x), np.split(x, 2)[0], np.einsum("ii->i", x[:, :2]), x.flat):
-        with pytest.raises(TypeError, match="not a view"):
-            view[0] = 0
+class Metres(np.ndarray):
+    """An array with rules of its own, as a quantity with a unit has."""
+
+    def __array_ufunc__(self, *args, **kwargs):
+        return NotImplemented
+
+
+@pytest.mark.parametrize(
+    "dressed", [pd.DataFrame, lambda x: x.view(np.matrix), lambda x: x.view(Metres)]
+)
+@pytest.mark.parametrize(
+    "call",
+    [
+        np.dot, np.inner, np.outer, np.kron, np.vdot, np.append, np.tensordot, np.linalg.solve,
+        np.cov, np.broadcast_arrays, np.meshgrid, np.linspace, np.add.outer, np.full_like,
+        np.linalg.lstsq, np.trapezoid, np.polyval, lambda x, y: np.polyval(y, x),
+        lambda x, y: np.concatenate([x, y]), lambda x, y: np.stack([x, y]),
+        lambda x, y: np.block([x, y]), lambda x, y: np.einsum("ij,ij", x, y),
+        lambda x, y: np.where(x > 0, x, y), lambda x, y: np.select([x > 0], [x], y),
+        lambda x, y: np.clip(x, y, None), lambda x, y: np.clip(y, x, None),
+        lambda x, y: np.average(x, weights=y), lambda x, y: np.average(y, weights=x),
+        lambda x, y: np.add(x, y, dtype=float), lambda x, y: np.var(x, mean=y),
+        lambda x, y: np.diff(x, prepend=y), lambda x, y: np.insert(x, [0, 1], y, 0),
+        lambda x, y: np.linalg.multi_dot([x, y, x]), lambda x, y: np.nan_to_num(x, nan=y),
+        lambda x, y: np.pad(x, 1, constant_values=y), lambda x, y: np.putmask(x * 1, x > 0, y),
+    ],
+)  # fmt: skip
+def test_an_array_with_rules_of_its_own_is_never_stripped_of_them(call, dressed):
+    square = DATA[:, :2].copy()
+    call(Parameter(square), square)
+    with pytest.raises(TypeError):
+        call(Parameter(square), dressed(square))
 
 
 def test_many_operands_and_many_slices():

@@ -284,3 +284,54 @@ def test_the_tails_of_silu():
     assert an.silu(np.float16([-12]))[0] == pytest.approx(-12 / (1 + math.exp(12)), rel=0.02)
     with np.errstate(all="raise"):
         assert an.silu(np.float32([200])).tolist() == [200]
+
+
+@pytest.mark.parametrize(
+    ("function", "inner", "points"),
+    [
+        (an.silu, lambda x: x, {"f2": [-13, -17], "f4": [-89, -95, -104], "f8": [-711, -740]}),
+        (
+            lambda x: an.gelu(x, "tanh"),
+            lambda x: math.sqrt(8 / math.pi) * (x + 0.044715 * x**3),
+            {"f2": [-4.5], "f4": [-10.1, -10.4], "f8": [-21.2, -21.4]},
+        ),
+    ],
+)
+def test_a_gate_keeps_tiny_values_and_slopes(gradients, function, inner, points):
+    def exact(x):
+        return -math.exp(math.log(-x) + inner(x)) / (1 + math.exp(inner(x)))
+
+    for dtype, values in points.items():
+        x, limits = np.array(values, dtype), np.finfo(dtype)
+        expected = np.array([exact(each) for each in x.tolist()])
+        growth = [1 / v + (inner(v + 1e-5) - inner(v - 1e-5)) / 2e-5 for v in x.tolist()]
+        # The rounding of the gate's argument is magnified some hundred times.
+        close = max(300 * float(limits.eps), 1e-8), float(limits.smallest_subnormal)
+        assert expected.astype(dtype).all()
+        for found in (function(x), an.jit(function, strict=True)(x)):
+            np.testing.assert_allclose(found, expected, *close)
+        [slopes] = gradients(function, x)
+        np.testing.assert_allclose(slopes, expected * growth, close[0], 30 * close[1])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.sum, np.mean, np.nansum, np.nanmean, np.var, np.std, np.nanvar, np.nanstd, np.average,
+        np.cumsum, np.max, an.logsumexp, lambda x, axis: an.softmax(x, axis) * 999,
+        lambda x, axis: an.log_softmax(x, axis)[0],
+        lambda x, axis: np.linalg.norm(x * 99, axis=axis), lambda x, axis: np.mean(x * 999, axis),
+        lambda x, axis: np.std(x * 999, axis), lambda x, axis: np.einsum("ij,ij->j", x, x),
+        lambda x, axis: np.linalg.norm(x, 3, axis), lambda x, axis: np.trapezoid(x, axis=axis),
+    ],
+)  # fmt: skip
+@pytest.mark.filterwarnings("ignore:overflow")  # where NumPy goes first, in float16
+def test_float16_is_added_in_float32(function):
+    x = np.resize([1.0, 1, 0.5], (9000, 2))
+    (value, slopes), (exact, exact_slopes) = (
+        (out, pull(np.full(out.shape, 0.5))[0])
+        for out, pull in (an.vjp(lambda x: function(x, 0), x.astype(t)) for t in ("f2", "f8"))
+    )
+    assert value.dtype == slopes.dtype == np.float16
+    np.testing.assert_allclose(value, exact, 3e-3)
+    np.testing.assert_allclose(slopes, exact_slopes, 0, 3e-3 * max(abs(exact_slopes).max(), 0.03))

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import autonn as an
 from autonn.core.dispatch import IMPLEMENTATIONS, name_of
 from autonn.core.gradients import Sparse
 from autonn.testing import check_call
-from tests.op_cases import CASES
+from tests.op_cases import CASES, REAL_ONLY
 
 # NumPy 2.6 warns of these two forms, which the laws also call on plain arrays.
 pytestmark = pytest.mark.filterwarnings("ignore:(np.append converted|numpy.dot received)")
@@ -21,8 +22,8 @@ def share_of_examples(fraction):
 
 
 def test_every_dispatched_function_has_a_record():
-    # These two are hooks, and those three ignore their operand's values.
-    others = {Sparse, np.ufunc, np.zeros_like, np.ones_like, np.empty_like}
+    # The first three are hooks, and the last three ignore their operand's values.
+    others = {Sparse, np.ufunc, np.flatiter, np.zeros_like, np.ones_like, np.empty_like}
     assert {name_of(function) for function in IMPLEMENTATIONS.keys() - others} <= set(CASES)
 
 
@@ -41,3 +42,20 @@ def test_values_dtypes_and_two_derivatives(name, data, seed, dtype):
 def test_compiled_equals_eager(name, data, seed, dtype):
     call = data.draw(CASES[name])
     check_call(call.function, *call.arrays(seed, dtype), laws=["compiled"])
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in REAL_ONLY])
+@share_of_examples(0.05)
+@given(data=st.data(), seed=seeds, dtype=st.sampled_from([np.complex128, np.complex64]))
+def test_complex_numbers(name, data, seed, dtype):
+    call = data.draw(CASES[name])
+    check_call(call.function, *call.arrays(seed, dtype), laws=["value", "second order"])
+
+
+@pytest.mark.parametrize("name", REAL_ONLY)
+@share_of_examples(0.01)
+@given(data=st.data())
+def test_the_others_refuse_complex_numbers(name, data):
+    call = data.draw(CASES[name])
+    with pytest.raises(TypeError):
+        call.function(*map(an.Parameter, call.arrays(0, complex)))

@@ -100,3 +100,28 @@ def test_close_float32_eigenvalues_are_not_taken_for_equal():
 def test_an_arbitrary_basis_has_no_tangent():
     with pytest.raises(TypeError, match="complete"):
         an.jvp(lambda a: qr(a, "complete").Q, (RANDOM[:, :2],), (RANDOM[:, 2:4],))
+
+
+def test_eigenvalues_that_repeat():
+    def squares(a):
+        return np.sum(np.linalg.eigvals(a) ** 2).real
+
+    assert_allclose(an.grad(squares)(np.eye(2)), 2 * np.eye(2))
+    jordan = np.array([[1.0, 1], [0, 1]])
+    assert np.isnan(an.grad(squares)(jordan)).all()
+    assert np.isnan(an.grad(lambda a: np.linalg.eig(a).eigenvectors[0, 0])(np.eye(2))).all()
+
+
+def test_eigenvectors_of_a_rotation_whose_elements_tie_in_size():
+    def function(angle):
+        rotation = np.cos(angle) * np.eye(2) + np.sin(angle) * np.array([[0, -1], [1, 0]])
+        values, vectors = np.linalg.eig(rotation)
+        return (vectors * np.log(values) @ np.linalg.inv(vectors))[1, 0].real
+
+    assert an.grad(function)(0.4) == pytest.approx(1)
+
+
+def test_multi_dot_never_builds_a_needless_large_matrix():
+    column = np.ones((200_000, 1))
+    chain = an.grad(lambda x: np.linalg.multi_dot([x, column.T, column]).sum())
+    assert chain(column)[0] == 200_000

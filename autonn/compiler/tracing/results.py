@@ -21,7 +21,7 @@ from autonn.compiler.tracing.traced import Traced
 from autonn.core.node import Node
 from autonn.core.tensor import Parameter, Tensor
 from autonn.core.trees import builder_of
-from autonn.ops.shape import memory_order
+from autonn.core.values import memory_order
 
 
 def _cannot_keep(thing: Any) -> TraceError:
