@@ -72,21 +72,21 @@ class Batch:
     def owns(self, thing: object) -> bool:
         return issubclass(type(thing), Batched) and thing.batch is self  # type: ignore[attr-defined]
 
-    def data(self, thing: Any) -> Array:
+    def rows_of(self, thing: Any) -> Array:
         """All rows of `thing`, which is repeated if it is not batched."""
         if self.owns(thing):
-            return thing.data
+            return thing.rows
         return np.broadcast_to(thing, (self.size, *np.shape(thing)))
 
     def repeated(self, thing: Any) -> Batched:
-        return Batched(self, self.data(thing))
+        return Batched(self, self.rows_of(thing))
 
     def aligned(self, thing: Any, rank: int) -> Any:
         """All rows of `thing`, in a shape that broadcasts against rows of this rank."""
         if not self.owns(thing):
             return thing
         added = rank - thing.ndim
-        return thing.data[(slice(None), *[None] * added)] if added > 0 else thing.data
+        return thing.rows[(slice(None), *[None] * added)] if added > 0 else thing.rows
 
     def give_up(self, message: str, error: type[NeedsRows] = NeedsRows) -> NoReturn:
         """Leave it to the nearest op, or else to `vmap`, to loop over the rows."""
@@ -143,7 +143,7 @@ class Batch:
             self.give_up("vmap got no rows, and this function has to run on at least one.")
         results = []
         for number in range(self.size):
-            row = map_leaves(lambda x: x.data[number] if self.owns(x) else x, (args, kwargs))  # noqa: B023
+            row = map_leaves(lambda x: x.rows[number] if self.owns(x) else x, (args, kwargs))  # noqa: B023
             with self.paused():
                 results.append(function(*row[0], **row[1]))
         self.has_copied_view |= _shares_memory(results[-1], row)
@@ -234,23 +234,23 @@ def _for_one_row(action: str, error: type[NeedsRows] = NeedsRows) -> Callable[..
 
 
 class Batched(Tracer, NDArrayOperatorsMixin, ArrayMethods):
-    """`data` holds the rows along its first axis. It may belong to an outer `vmap` or `jit`."""
+    """`rows` has all rows, along its first axis. It may belong to an outer `vmap` or `jit`."""
 
-    __slots__ = ("batch", "data")
+    __slots__ = ("batch", "rows")
 
-    def __init__(self, batch: Batch, data: Array) -> None:
-        self.batch, self.data = batch, data
+    def __init__(self, batch: Batch, rows: Array) -> None:
+        self.batch, self.rows = batch, rows
 
     # So that `isinstance(x, np.ndarray)` takes the branch that it takes for one row.
     __class__ = property(lambda self: np.ndarray if self.ndim else self.dtype.type)
 
     @property
     def shape(self) -> Shape:
-        return self.data.shape[1:]
+        return self.rows.shape[1:]
 
     @property
     def ndim(self) -> int:
-        return self.data.ndim - 1
+        return self.rows.ndim - 1
 
     @property
     def size(self) -> int:
@@ -258,12 +258,12 @@ class Batched(Tracer, NDArrayOperatorsMixin, ArrayMethods):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.data.dtype
+        return self.rows.dtype
 
     @property
     def strides(self) -> Shape:
         """Those of a row that was computed alone, with no other rows between its elements."""
-        between, *own = self.data.strides
+        between, *own = self.rows.strides
         count = max(self.batch.size, 1)
         return tuple(
             step // count if abs(step) >= abs(between) * count > 0 else step for step in own
@@ -296,7 +296,7 @@ class Batched(Tracer, NDArrayOperatorsMixin, ArrayMethods):
 
     def moved(self, move: Callable[[Array, Shape], Array]) -> Batched:
         """`move(data, shape of its leading axes)`, which rearranges the elements of each row."""
-        return Batched(self.batch, move(self.data, (self.batch.size,)))
+        return Batched(self.batch, move(self.rows, (self.batch.size,)))
 
     def on_assign(self) -> NoReturn:
         raise TypeError(
@@ -306,7 +306,7 @@ class Batched(Tracer, NDArrayOperatorsMixin, ArrayMethods):
         )
 
     def setflags(self, write: bool) -> None:
-        self.data.setflags(write)
+        self.rows.setflags(write)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -317,7 +317,7 @@ class Batched(Tracer, NDArrayOperatorsMixin, ArrayMethods):
         return (self[number] for number in range(len(self)))
 
     def __repr__(self) -> str:
-        return f"Batched({self.data!r})"
+        return f"Batched({self.rows!r})"
 
     def __format__(self, spec: str) -> str:
         return _for_one_row("Formatting")(self) if spec else repr(self)

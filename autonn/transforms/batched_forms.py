@@ -66,14 +66,14 @@ def elementwise(function: Function, batch: Batch, *args: Any, **kwargs: Any) -> 
 
 @form(np.astype)
 def _astype(function: Function, batch: Batch, x: Any, dtype: Any, copy: bool = True) -> Batched:
-    return Batched(batch, x.data.astype(dtype, copy=copy))
+    return Batched(batch, x.rows.astype(dtype, copy=copy))
 
 
 @form(np.searchsorted)
 def _searchsorted(
     function: Function, batch: Batch, a: Any, v: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    return NotImplemented if batch.owns(a) else Batched(batch, function(a, v.data, *args, **kwargs))
+    return NotImplemented if batch.owns(a) else Batched(batch, function(a, v.rows, *args, **kwargs))
 
 
 @form(np.ufunc)
@@ -118,7 +118,7 @@ def _into(batch: Batch, function: Function, args: Sequence[Any], out: Any, **kwa
 
 @form(require)
 def _require(function: Function, batch: Batch, is_valid: Any, values: Any, error: Function) -> Any:
-    return Batched(batch, require(batch.data(is_valid), batch.data(values), error))
+    return Batched(batch, require(batch.rows_of(is_valid), batch.rows_of(values), error))
 
 
 # Along axes
@@ -134,7 +134,7 @@ def _reduce(
     if kwargs.get("out") is not None or any(map(batch.owns, (*args, *kwargs.values()))):
         return NotImplemented
     return Batched(
-        batch, function(a.data, _shifted(axis if a.ndim else None, a.ndim), *args, **kwargs)
+        batch, function(a.rows, _shifted(axis if a.ndim else None, a.ndim), *args, **kwargs)
     )
 
 
@@ -148,7 +148,7 @@ def _along_one_axis(
     if axis is None or not a.ndim:
         a, axis = a.reshape(-1), 0
     axis = normalize_axis_index(axis, a.ndim) + 1
-    return Batched(batch, function(a.data, axis, *args[1:], **kwargs))
+    return Batched(batch, function(a.rows, axis, *args[1:], **kwargs))
 
 
 form(np.cumsum, np.cumprod, np.argmax, np.argmin)(functools.partial(_along_one_axis, None))
@@ -160,7 +160,7 @@ def _repeat(function: Function, batch: Batch, a: Any, repeats: Any, axis: Any = 
     if batch.owns(repeats):
         return NotImplemented
     a, axis = (a.reshape(-1), 0) if axis is None else (a, axis)
-    return Batched(batch, np.repeat(a.data, repeats, normalize_axis_index(axis, a.ndim) + 1))
+    return Batched(batch, np.repeat(a.rows, repeats, normalize_axis_index(axis, a.ndim) + 1))
 
 
 @form(np.tile)
@@ -173,7 +173,7 @@ def _tile(function: Function, batch: Batch, A: Any, reps: Any) -> Batched:
 def _join(function: Function, batch: Batch, arrays: Any, axis: Any = 0, **kwargs: Any) -> Batched:
     if axis is None or kwargs.get("out") is not None:
         return NotImplemented
-    parts = [batch.data(as_array(x)) for x in arrays]
+    parts = [batch.rows_of(as_array(x)) for x in arrays]
     axis = normalize_axis_index(axis, parts[0].ndim - (function is np.concatenate)) + 1
     return Batched(batch, function(parts, axis, **kwargs))
 
@@ -194,7 +194,7 @@ def _pad(
     if not (is_simple and batch.owns(a)) or isinstance(pad_width, dict):
         return NotImplemented
     widths = [[0, 0], *np.broadcast_to(pad_width, (a.ndim, 2)).tolist()]
-    return Batched(batch, np.pad(a.data, widths, *args, **kwargs))
+    return Batched(batch, np.pad(a.rows, widths, *args, **kwargs))
 
 
 @form(np.fft.fftn, np.fft.ifftn, np.fft.rfftn, np.fft.irfftn)
@@ -205,7 +205,7 @@ def _fourier(
         return NotImplemented
     axes = range(a.ndim) if axes is None else axes  # which may repeat
     return Batched(
-        batch, function(a.data, s, [normalize_axis_index(i, a.ndim) + 1 for i in axes], norm)
+        batch, function(a.rows, s, [normalize_axis_index(i, a.ndim) + 1 for i in axes], norm)
     )
 
 
@@ -255,7 +255,7 @@ def _ravel(function: Function, batch: Batch, a: Any, order: str = "C") -> Batche
 def _copy(function: Function, batch: Batch, a: Any, order: str = "K") -> Batched:
     if order == "F":
         return a.T.copy().T
-    return Batched(batch, a.data.copy(order)) if order in ("C", "K") else NotImplemented
+    return Batched(batch, a.rows.copy(order)) if order in ("C", "K") else NotImplemented
 
 
 @form(np.broadcast_to)
@@ -274,7 +274,7 @@ def _diagonal(
     axis2: int = 1,
     **kwargs: Any,
 ) -> Batched:
-    return Batched(batch, function(a.data, offset, *_shifted((axis1, axis2), a.ndim), **kwargs))
+    return Batched(batch, function(a.rows, offset, *_shifted((axis1, axis2), a.ndim), **kwargs))
 
 
 @form(np.zeros_like, np.ones_like, np.empty_like)
@@ -284,7 +284,7 @@ def _blank(function: Function, batch: Batch, a: Any, dtype: Any = None, **kwargs
     if kwargs:
         return NotImplemented
     options = {} if shape is None else {"shape": (batch.size, *_sizes(shape))}
-    return Batched(batch, function(a.data, dtype, **options))
+    return Batched(batch, function(a.rows, dtype, **options))
 
 
 # Linear algebra, which takes stacks of matrices already
@@ -297,7 +297,7 @@ def _blank(function: Function, batch: Batch, a: Any, dtype: Any = None, **kwargs
 def _of_matrices(function: Function, batch: Batch, a: Any, *args: Any, **kwargs: Any) -> Tree:
     if np.ndim(a) < 2 or any(map(batch.owns, (*args, *kwargs.values()))):
         return NotImplemented
-    return _as_rows(batch, function(a.data, *args, **kwargs))
+    return _as_rows(batch, function(a.rows, *args, **kwargs))
 
 
 @form(np.linalg.solve)
@@ -310,6 +310,6 @@ def _solve(function: Function, batch: Batch, a: Any, b: Any) -> Batched:
         rank = max(np.ndim(a), np.ndim(b))
         return Batched(batch, np.linalg.solve(batch.aligned(a, rank), batch.aligned(b, rank)))
     # All rows have the same matrix, so one factorisation serves them all.
-    columns: Array = b.data.transpose(1, 0, 2)
+    columns: Array = b.rows.transpose(1, 0, 2)
     solved = np.linalg.solve(a, columns.reshape(len(columns), batch.size * b.shape[1]))
     return Batched(batch, solved.reshape(columns.shape).transpose(1, 0, 2))

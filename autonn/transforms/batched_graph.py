@@ -6,7 +6,8 @@ old op mapped over the rows.
 """
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -14,18 +15,19 @@ import numpy as np
 
 from autonn.core import trees
 from autonn.core.context import Recording, context
-from autonn.core.gradients import Sparse, add_up, fit_to
+from autonn.core.gradients import Sparse, add_up
 from autonn.core.node import Node, history, next_serial
 from autonn.core.op import Op, result
+from autonn.core.rules import Rules
 from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
-from autonn.core.types import Params
+from autonn.core.types import Array, Params, Shape, Value
 from autonn.ops.index import is_basic
 from autonn.transforms import batched_index  # noqa: F401 - it registers its forms
 from autonn.transforms.batched import Batch, Batched
 from autonn.transforms.batched_products import Summed
 from autonn.transforms.graph import together
 from autonn.transforms.running import protected
-from autonn.transforms.structure import Function, Tree, leaves, rebuild
+from autonn.transforms.structure import Function, Tree, leaves, leaves_like, rebuild, shape_of
 
 
 def _leaves_vmap(*args: object) -> NoReturn:
@@ -39,9 +41,48 @@ _row = Op("row", _leaves_vmap, _leaves_vmap, complex=True)
 
 
 def on_rows(
-    batch: Batch, function: Function, args: Sequence[Any], is_mapped: Sequence[bool]
+    batch: Batch,
+    function: Function,
+    args: Sequence[Tree],
+    is_mapped: Sequence[bool],
+    check: Callable[[Exception], None] = lambda error: None,
 ) -> tuple[Tree, list[bool]]:
-    """`function` of the rows of the mapped `args`, and which leaves of that have a row axis."""
+    """`function` of the rows of the mapped `args`, and which leaves of that have a row axis.
+
+    If it needs real rows it runs again in a loop, unless `check` raises for its error.
+    """
+    try:
+        outcome = _all_at_once(batch, function, args, is_mapped)
+    except Exception as error:
+        check(error)
+        if not (batch.needs_rows and batch.size):
+            raise
+    return _in_a_loop(batch.size, function, args, is_mapped) if batch.needs_rows else outcome
+
+
+def _in_a_loop(
+    size: int, function: Function, args: Sequence[Tree], is_mapped: Sequence[bool]
+) -> tuple[Tree, list[bool]]:
+    results = []
+    for take in map(operator.itemgetter, range(size)):
+        pairs = zip(args, is_mapped, strict=True)
+        results.append(function(*(trees.map_leaves(take, x) if yes else x for x, yes in pairs)))
+    rows = [leaves_like(results[0], result) or [] for result in results]
+    if len({tuple(map(shape_of, row)) for row in rows}) > 1:
+        raise ValueError(
+            "The result of vmap's function has another shape for each row, so the rows cannot be "
+            "stacked. In place of x[mask], use np.where(mask, x, 0)."
+        )
+    parts, differ = [], []
+    for column in zip(*rows, strict=True):
+        differ.append(any(part is not column[0] for part in column))
+        parts.append(np.stack(column) if differ[-1] else column[0])
+    return rebuild(results[0], parts), differ
+
+
+def _all_at_once(
+    batch: Batch, function: Function, args: Sequence[Tree], is_mapped: Sequence[bool]
+) -> tuple[Tree, list[bool]]:
     start = next_serial()
     rows = [_as_row(batch, x) if yes else x for x, yes in zip(args, is_mapped, strict=True)]
     with batch:
@@ -57,15 +98,18 @@ def on_rows(
         were_batched.append(node is not None or batch.owns(value))
         if node is not None:
             parts[number] = wrap(node.value, node)
-        elif batch.owns(value) and not isinstance(value, Summed):
-            parts[number] = wrap(value.data) if isinstance(part, Tensor) else value.data
+        elif type(value) is Summed:
+            continue
+        elif batch.owns(value):
+            rows = batch.rows_of(value)
+            parts[number] = wrap(rows) if isinstance(part, Tensor) else rows
     return rebuild(tree, parts), were_batched
 
 
-def _as_row(batch: Batch, whole: Any) -> Any:
+def _as_row(batch: Batch, whole: Tree) -> Tree:
     if type(whole) is tuple:  # the results of one op
         return tuple(_as_row(batch, part) for part in whole)
-    row = Batched(batch, protected(value_of(whole)))
+    row: Any = Batched(batch, protected(value_of(whole)))
     if tracks(whole) and context.recording:
         return wrap(row, Node(row, True, _row, [node_of(whole)], [value_of(whole)], {}))
     return wrap(row) if isinstance(whole, Tensor) else row
@@ -88,7 +132,7 @@ def _holds(batch: Batch, node: Node) -> bool:
 
 
 def _whole_node(batch: Batch, node: Node, whole: dict[Node | None, Node]) -> Node:
-    value = trees.map_leaves(batch.data, node.value)
+    value = trees.map_leaves(batch.rows_of, node.value)
     if node.op is None:
         return Node(value, node.tracks)
     sources, inputs, is_mapped = [], [], []
@@ -96,7 +140,7 @@ def _whole_node(batch: Batch, node: Node, whole: dict[Node | None, Node]) -> Nod
         is_mapped.append(source in whole or batch.owns(operand))
         source = whole.get(source, source)
         if is_mapped[-1]:
-            operand = source.value if source else operand.data
+            operand = source.value if source else batch.rows_of(operand)
             if node.op.kind == "elementwise" and operand.ndim < value.ndim:
                 source, operand = _aligned(source, operand, value.ndim)
         sources.append(source)
@@ -104,12 +148,12 @@ def _whole_node(batch: Batch, node: Node, whole: dict[Node | None, Node]) -> Nod
     if node.op is result:
         return Node(value, True, result, sources, inputs, node.params, node.scope)
     settings = trees.leaves(node.params)
-    op = MappedOp(node.op, batch.size, len(inputs), is_mapped + list(map(batch.owns, settings)))
-    params = trees.rebuild(node.params, (x.data if batch.owns(x) else x for x in settings))
+    op = MappedOp(node.op, batch.size, sources, is_mapped + list(map(batch.owns, settings)))
+    params = trees.rebuild(node.params, (x.rows if batch.owns(x) else x for x in settings))
     return Node(value, True, op, sources, inputs, _shift_axes(op, params, 1), node.scope)
 
 
-def _aligned(source: Node | None, operand: Any, rank: int) -> tuple[Node | None, Any]:
+def _aligned(source: Node | None, operand: Array, rank: int) -> tuple[Node | None, Array]:
     """An elementwise op stays one only if its operands broadcast with their rows in place."""
     shape = (len(operand), *[1] * (rank - operand.ndim), *operand.shape[1:])
     if not (source and source.tracks):
@@ -129,116 +173,101 @@ def _shift_axes(op: Op, params: Params, by: int) -> Params:
 class MappedOp(Op):
     """`base` on each of `size` rows. `is_mapped` tells which operands and params have rows."""
 
-    def __init__(self, base: Op, size: int, count: int, is_mapped: list[bool]) -> None:
+    def __init__(
+        self, base: Op, size: int, sources: list[Node | None], is_mapped: list[bool]
+    ) -> None:
         self.base, self.size, self.is_mapped = base, size, is_mapped
-        options: Params = {"kind": base.kind, "complex": base.complex}
+        self.tracking = [i for i, source in enumerate(sources) if source and source.tracks]
+        options: Params = {"kind": base.kind, "complex": bool(base.complex)}
         if base.backward and not base.kind:
             super().__init__(base.name, self._forward, backward=self._joint_rule, **options)
         else:
-            rules = (base.rules[i] and functools.partial(self._rule, i) for i in range(count))
+            rules = (
+                base.rules[i] and functools.partial(self._rule, i) for i in range(len(sources))
+            )
             super().__init__(base.name, self._forward, *rules, **options)
 
     def _on_rows(
-        self, batch: Batch, function: Function, results: Any, operands: Any, params: Params
+        self, batch: Batch, function: Function, args: Sequence[Tree], params: Params
     ) -> Tree:
-        """`function(*results, *operands, **params)` for each row, with a row axis on each leaf."""
+        """`function(row of args, row of params)`, stacked. `args` may start with `g` and `out`."""
         params = _shift_axes(self, params, -1)
-        count = len(results) + len(operands)
-        args = [*results, *operands, *trees.leaves(params)]
-        is_mapped = [True] * len(results) + self.is_mapped
+        whole = [*args, *trees.leaves(params)]
+        is_mapped = [True] * (len(whole) - len(self.is_mapped)) + self.is_mapped
 
-        def call(*row: Any) -> Tree:
-            return function(*row[:count], **trees.rebuild(params, row[count:]))
+        def call(*row: Tree) -> Tree:
+            return function(row[: len(args)], trees.rebuild(params, row[len(args) :]))
 
-        try:
-            tree, were_batched = on_rows(batch, call, args, is_mapped)
-        except Exception:
-            if not batch.needs_rows:
-                raise
-        if batch.needs_rows:  # a rule that was given tensors, and branched on them
-            pairs = list(zip(args, is_mapped, strict=True))
-            rows = [
-                call(*(trees.map_leaves(lambda x: x[row], x) if yes else x for x, yes in pairs))  # noqa: B023
-                for row in range(self.size)
-            ]
-            return rebuild(rows[0], map(np.stack, zip(*map(leaves, rows), strict=True)))
+        tree, were_batched = on_rows(batch, call, whole, is_mapped)
         parts = zip(leaves(tree), were_batched, strict=True)
-        return rebuild(
-            tree, (x if yes else np.broadcast_to(x, (self.size, *np.shape(x))) for x, yes in parts)
+        return rebuild(tree, (x if yes else repeated(x, self.size) for x, yes in parts))
+
+    def _forward(self, *operands: Value, **params: Tree) -> Tree:
+        return self._on_rows(Batch(self.size), self.base.apply, operands, params)
+
+    def _gradients(self, wanted: list[int], args: Sequence[Tree], params: Params) -> list[Tree]:
+        """What one row sends to the `wanted` operands. The engine calls and checks the rules."""
+        g, out, *operands = args
+        sources = [Node(value_of(x), i in wanted) for i, x in enumerate(operands)]
+        value = trees.map_leaves(value_of, out)
+        node = Node(value, True, self.base, sources, [x.value for x in sources], params)
+        is_recorded = any(isinstance(x, Tensor) for x in trees.leaves(tuple(args)))
+        lift = (lambda node, g: (g, out, *operands)) if is_recorded else None
+        found = dict(Rules([*sources], lift).apply(node, g))
+        return [found.get(source) for source in sources]
+
+    def _joint_rule(self, *args: Tree, **params: Tree) -> list[Value | None]:
+        def row(args: Sequence[Tree], params: Params) -> list[Value | None]:
+            return list(map(_dense, self._gradients(self.tracking, args, params), args[2:]))
+
+        pairs = zip(
+            self._on_rows(Batch(self.size), row, args, params), self.is_mapped, strict=False
         )
+        return [rows if yes or rows is None else rows.sum(0) for rows, yes in pairs]
 
-    def _forward(self, *operands: Any, **params: Any) -> Tree:
-        def row(*operands: Any, **params: Any) -> Tree:
-            return self.base.apply(operands, params)
+    def _rule(self, position: int, /, *args: Tree, **params: Tree) -> Value | Sparse:
+        batch, is_mapped, places = Batch(self.size), self.is_mapped[position], []
 
-        return self._on_rows(Batch(self.size), row, (), operands, params)
+        def row(args: Sequence[Tree], params: Params) -> Value:
+            g, out, *operands = args
+            if self.kind == "elementwise":  # the engine masks its gradient, and only then sums it
+                operands[position] = _spread(operands[position], out.shape)
+            gradient = self._gradients([position], (g, out, *operands), params)[position]
+            if type(gradient) is Sparse and (place := _whole_index(batch, gradient, is_mapped)):
+                places.append(place)
+                return gradient.values
+            return _dense(gradient, operands[position])
 
-    def _call(self, rule: Function, *args: Any, **params: Any) -> Tree:
-        """A rule of the base op, called as the engine would call it."""
-        has_tensors = any(isinstance(x, Tensor) for x in trees.leaves(args))
-        if context.trace and not has_tensors:
-            rule = context.trace.through(self.base, rule)
-        return rule(*args, **params)
-
-    def _fitted(self, gradient: Any, operand: Any) -> Any:
-        gradient = fit_to(gradient, value_of(operand), self.name)
-        return add_up([gradient], value_of(operand)) if type(gradient) is Sparse else gradient
-
-    def _joint_rule(self, g: Any, out: Any, *operands: Any, **params: Any) -> list[Any]:
-        def row(g: Any, out: Any, *operands: Any, **params: Any) -> list[Any]:
-            gradients = self._call(self.base.backward, g, out, *operands, **params)
-            return [
-                self._fitted(gradient, operand) if _takes(gradient, operand) else None
-                for gradient, operand in zip(gradients, operands, strict=True)
-            ]
-
-        rows = self._on_rows(Batch(self.size), row, (g, out), operands, params)
-        pairs = zip(rows, self.is_mapped, strict=False)
-        return [x if yes or x is None else x.sum(0) for x, yes in pairs]
-
-    def _rule(self, position: int, g: Any, out: Any, *operands: Any, **params: Any) -> Any:
-        is_mapped, places = self.is_mapped[position], []
-
-        def row(g: Any, out: Any, *operands: Any, **params: Any) -> Any:
-            operand = operands[position]
-            gradient = self._call(self.base.rules[position], g, out, *operands, **params)
-            if type(gradient) is Sparse and is_mapped and _is_shared_slice(gradient.index):
-                index = gradient.index if type(gradient.index) is tuple else (gradient.index,)
-                places.append((slice(None), *index))
-            elif type(gradient) is Sparse and not is_mapped and _is_lookup(gradient.index):
-                places.append(gradient.index.data)
-            elif self.kind == "elementwise" and np.ndim(gradient):  # the engine may mask it first
-                return np.expand_dims(gradient, tuple(range(out.ndim - gradient.ndim)))
-            else:
-                return self._fitted(gradient, operand)
-            return gradient.values
-
-        if not (is_mapped or self.kind or isinstance(g, Tensor)):
+        if not (is_mapped or self.kind or isinstance(args[0], Tensor)):
             with suppress(LookupError):  # the rule needs the rows of a product after all
-                rows = self._on_rows(
-                    Batch(self.size, sums_products=True), row, (g, out), operands, params
-                )
-                return rows.total if isinstance(rows, Summed) else rows.sum(0)
-        rows = self._on_rows(Batch(self.size), row, (g, out), operands, params)
+                rows = self._on_rows(Batch(self.size, sums_products=True), row, args, params)
+                return rows.total if type(rows) is Summed else rows.sum(0)
+        rows = self._on_rows(batch, row, args, params)
         if places:
             return Sparse(rows, places[0])
-        if self.kind == "elementwise":
-            return (
-                rows
-                if is_mapped
-                else np.expand_dims(rows, tuple(range(1, 1 + out.ndim - rows.ndim)))
-            )
-        return rows if is_mapped else rows.sum(0)
+        return rows if is_mapped or self.kind == "elementwise" else rows.sum(0)
 
 
-def _takes(gradient: Any, operand: Any) -> bool:
-    return gradient is not None and hasattr(operand, "dtype") and operand.dtype.kind in "fc"
+def repeated(same: Value, size: int) -> Value:
+    """The rows of a result that is the same in each."""
+    return np.broadcast_to(same, (size, *np.shape(same)))
 
 
-def _is_shared_slice(index: Any) -> bool:
-    return is_basic(index) and not any(map(context.trace.owns, trees.leaves(index)))
+def _spread(operand: Value, shape: Shape) -> Value:
+    return operand if operand.shape == shape else np.broadcast_to(operand, shape)
 
 
-def _is_lookup(index: Any) -> bool:
-    """Whether each row has integers of its own as its index, as in an embedding."""
-    return context.trace.owns(index) and index.dtype != bool
+def _dense(gradient: Tree, operand: Value) -> Value:
+    return add_up([gradient], value_of(operand)) if type(gradient) is Sparse else gradient
+
+
+def _whole_index(batch: Batch, gradient: Sparse, is_mapped: bool) -> tuple[Tree, ...] | None:
+    """Where the rows' sparse gradients lie in the whole operand, in the two common cases."""
+    index: Tree = gradient.index
+    parts = index if type(index) is tuple else (index,)
+    if not batch.is_active:  # in a loop, each row may have an index of its own
+        return None
+    if is_mapped and is_basic(index) and not any(map(batch.owns, parts)):
+        return (slice(None), *parts)
+    is_lookup = not is_mapped and batch.owns(index) and index.dtype != bool  # as in an embedding
+    return (index.rows,) if is_lookup else None

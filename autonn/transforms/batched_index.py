@@ -81,11 +81,11 @@ def _picks(part: object) -> bool:
 def _getitem(function: Function, batch: Batch, x: Any, index: Any) -> Batched:
     place = locate(batch, x.ndim, index)
     try:
-        rows = place.as_rows(batch.data(x)[place.index])
+        rows = place.as_rows(batch.rows_of(x)[place.index])
     except IndexError as error:
         batch.give_up(f"{error}")  # one row's own error has the axis that the user knows
     if is_basic(index) and type(place.index[0]) is not slice and rows.ndim > 1:
-        batch.has_copied_view |= type(x.data) is not np.ndarray or x.data.flags.writeable
+        batch.has_copied_view |= type(x.rows) is not np.ndarray or x.rows.flags.writeable
     # NumPy gives a single element as a number, which a later write to `x` leaves alone.
     return Batched(batch, rows.copy() if rows.ndim == 1 else rows)
 
@@ -99,7 +99,7 @@ def _setitem(function: Function, batch: Batch, x: Any, index: Any, values: Any) 
     if _is_mask_of(batch, x, index) and not np.ndim(values):
         index, values = ..., np.where(index, values, x)
     place = locate(batch, x.ndim, index)
-    x.data[place.index] = place.from_rows(batch, values)
+    x.rows[place.index] = place.from_rows(batch, values)
 
 
 def _is_mask_of(batch: Batch, x: Array, index: Any) -> bool:
@@ -113,7 +113,7 @@ def _take_along_axis(
     if axis is None:
         return NotImplemented
     axis = normalize_axis_index(axis, arr.ndim) + 1
-    return Batched(batch, np.take_along_axis(batch.data(arr), batch.data(indices), axis))
+    return Batched(batch, np.take_along_axis(batch.rows_of(arr), batch.rows_of(indices), axis))
 
 
 # Our own forward functions that fill a new array, or read its memory directly
@@ -123,7 +123,9 @@ def _overwrite(batch: Batch, forward: Function, x: Any, values: Any, index: Any)
     if _is_mask_of(batch, x, index) and not np.ndim(values):
         return np.where(index, np.astype(np.add(values, 0), x.dtype), x)  # type: ignore[return-value]
     place = locate(batch, x.ndim, index)
-    return Batched(batch, forward(batch.data(x), place.from_rows(batch, values), index=place.index))
+    return Batched(
+        batch, forward(batch.rows_of(x), place.from_rows(batch, values), index=place.index)
+    )
 
 
 def _add_into_zeros(
@@ -142,7 +144,7 @@ def _windows(batch: Batch, forward: Function, x: Batched, **params: Any) -> Batc
     """These two take any leading axes already."""
     if "shape" in params:
         params["shape"] = (batch.size, *params["shape"])
-    return Batched(batch, forward(x.data, **params))
+    return Batched(batch, forward(x.rows, **params))
 
 
 OP_FORMS[overwrite], OP_FORMS[add_into_zeros] = _overwrite, _add_into_zeros

@@ -27,7 +27,7 @@ class Summed(Batched):
         self.batch, self.total = batch, total
 
     @property
-    def data(self) -> NoReturn:  # type: ignore[override]
+    def rows(self) -> NoReturn:  # type: ignore[override]
         raise LookupError("The rows of this product were not kept.")
 
     @property
@@ -56,10 +56,10 @@ def _matmul(function: Function, batch: Batch, a: Any, b: Any, **options: Any) ->
         return NotImplemented  # NumPy explains what is wrong
     # Against a matrix that all rows share, they make one large product.
     if not batch.owns(b) and b.ndim <= 2:
-        rows = a.data.reshape(batch.size * a.size // max(len(b), 1), len(b)) if a.size else a.data
+        rows = a.rows.reshape(batch.size * a.size // max(len(b), 1), len(b)) if a.size else a.rows
         return Batched(batch, (rows @ b).reshape(batch.size, *a.shape[:-1], *b.shape[1:]))
     if not batch.owns(a) and a.ndim <= 2 and b.ndim == 1:
-        return Batched(batch, b.data @ a.T)
+        return Batched(batch, b.rows @ a.T)
     if b.ndim == 1:
         return (a * b).sum(-1) if a.ndim == 1 else _drop(a @ b[:, None], -1)
     if a.ndim == 1:
@@ -98,7 +98,7 @@ def _einsum(
     label = next(letter for letter in string.ascii_letters if letter not in subscripts)
     pairs = list(zip(inputs.split(","), operands, strict=True))
     terms = ",".join(label + term if batch.owns(x) else term for term, x in pairs)
-    arrays = [x.data if batch.owns(x) else x for x in operands]
+    arrays = [x.rows if batch.owns(x) else x for x in operands]
     if batch.sums_products and len(arrays) > 1:
         return Summed(batch, np.einsum(f"{terms}->{output}", *arrays, optimize=True))
     is_large = len(arrays) > 1 and max(map(np.size, arrays)) > 4096  # so that planning pays

@@ -44,7 +44,7 @@ class Form(NamedTuple):
         """The array that the loop holds for `leaf`, with an axis in front for each batch."""
         data = value_of(leaf)
         for batch in reversed(self.batches):
-            data = batch.data(data)
+            data = batch.rows_of(data)
         return data
 
     def batched(self, data: Array) -> Array:
@@ -65,7 +65,7 @@ def form_of(leaf: Any) -> Form | None:
     data, batches = value_of(leaf), []
     while issubclass(type(data), Batched):
         batches.insert(0, data.batch)  # type: ignore[attr-defined]
-        data = data.data  # type: ignore[assignment]
+        data = data.rows  # type: ignore[assignment]
     if not isinstance(data, np.ndarray | np.generic):
         return None
     is_tracking = tracks(leaf) and context.recording

@@ -1,8 +1,8 @@
 """`vmap`: a function of one row, run on all rows at once."""
 
+import itertools
 import operator
 import traceback
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from autonn.core.tensor import Tensor, value_of
 from autonn.core.types import Value
 from autonn.ops.compose import moved
 from autonn.transforms.batched import Batch, BatchedBranch
-from autonn.transforms.batched_graph import on_rows
+from autonn.transforms.batched_graph import on_rows, repeated
 from autonn.transforms.running import (
     is_refused_write,
     protected,
@@ -29,7 +29,6 @@ from autonn.transforms.structure import (
     is_setting,
     leaf_names,
     leaves,
-    leaves_like,
     outline,
     rebuild,
     shape_of,
@@ -78,23 +77,18 @@ def _vmap(f: Function, in_axes: Tree, out_axes: Tree, /, *args: Tree, **kwargs: 
             raise write_error("vmap")
         return result
 
-    batch = Batch(size)
-    try:
-        result, were_batched = on_rows(batch, call, whole, is_mapped)
-    except Exception as error:
+    def check(error: Exception) -> None:
+        if is_refused_write(error):
+            raise write_error("vmap") from error
         if _is_own_branch(error):
-            mapped = ", ".join(name for name, yes in zip(names(), is_mapped, strict=True) if yes)
+            mapped = ", ".join(itertools.compress(names(), is_mapped))
             raise TypeError(
-                f"The function of vmap branches on a value that differs from row to row of "
+                "The function of vmap branches on a value that differs from row to row of "
                 f"{mapped}. Choose with np.where(condition, a, b), or give the argument that "
                 "decides None in in_axes."
             ) from error
-        if is_refused_write(error):
-            raise write_error("vmap") from error
-        if not (batch.needs_rows and size):
-            raise
-    if batch.needs_rows:
-        result, were_batched = _in_a_loop(size, call, whole, is_mapped)
+
+    result, were_batched = on_rows(Batch(size), call, whole, is_mapped, check)
     places = _axis_of_each_leaf(out_axes, result, "out_axes")
     parts = zip(leaves(result), were_batched, places, leaf_names(result, "result"), strict=True)
     return rebuild(result, (_placed(size, *part) for part in parts))
@@ -105,7 +99,7 @@ def _axis_of_each_leaf(axes: Tree, tree: Tree, role: str) -> list[int | None]:
     parts, entries = branches(tree), branches(axes)
     if axes is None or isinstance(axes, int | np.integer):
         if parts is None:
-            return [axes]
+            return [axes and int(axes)]
         entries = {key: None if is_setting(tree, key) else axes for key in parts}
     if parts is None or entries is None or parts.keys() != entries.keys():
         raise ValueError(
@@ -160,33 +154,13 @@ def _is_own_branch(error: Exception) -> bool:
     return type(error) is BatchedBranch and not is_library and "autonn.core.backward" not in modules
 
 
-def _in_a_loop(
-    size: int, call: Function, whole: list[Any], is_mapped: list[bool]
-) -> tuple[Tree, list[bool]]:
-    """The same as `on_rows`, for a function that needs real arrays or Python numbers."""
-    pairs = list(zip(whole, is_mapped, strict=True))
-    results = [call(*(x[row] if yes else x for x, yes in pairs)) for row in range(size)]
-    rows = [leaves_like(results[0], result) for result in results]
-    if len({None if row is None else tuple(map(shape_of, row)) for row in rows}) > 1:
-        raise ValueError(
-            "The result of vmap's function has another shape for each row, so the rows cannot be "
-            "stacked. In place of x[mask], use np.where(mask, x, 0)."
-        )
-    columns: list[Sequence[Any]] = list(zip(*rows, strict=True))  # type: ignore[misc]
-    differ = [any(part is not column[0] for part in column) for column in columns]
-    stacked = (
-        np.stack(column) if yes else column[0] for column, yes in zip(columns, differ, strict=True)
-    )
-    return rebuild(results[0], stacked), differ
-
-
 def _placed(size: int, leaf: Any, was_batched: bool, axis: int | None, name: str) -> Any:
     if axis is None and was_batched:
         raise ValueError(f"out_axes is None for {name}, which differs by row. Give it an axis.")
     if axis is None or not is_numeric(leaf):
         return leaf
     if not was_batched:
-        leaf = np.broadcast_to(leaf, (size, *np.shape(leaf))).copy()
+        leaf = repeated(leaf, size).copy()
     elif type(leaf) is np.ndarray and not leaf.flags.writeable:
         leaf = leaf.copy()
     return moved(leaf, 0, normalize_axis_index(axis, leaf.ndim, "out_axes"))

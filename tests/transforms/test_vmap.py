@@ -28,7 +28,7 @@ def no_loops(monkeypatch):
         pytest.fail("vmap fell back to a loop")
 
     monkeypatch.setattr(Batch, "by_rows", refuse)
-    monkeypatch.setattr("autonn.transforms.mapping._in_a_loop", refuse)
+    monkeypatch.setattr("autonn.transforms.batched_graph._in_a_loop", refuse)
 
 
 def stencil(x):
