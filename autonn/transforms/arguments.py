@@ -29,7 +29,7 @@ Argnums = int | Sequence[int]
 
 
 class Arguments:
-    """`given` is for the function. `nodes` is nested like the gradient, with a node for each leaf."""
+    """`given` is for the function. `nodes` is nested like the gradient, and holds its targets."""
 
     def __init__(self, args: Sequence[Tree], argnums: Argnums) -> None:
         self.args, self.given = args, list(args)
@@ -55,8 +55,8 @@ class Arguments:
                 key: (part, None) if is_setting(tree, key) else self._replace(part)
                 for key, part in parts.items()
             }
-            given, nodes = ({key: pair[i] for key, pair in pairs.items()} for i in (0, 1))
-            return with_branches(tree, given), with_branches(tree, nodes)
+            first, second = ({key: pair[i] for key, pair in pairs.items()} for i in (0, 1))
+            return with_branches(tree, first), with_branches(tree, second)
         if is_module(tree):
             if sum(argument is tree for argument in self.args) > 1:
                 raise ValueError(
@@ -131,5 +131,5 @@ def _with_gaps_of(original: Any, tensor: Tensor) -> Tensor:
         return tensor
     flips = tuple(slice(None, None, -1 if strides[axis] < 0 else 1) for axis in order)
     inner = tensor.transpose(order)[flips][..., None]
-    padded = np.pad(inner, [(0, gap) for gap in [0, *padding[::-1]]]).copy()
+    padded: Any = np.pad(inner, [(0, gap) for gap in [0, *padding[::-1]]]).copy()
     return padded[(*map(slice, inner.shape[:-1]), 0)][flips].transpose(np.argsort(order))

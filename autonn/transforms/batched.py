@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -72,6 +72,10 @@ class Batch:
     def owns(self, thing: object) -> bool:
         return issubclass(type(thing), Batched) and thing.batch is self  # type: ignore[attr-defined]
 
+    def wrap(self, rows: Array) -> Any:
+        """A `Batched`, which goes wherever an array does."""
+        return Batched(self, rows)
+
     def rows_of(self, thing: Any) -> Array:
         """All rows of `thing`, which is repeated if it is not batched."""
         if self.owns(thing):
@@ -79,7 +83,7 @@ class Batch:
         return np.broadcast_to(thing, (self.size, *np.shape(thing)))
 
     def repeated(self, thing: Any) -> Batched:
-        return Batched(self, self.rows_of(thing))
+        return self.wrap(self.rows_of(thing))
 
     def aligned(self, thing: Any, rank: int) -> Any:
         """All rows of `thing`, in a shape that broadcasts against rows of this rank."""
@@ -103,8 +107,10 @@ class Batch:
             )
         result = NotImplemented
         if function in FORMS:
-            with self.paused():
+            with suppress(TypeError), self.paused():  # it may lack one of NumPy's options
                 result = FORMS[function](self, *args, **kwargs)
+        if self.needs_rows:
+            self.give_up(f"{function.__name__} needs one row.")
         if result is not NotImplemented:
             return result
         if kwargs.get("out") is not None or function in _WRITERS:
@@ -116,7 +122,7 @@ class Batch:
         return self.by_rows(function, args, kwargs)
 
     def _attempt(self, function: Function, /, *args: Any, **kwargs: Any) -> Tree:
-        """The result, or NotImplemented. An error that rows cause too comes up again in the loop."""
+        """The result, or NotImplemented. A real error comes up again in the loop."""
         needed_rows, self.needs_rows = self.needs_rows, False
         try:
             result = function(*args, **kwargs)
@@ -156,7 +162,7 @@ class Batch:
             return parts[0]
         if len({np.shape(part) for part in parts}) > 1:
             self.give_up("The shape of a result differs from row to row.")
-        return Batched(self, np.stack(parts))
+        return self.wrap(np.stack(parts))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -191,7 +197,7 @@ class Batch:
         """A random draw, of which each row gets its own."""
         args = (self.size, function, *args)
         rows = self.outer.host_input(_draw_rows, args) if self.outer else _draw_rows(*args)
-        return None if rows is None else Batched(self, rows)
+        return None if rows is None else self.wrap(rows)
 
 
 def _draw_rows(count: int, function: Function, *args: Any) -> Array | None:
@@ -286,12 +292,12 @@ class Batched(Tracer, NDArrayOperatorsMixin, ArrayMethods):
         args = (self, map_leaves(value_of, index), values)
         _dispatch(operator.setitem, args, {}, *leaves(args))
 
-    def __pow__(self, exponent: Any) -> Batched:
+    def __pow__(self, exponent: Any) -> Tree:
         is_square = type(exponent) is int and exponent == 2 and self.dtype.kind == "f"
         return np.square(self) if is_square else np.power(self, exponent)  # as ndarray does
 
     def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Batched:
-        converted = np.astype(self, dtype, copy=copy)
+        converted = self.batch.apply(np.astype, (self, dtype), {"copy": copy})
         return converted if order == "K" else converted.copy(order)
 
     def moved(self, move: Callable[[Array, Shape], Array]) -> Batched:
@@ -306,7 +312,7 @@ class Batched(Tracer, NDArrayOperatorsMixin, ArrayMethods):
         )
 
     def setflags(self, write: bool) -> None:
-        self.rows.setflags(write)
+        self.rows.setflags(write=write)
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -4,48 +4,53 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
+from autonn.core.trees import map_leaves
 from autonn.core.types import Array, Shape
 from autonn.core.values import as_array
 from autonn.ops.checks import require
 from autonn.transforms.batched import FORMS, Batch, Batched
-from autonn.transforms.structure import Function, Tree, map_leaves
+from autonn.transforms.structure import Function, Tree
+
+Axes = int | Sequence[int] | None
 
 
-def form(*functions: Any) -> Callable[[Function], Function]:
-    """Register the decorated `form(function, batch, *args, **kwargs)` for each of `functions`."""
+def form(function: object) -> Callable[[Function], Function]:
+    """Make the decorated `f(batch, *args, **kwargs)` the batched form of `function`."""
+    return lambda implementation: FORMS.setdefault(function, implementation)
+
+
+def forms(*functions: Function) -> Callable[[Function], Function]:
+    """The same for several functions, each of which `f` takes as one more argument in front."""
 
     def register(implementation: Function) -> Function:
-        for function in functions:
-            FORMS[function] = functools.partial(implementation, function)
+        FORMS.update({each: functools.partial(implementation, each) for each in functions})
         return implementation
 
     return register
 
 
-def rank_of(operand: Any) -> int:
-    return 0 if type(operand) in (float, int, bool) else np.ndim(operand)
-
-
-def _as_rows(batch: Batch, result: Tree) -> Tree:
-    return map_leaves(lambda data: Batched(batch, data), result)
-
-
-def _shifted(axes: Any, rank: int) -> Shape:
+def _shifted(axes: Axes, rank: int) -> Shape:
     """A row's axes, as axes of the whole batch. None means all of them."""
     return tuple(a + 1 for a in (range(rank) if axes is None else normalize_axis_tuple(axes, rank)))
 
 
-def _sizes(shape: Any) -> Shape:
+def _sizes(shape: int | Shape) -> Shape:
     return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
 
 
-@form(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast)
-def _query(function: Function, batch: Batch, *args: Any, **kwargs: Any) -> Any:
+def _has_rows(batch: Batch, *options: object, **named: object) -> bool:
+    """Whether an option differs by row, or is an array to write into."""
+    return named.get("out") is not None or any(map(batch.owns, (*options, *named.values())))
+
+
+@forms(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast)
+def _query(function: Function, batch: Batch, *args: Any, **kwargs: object) -> Tree:
     """These look at shapes and dtypes alone."""
     blanks = (np.broadcast_to(np.zeros((), x.dtype), x.shape) if batch.owns(x) else x for x in args)
     return function(*blanks, **kwargs)
@@ -54,55 +59,47 @@ def _query(function: Function, batch: Batch, *args: Any, **kwargs: Any) -> Any:
 # Element by element
 
 
-@form(np.where, np.clip, np.isclose, np.round, np.around, np.real, np.imag, np.angle)
-def elementwise(function: Function, batch: Batch, *args: Any, **kwargs: Any) -> Tree:
+@forms(np.where, np.clip, np.isclose, np.round, np.around, np.real, np.imag, np.angle)
+def elementwise(function: Function, batch: Batch, *args: Any, **kwargs: object) -> Tree:
     is_nonzero = function is np.where and len(args) == 1
-    if is_nonzero or kwargs.get("out") is not None or any(map(batch.owns, kwargs.values())):
+    if is_nonzero or (kwargs and _has_rows(batch, **kwargs)):
         return NotImplemented
-    rank = max(map(rank_of, args))
+    rank = max([x.ndim if hasattr(x, "ndim") else np.ndim(x) for x in args])
     result = function(*[batch.aligned(x, rank) for x in args], **kwargs)
-    return _as_rows(batch, result) if type(result) is tuple else Batched(batch, result)
+    return map_leaves(batch.wrap, result)
 
 
 @form(np.astype)
-def _astype(function: Function, batch: Batch, x: Any, dtype: Any, copy: bool = True) -> Batched:
-    return Batched(batch, x.rows.astype(dtype, copy=copy))
+def _astype(batch: Batch, x: Batched, dtype: DTypeLike, copy: bool = True) -> Batched:
+    return batch.wrap(x.rows.astype(dtype, copy=copy))
 
 
 @form(np.searchsorted)
-def _searchsorted(
-    function: Function, batch: Batch, a: Any, v: Any, *args: Any, **kwargs: Any
-) -> Any:
-    return NotImplemented if batch.owns(a) else Batched(batch, function(a, v.rows, *args, **kwargs))
+def _searchsorted(batch: Batch, a: Array, v: Batched, side: Literal["left"] = "left") -> Batched:
+    return NotImplemented if batch.owns(a) else batch.wrap(np.searchsorted(a, v.rows, side))
 
 
 @form(np.ufunc)
-def _ufunc(
-    _: object, batch: Batch, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any
-) -> Tree:
+def _ufunc(batch: Batch, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Tree:
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     if "out" in kwargs:
         return _into(batch, function, args, **kwargs)
     if method == "at":
         batch.give_up(f"{ufunc.__name__}.at writes into an array.")
     if method == "reduce":
-        return _reduce(function, batch, *args, **{"axis": 0, **kwargs})
+        return _reduce(function, batch, *args, **(kwargs if args[1:] else {"axis": 0, **kwargs}))
+    if method == "accumulate":
+        return _along_one_axis(0, function, batch, *args, **kwargs)
     if method == "outer":
         first = np.reshape(args[0], np.shape(args[0]) + (1,) * np.ndim(args[1]))
         return ufunc(first, args[1], **kwargs)
-    if method == "accumulate":
-        return _along_one_axis(0, function, batch, *args, **kwargs)
-    is_elementwise = (
-        method == "__call__"
-        and ufunc.signature in (None, np.vecdot.signature)
-        and ufunc not in FORMS
-    )
-    if is_elementwise and kwargs.keys() <= {"dtype"}:
+    broadcasts = ufunc.signature in (None, np.vecdot.signature) and kwargs.keys() <= {"dtype"}
+    if method == "__call__" and broadcasts and ufunc not in FORMS:
         return elementwise(ufunc, batch, *args, **kwargs)
     return batch.apply(function, args, kwargs)
 
 
-def _into(batch: Batch, function: Function, args: Sequence[Any], out: Any, **kwargs: Any) -> Tree:
+def _into(batch: Batch, function: Function, args: Tree, out: Tree, **kwargs: object) -> Batched:
     """`out=`, which is also how `a += b` arrives."""
     target, *others = out
     if others or "where" in kwargs or not batch.owns(target):
@@ -111,205 +108,198 @@ def _into(batch: Batch, function: Function, args: Sequence[Any], out: Any, **kwa
     if not target.ndim:  # a number, which NumPy replaces and never changes
         return result
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise TypeError(f"Cannot write {result.dtype} into an array of {target.dtype}.")
+        batch.give_up(f"An array of {target.dtype} cannot hold {result.dtype}.")
     target[...] = result
     return target
 
 
 @form(require)
-def _require(function: Function, batch: Batch, is_valid: Any, values: Any, error: Function) -> Any:
-    return Batched(batch, require(batch.rows_of(is_valid), batch.rows_of(values), error))
+def _require(batch: Batch, is_valid: Array, values: Array, error: Function) -> Batched:
+    return batch.wrap(require(batch.rows_of(is_valid), batch.rows_of(values), error))
 
 
 # Along axes
 
 
-@form(
+@forms(
     np.sum, np.prod, np.mean, np.std, np.var, np.max, np.min, np.amax, np.amin, np.any, np.all,
     np.nansum, np.nanmean, np.nanmax, np.nanmin, np.count_nonzero, np.median, np.flip,
 )  # fmt: skip
 def _reduce(
-    function: Function, batch: Batch, a: Any, axis: Any = None, *args: Any, **kwargs: Any
+    function: Function, batch: Batch, a: Batched, axis: Axes = None, *args: object, **kwargs: object
 ) -> Batched:
-    if kwargs.get("out") is not None or any(map(batch.owns, (*args, *kwargs.values()))):
+    if _has_rows(batch, *args, **kwargs):
         return NotImplemented
-    return Batched(
-        batch, function(a.rows, _shifted(axis if a.ndim else None, a.ndim), *args, **kwargs)
-    )
+    axes = _shifted(axis if a.ndim else None, a.ndim)
+    return batch.wrap(function(a.rows, axes, *args, **kwargs))
 
 
 def _along_one_axis(
-    default: int | None, function: Function, batch: Batch, a: Any, *args: Any, **kwargs: Any
+    default: int | None, function: Function, batch: Batch, a: Batched, *args: Any, **kwargs: Any
 ) -> Batched:
     """For a function whose second argument is one axis, or None for the flattened array."""
     axis = args[0] if args else kwargs.pop("axis", default)
-    if kwargs.get("out") is not None or (axis is None and kwargs.get("keepdims")):
+    if _has_rows(batch, **kwargs) or (axis is None and kwargs.get("keepdims")):
         return NotImplemented
     if axis is None or not a.ndim:
         a, axis = a.reshape(-1), 0
-    axis = normalize_axis_index(axis, a.ndim) + 1
-    return Batched(batch, function(a.rows, axis, *args[1:], **kwargs))
+    return batch.wrap(function(a.rows, *_shifted(axis, a.ndim), *args[1:], **kwargs))
 
 
-form(np.cumsum, np.cumprod, np.argmax, np.argmin)(functools.partial(_along_one_axis, None))
-form(np.sort, np.argsort)(functools.partial(_along_one_axis, -1))
+forms(np.cumsum, np.cumprod, np.argmax, np.argmin)(functools.partial(_along_one_axis, None))
+forms(np.sort, np.argsort)(functools.partial(_along_one_axis, -1))
 
 
 @form(np.repeat)
-def _repeat(function: Function, batch: Batch, a: Any, repeats: Any, axis: Any = None) -> Batched:
+def _repeat(batch: Batch, a: Batched, repeats: int | Array, axis: int | None = None) -> Batched:
     if batch.owns(repeats):
         return NotImplemented
     a, axis = (a.reshape(-1), 0) if axis is None else (a, axis)
-    return Batched(batch, np.repeat(a.rows, repeats, normalize_axis_index(axis, a.ndim) + 1))
+    return batch.wrap(np.repeat(a.rows, repeats, *_shifted(axis, a.ndim)))
 
 
 @form(np.tile)
-def _tile(function: Function, batch: Batch, A: Any, reps: Any) -> Batched:
-    reps = _sizes(reps)
-    return Batched(batch, np.tile(batch.aligned(A, len(reps)), reps))
+def _tile(batch: Batch, a: Batched, reps: int | Shape) -> Batched:
+    return batch.wrap(np.tile(batch.aligned(a, len(_sizes(reps))), reps))
 
 
-@form(np.concatenate, np.stack)
-def _join(function: Function, batch: Batch, arrays: Any, axis: Any = 0, **kwargs: Any) -> Batched:
-    if axis is None or kwargs.get("out") is not None:
+@forms(np.concatenate, np.stack)
+def _join(function: Function, batch: Batch, arrays: Tree, axis: int = 0, **kwargs: object) -> Tree:
+    if axis is None or _has_rows(batch, **kwargs):
         return NotImplemented
     parts = [batch.rows_of(as_array(x)) for x in arrays]
-    axis = normalize_axis_index(axis, parts[0].ndim - (function is np.concatenate)) + 1
-    return Batched(batch, function(parts, axis, **kwargs))
+    rank = parts[0].ndim - (function is np.concatenate)
+    return batch.wrap(function(parts, *_shifted(axis, rank), **kwargs))
 
 
 @form(np.asarray)
-def _asarray(function: Function, batch: Batch, a: Any, dtype: Any = None) -> Batched:
+def _asarray(batch: Batch, a: Tree, dtype: DTypeLike | None = None) -> Tree:
     """A nested list that has batched values in it."""
     if type(a) in (list, tuple):
-        a = np.stack([_asarray(function, batch, item) for item in a])
-    return a if dtype is None else np.astype(a, dtype)
+        a = np.stack([_asarray(batch, item) for item in a])
+    return a if dtype is None else a.astype(dtype)
 
 
 @form(np.pad)
-def _pad(
-    function: Function, batch: Batch, a: Any, pad_width: Any, *args: Any, **kwargs: Any
-) -> Any:
+def _pad(batch: Batch, a: Batched, pad_width: Array, *args: Any, **kwargs: Any) -> Batched:
     is_simple = all(type(x) in (str, int, float) for x in (*args, *kwargs.values()))
     if not (is_simple and batch.owns(a)) or isinstance(pad_width, dict):
         return NotImplemented
     widths = [[0, 0], *np.broadcast_to(pad_width, (a.ndim, 2)).tolist()]
-    return Batched(batch, np.pad(a.rows, widths, *args, **kwargs))
+    return batch.wrap(np.pad(a.rows, widths, *args, **kwargs))
 
 
-@form(np.fft.fftn, np.fft.ifftn, np.fft.rfftn, np.fft.irfftn)
+@forms(np.fft.fftn, np.fft.ifftn, np.fft.rfftn, np.fft.irfftn)
 def _fourier(
-    function: Function, batch: Batch, a: Any, s: Any = None, axes: Any = None, norm: Any = None
+    function: Function, batch: Batch, a: Batched, s: Shape, axes: Shape, norm: str | None = None
 ) -> Batched:
-    if axes is None and s is not None:
-        return NotImplemented
-    axes = range(a.ndim) if axes is None else axes  # which may repeat
-    return Batched(
-        batch, function(a.rows, s, [normalize_axis_index(i, a.ndim) + 1 for i in axes], norm)
-    )
+    shifted = [normalize_axis_index(axis, a.ndim) + 1 for axis in axes]  # they may repeat
+    return batch.wrap(function(a.rows, s, shifted, norm))
 
 
 # Changes of shape. Each gives a view of the batch wherever NumPy gives one of a row.
 
 
 @form(np.reshape)
-def _reshape(
-    function: Function, batch: Batch, a: Any, shape: Any, order: str = "C", **kwargs: Any
-) -> Any:
-    if order != "C" or kwargs:
-        batch.give_up("reshape has options.")
+def _reshape(batch: Batch, a: Batched, shape: int | Shape, order: str = "C") -> Batched:
     sizes = _sizes(shape)
+    if order == "F":
+        return a.T.reshape(sizes[::-1]).T
+    if order != "C":
+        return NotImplemented
     if -1 in sizes or math.prod(sizes) != a.size:  # NumPy works out the size, or the error
         sizes = np.empty(a.shape, []).reshape(sizes).shape
-    return a.moved(lambda data, lead: data.reshape((*lead, *sizes)))
+    return a.moved(lambda rows, lead: rows.reshape((*lead, *sizes)))
 
 
 @form(np.transpose)
-def _transpose(function: Function, batch: Batch, a: Any, axes: Any = None) -> Batched:
+def _transpose(batch: Batch, a: Batched, axes: Axes = None) -> Batched:
     order = normalize_axis_tuple(range(a.ndim)[::-1] if axes is None else axes, a.ndim)
-    return a.moved(
-        lambda data, lead: data.transpose((*range(len(lead)), *(i + len(lead) for i in order)))
-    )
+
+    def move(rows: Array, lead: Shape) -> Array:
+        return rows.transpose((*range(len(lead)), *(axis + len(lead) for axis in order)))
+
+    return a.moved(move)
 
 
-@form(np.swapaxes, np.moveaxis, np.matrix_transpose, np.rollaxis)
-def _reorder(function: Function, batch: Batch, a: Any, *args: Any, **kwargs: Any) -> Batched:
+@forms(np.swapaxes, np.moveaxis, np.matrix_transpose, np.rollaxis)
+def _reorder(function: Function, batch: Batch, a: Batched, *args: Axes, **kwargs: Axes) -> Batched:
     # In an empty array of shape (0, 1, 2, …), the sizes tell where NumPy puts each axis.
     return a.transpose(function(np.empty(range(a.ndim)), *args, **kwargs).shape)
 
 
-@form(np.squeeze, np.expand_dims)
-def _drop_or_add_axes(function: Function, batch: Batch, a: Any, *args: Any, **kwargs: Any) -> Any:
-    return a.reshape(function(np.empty(a.shape, []), *args, **kwargs).shape)
+@forms(np.squeeze, np.expand_dims)
+def _drop_or_add_axes(function: Function, batch: Batch, a: Batched, axis: Axes = None) -> Batched:
+    return a.reshape(function(np.empty(a.shape, []), axis).shape)
 
 
 @form(np.ravel)
-def _ravel(function: Function, batch: Batch, a: Any, order: str = "C") -> Batched:
+def _ravel(batch: Batch, a: Batched, order: str = "C") -> Batched:
     if order != "C":
-        batch.give_up("ravel has an order.")
+        return NotImplemented
     flat = a.reshape(-1)
     return flat if flat.strides == (a.itemsize,) else flat.copy()
 
 
 @form(np.copy)
-def _copy(function: Function, batch: Batch, a: Any, order: str = "K") -> Batched:
+def _copy(batch: Batch, a: Batched, order: Literal["C", "F", "A", "K"] = "K") -> Batched:
     if order == "F":
         return a.T.copy().T
-    return Batched(batch, a.rows.copy(order)) if order in ("C", "K") else NotImplemented
+    return NotImplemented if order == "A" else batch.wrap(a.rows.copy(order))
 
 
 @form(np.broadcast_to)
-def _broadcast_to(function: Function, batch: Batch, array: Any, shape: Any) -> Batched:
+def _broadcast_to(batch: Batch, array: Batched, shape: int | Shape) -> Batched:
     sizes = _sizes(shape)
-    return Batched(batch, np.broadcast_to(batch.aligned(array, len(sizes)), (batch.size, *sizes)))
+    return batch.wrap(np.broadcast_to(batch.aligned(array, len(sizes)), (batch.size, *sizes)))
 
 
-@form(np.diagonal, np.trace)
+@forms(np.diagonal, np.trace)
 def _diagonal(
+    function: Function, batch: Batch, a: Batched, offset: int = 0, axis1: int = 0, axis2: int = 1
+) -> Batched:
+    return batch.wrap(function(a.rows, offset, *_shifted((axis1, axis2), a.ndim)))
+
+
+@forms(np.zeros_like, np.ones_like, np.empty_like)
+def _blank(
     function: Function,
     batch: Batch,
-    a: Any,
-    offset: int = 0,
-    axis1: int = 0,
-    axis2: int = 1,
-    **kwargs: Any,
+    a: Batched,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Any = None,
 ) -> Batched:
-    return Batched(batch, function(a.rows, offset, *_shifted((axis1, axis2), a.ndim), **kwargs))
-
-
-@form(np.zeros_like, np.ones_like, np.empty_like)
-def _blank(function: Function, batch: Batch, a: Any, dtype: Any = None, **kwargs: Any) -> Batched:
     """The result is batched, so that it can be filled with batched values."""
-    shape = kwargs.pop("shape", None)
-    if kwargs:
-        return NotImplemented
     options = {} if shape is None else {"shape": (batch.size, *_sizes(shape))}
-    return Batched(batch, function(a.rows, dtype, **options))
+    return batch.wrap(function(a.rows, dtype, **options))
 
 
 # Linear algebra, which takes stacks of matrices already
 
 
-@form(
+@forms(
     np.linalg.cholesky, np.linalg.det, np.linalg.eigh, np.linalg.eigvalsh, np.linalg.inv,
-    np.linalg.qr, np.linalg.slogdet, np.linalg.svd, np.linalg.svdvals, np.linalg.pinv, np.tril, np.triu,
+    np.linalg.pinv, np.linalg.qr, np.linalg.slogdet, np.linalg.svd, np.linalg.svdvals, np.tril,
+    np.triu,
 )  # fmt: skip
-def _of_matrices(function: Function, batch: Batch, a: Any, *args: Any, **kwargs: Any) -> Tree:
-    if np.ndim(a) < 2 or any(map(batch.owns, (*args, *kwargs.values()))):
+def _of_matrices(function: Function, batch: Batch, a: Batched, *args: Tree, **kwargs: Tree) -> Tree:
+    if a.ndim < 2 or _has_rows(batch, *args, **kwargs):
         return NotImplemented
-    return _as_rows(batch, function(a.rows, *args, **kwargs))
+    return map_leaves(batch.wrap, function(a.rows, *args, **kwargs))
 
 
 @form(np.linalg.solve)
-def _solve(function: Function, batch: Batch, a: Any, b: Any) -> Batched:
-    if np.ndim(a) < 2 or not np.ndim(b):
+def _solve(batch: Batch, a: Tree, b: Tree) -> Tree:
+    a, b = as_array(a), as_array(b)
+    if a.ndim < 2 or not b.ndim:
         return NotImplemented
-    if np.ndim(b) == 1:
-        return np.linalg.solve(a, np.expand_dims(b, -1))[..., 0]
-    if batch.owns(a) or np.ndim(a) > 2 or b.ndim > 2:
-        rank = max(np.ndim(a), np.ndim(b))
-        return Batched(batch, np.linalg.solve(batch.aligned(a, rank), batch.aligned(b, rank)))
+    if b.ndim == 1:
+        return np.linalg.solve(a, b[:, None])[..., 0]
+    rank = max(a.ndim, b.ndim)
+    if batch.owns(a) or rank > 2:
+        return batch.wrap(np.linalg.solve(batch.aligned(a, rank), batch.aligned(b, rank)))
     # All rows have the same matrix, so one factorisation serves them all.
-    columns: Array = b.rows.transpose(1, 0, 2)
+    columns = b.rows.transpose(1, 0, 2)
     solved = np.linalg.solve(a, columns.reshape(len(columns), batch.size * b.shape[1]))
-    return Batched(batch, solved.reshape(columns.shape).transpose(1, 0, 2))
+    return batch.wrap(solved.reshape(columns.shape).transpose(1, 0, 2))

@@ -23,7 +23,7 @@ from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
 from autonn.core.types import Array, Params, Shape, Value
 from autonn.ops.index import is_basic
 from autonn.transforms import batched_index  # noqa: F401 - it registers its forms
-from autonn.transforms.batched import Batch, Batched
+from autonn.transforms.batched import Batch
 from autonn.transforms.batched_products import Summed
 from autonn.transforms.graph import together
 from autonn.transforms.running import protected
@@ -98,18 +98,16 @@ def _all_at_once(
         were_batched.append(node is not None or batch.owns(value))
         if node is not None:
             parts[number] = wrap(node.value, node)
-        elif type(value) is Summed:
-            continue
-        elif batch.owns(value):
-            rows = batch.rows_of(value)
-            parts[number] = wrap(rows) if isinstance(part, Tensor) else rows
+        elif batch.owns(value) and not isinstance(part, Summed):
+            data = batch.rows_of(value)
+            parts[number] = wrap(data) if isinstance(part, Tensor) else data
     return rebuild(tree, parts), were_batched
 
 
 def _as_row(batch: Batch, whole: Tree) -> Tree:
     if type(whole) is tuple:  # the results of one op
         return tuple(_as_row(batch, part) for part in whole)
-    row: Any = Batched(batch, protected(value_of(whole)))
+    row: Any = batch.wrap(protected(value_of(whole)))
     if tracks(whole) and context.recording:
         return wrap(row, Node(row, True, _row, [node_of(whole)], [value_of(whole)], {}))
     return wrap(row) if isinstance(whole, Tensor) else row

@@ -1,7 +1,8 @@
 """The batched forms of indexing. The array, the index or both may be batched."""
 
 import operator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -12,10 +13,11 @@ from autonn.ops.index import add_into_zeros, is_basic
 from autonn.ops.window import fold_windows, sliding_windows
 from autonn.transforms.batched import OP_FORMS, Batch, Batched
 from autonn.transforms.batched_forms import form
-from autonn.transforms.structure import Function
+from autonn.transforms.structure import Function, Tree
 
 
-class Place(NamedTuple):
+@dataclass
+class Place:
     """An index of the whole batch, and how to transpose what it picks so that it holds rows."""
 
     index: tuple[Any, ...]
@@ -24,7 +26,7 @@ class Place(NamedTuple):
     def as_rows(self, picked: Array) -> Array:
         return _transposed(picked, self.order)
 
-    def from_rows(self, batch: Batch, values: Any) -> Any:
+    def from_rows(self, batch: Batch, values: Any) -> Tree:
         """`values`, arranged like what the index picks, or so that they broadcast to that."""
         rank = len(self.order) - 1
         if not (batch.owns(values) or np.ndim(values)):
@@ -40,7 +42,7 @@ def _transposed(x: Array, order: Any) -> Array:
     return x if list(order) == sorted(order) else x.transpose(order)
 
 
-def locate(batch: Batch, rank: int, index: Any) -> Place:
+def locate(batch: Batch, rank: int, index: Tree) -> Place:
     """Where `index`, of a row with `rank` axes, lies in the whole batch."""
     parts = [_as_part(part) for part in (index if type(index) is tuple else (index,))]
     picks = [number for number, part in enumerate(parts) if _picks(part)]
@@ -67,7 +69,7 @@ def locate(batch: Batch, rank: int, index: Any) -> Place:
     )
 
 
-def _as_part(part: Any) -> Any:
+def _as_part(part: Any) -> Tree:
     if type(part) in (list, tuple, range, bool):
         return np.array(part, dtype=None if np.size(part) else int)
     return part
@@ -78,7 +80,7 @@ def _picks(part: object) -> bool:
 
 
 @form(operator.getitem)
-def _getitem(function: Function, batch: Batch, x: Any, index: Any) -> Batched:
+def _getitem(batch: Batch, x: Batched, index: Tree) -> Batched:
     place = locate(batch, x.ndim, index)
     try:
         rows = place.as_rows(batch.rows_of(x)[place.index])
@@ -87,11 +89,11 @@ def _getitem(function: Function, batch: Batch, x: Any, index: Any) -> Batched:
     if is_basic(index) and type(place.index[0]) is not slice and rows.ndim > 1:
         batch.has_copied_view |= type(x.rows) is not np.ndarray or x.rows.flags.writeable
     # NumPy gives a single element as a number, which a later write to `x` leaves alone.
-    return Batched(batch, rows.copy() if rows.ndim == 1 else rows)
+    return batch.wrap(rows.copy() if rows.ndim == 1 else rows)
 
 
 @form(operator.setitem)
-def _setitem(function: Function, batch: Batch, x: Any, index: Any, values: Any) -> None:
+def _setitem(batch: Batch, x: Batched, index: Tree, values: Any) -> None:
     if not batch.owns(x):
         batch.give_up("A batched value goes into an array that is not batched.")
     if batch.has_copied_view:
@@ -102,24 +104,22 @@ def _setitem(function: Function, batch: Batch, x: Any, index: Any, values: Any) 
     x.rows[place.index] = place.from_rows(batch, values)
 
 
-def _is_mask_of(batch: Batch, x: Array, index: Any) -> bool:
+def _is_mask_of(batch: Batch, x: Batched, index: Tree) -> bool:
     return batch.owns(index) and index.dtype == bool and index.shape == x.shape
 
 
 @form(np.take_along_axis)
-def _take_along_axis(
-    function: Function, batch: Batch, arr: Any, indices: Any, axis: Any = -1
-) -> Any:
+def _take_along_axis(batch: Batch, arr: Batched, indices: Tree, axis: int | None = -1) -> Tree:
     if axis is None:
         return NotImplemented
     axis = normalize_axis_index(axis, arr.ndim) + 1
-    return Batched(batch, np.take_along_axis(batch.rows_of(arr), batch.rows_of(indices), axis))
+    return batch.wrap(np.take_along_axis(batch.rows_of(arr), batch.rows_of(indices), axis))
 
 
 # Our own forward functions that fill a new array, or read its memory directly
 
 
-def _overwrite(batch: Batch, forward: Function, x: Any, values: Any, index: Any) -> Batched:
+def _overwrite(batch: Batch, forward: Function, x: Batched, values: Any, index: Tree) -> Batched:
     if _is_mask_of(batch, x, index) and not np.ndim(values):
         return np.where(index, np.astype(np.add(values, 0), x.dtype), x)  # type: ignore[return-value]
     place = locate(batch, x.ndim, index)
@@ -129,22 +129,22 @@ def _overwrite(batch: Batch, forward: Function, x: Any, values: Any, index: Any)
 
 
 def _add_into_zeros(
-    batch: Batch, forward: Function, *pieces: Any, indices: Any, shape: Shape
-) -> Any:
+    batch: Batch, forward: Function, *pieces: Any, indices: Tree, shape: Shape
+) -> Tree:
     places = [locate(batch, len(shape), index) for index in indices]
     values = [
         place.from_rows(batch, batch.repeated(piece))
         for place, piece in zip(places, pieces, strict=True)
     ]
     indices = tuple(place.index for place in places)
-    return Batched(batch, forward(*values, indices=indices, shape=(batch.size, *shape)))
+    return batch.wrap(forward(*values, indices=indices, shape=(batch.size, *shape)))
 
 
 def _windows(batch: Batch, forward: Function, x: Batched, **params: Any) -> Batched:
     """These two take any leading axes already."""
     if "shape" in params:
         params["shape"] = (batch.size, *params["shape"])
-    return Batched(batch, forward(x.rows, **params))
+    return batch.wrap(forward(x.rows, **params))
 
 
 OP_FORMS[overwrite], OP_FORMS[add_into_zeros] = _overwrite, _add_into_zeros

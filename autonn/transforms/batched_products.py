@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autonn.core.types import Array, Shape
+from autonn.core.values import as_array
 from autonn.transforms.batched import Batch, Batched
 from autonn.transforms.batched_forms import elementwise, form
-from autonn.transforms.structure import Function
+from autonn.transforms.structure import Function, Tree
 
 
 class Summed(Batched):
@@ -50,20 +51,20 @@ class Summed(Batched):
 
 
 @form(np.matmul)
-def _matmul(function: Function, batch: Batch, a: Any, b: Any, **options: Any) -> Batched:
-    a, b = (x if hasattr(x, "shape") else np.asarray(x) for x in (a, b))
+def _matmul(batch: Batch, a: Tree, b: Tree, **options: object) -> Tree:
+    a, b = as_array(a), as_array(b)
     if options or not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(-2, -b.ndim)]:
         return NotImplemented  # NumPy explains what is wrong
     # Against a matrix that all rows share, they make one large product.
     if not batch.owns(b) and b.ndim <= 2:
         rows = a.rows.reshape(batch.size * a.size // max(len(b), 1), len(b)) if a.size else a.rows
-        return Batched(batch, (rows @ b).reshape(batch.size, *a.shape[:-1], *b.shape[1:]))
+        return batch.wrap((rows @ b).reshape(batch.size, *a.shape[:-1], *b.shape[1:]))
     if not batch.owns(a) and a.ndim <= 2 and b.ndim == 1:
-        return Batched(batch, b.rows @ a.T)
+        return batch.wrap(b.rows @ a.T)
     if b.ndim == 1:
-        return (a * b).sum(-1) if a.ndim == 1 else _drop(a @ b[:, None], -1)
+        return (a * b).sum(-1) if a.ndim == 1 else np.squeeze(a @ b[:, None], -1)
     if a.ndim == 1:
-        return _drop(a[None] @ b, -2)
+        return np.squeeze(a[None] @ b, -2)
     rank = max(a.ndim, b.ndim)
     left, right = batch.aligned(a, rank), batch.aligned(b, rank)
     if batch.sums_products and batch.owns(a) and batch.owns(b):
@@ -71,26 +72,20 @@ def _matmul(function: Function, batch: Batch, a: Any, b: Any, **options: Any) ->
         depth = batch.size * a.shape[-1]
         left = left.reshape(*left.shape[:-2], depth)
         return Summed(batch, left @ right.reshape(*right.shape[:-3], depth, b.shape[-1]))
-    return Batched(batch, left * right if a.shape[-1] == 1 else left @ right)
-
-
-def _drop(x: Batched, axis: int) -> Batched:
-    return np.squeeze(x, axis)  # type: ignore[call-overload]
+    return batch.wrap(left * right if a.shape[-1] == 1 else left @ right)
 
 
 @form(np.multiply)
-def _multiply(function: Function, batch: Batch, a: Any, b: Any, **options: Any) -> Batched:
+def _multiply(batch: Batch, a: Batched, b: Batched, **options: Any) -> Batched:
     if batch.sums_products and batch.owns(a) and batch.owns(b):
         for column, row in ((a, b), (b, a)):  # a column times a row is a matrix product
             if column.shape[1:] == (1,) and row.shape in ((row.size,), (1, row.size)):
                 return column @ row.reshape(1, -1)
-    return elementwise(function, batch, a, b, **options)
+    return elementwise(np.multiply, batch, a, b, **options)
 
 
 @form(np.einsum)
-def _einsum(
-    function: Function, batch: Batch, subscripts: Any, *operands: Any, **options: Any
-) -> Any:
+def _einsum(batch: Batch, subscripts: Any, *operands: Any, **options: Any) -> Tree:
     is_explicit = type(subscripts) is str and "->" in subscripts and "." not in subscripts
     if not is_explicit or options.keys() - {"optimize"}:
         return NotImplemented  # the op spells out the rest, and then comes back here
@@ -102,4 +97,4 @@ def _einsum(
     if batch.sums_products and len(arrays) > 1:
         return Summed(batch, np.einsum(f"{terms}->{output}", *arrays, optimize=True))
     is_large = len(arrays) > 1 and max(map(np.size, arrays)) > 4096  # so that planning pays
-    return Batched(batch, np.einsum(f"{terms}->{label}{output}", *arrays, optimize=is_large))
+    return batch.wrap(np.einsum(f"{terms}->{label}{output}", *arrays, optimize=is_large))

@@ -49,7 +49,7 @@ class Form(NamedTuple):
 
     def batched(self, data: Array) -> Array:
         for batch in self.batches:
-            data = Batched(batch, data)  # type: ignore[assignment]
+            data = batch.wrap(data)
         return data
 
     def dressed(self, data: Array, origin: Any) -> Any:
@@ -62,10 +62,11 @@ class Form(NamedTuple):
 
 def form_of(leaf: Any) -> Form | None:
     """None for what cannot be a variable of the loop, such as a Python number."""
-    data, batches = value_of(leaf), []
+    data: Any = value_of(leaf)
+    batches: list[Batch] = []
     while issubclass(type(data), Batched):
-        batches.insert(0, data.batch)  # type: ignore[attr-defined]
-        data = data.rows  # type: ignore[assignment]
+        batches.insert(0, data.batch)
+        data = data.rows
     if not isinstance(data, np.ndarray | np.generic):
         return None
     is_tracking = tracks(leaf) and context.recording
@@ -150,7 +151,7 @@ class TracedLoop:
         old = [carry[i] for i in self.tracking]
         arguments = list(map(node_of, old + list(filter(tracks, x))))
         nodes = _inside(list(filter(tracks, outputs)), start, arguments, self.varies)
-        self.recorder = Recorder(arguments, nodes, outputs, saves=lambda node: node.op.kind is None)
+        self.recorder = Recorder(arguments, nodes, outputs, saves=_is_costly)
         self.is_varying = list(map(self.varies, self.recorder.tracers))
         pairs = zip(self.recorder.tracers, self.is_varying, strict=True)
         return old, [tracer for tracer, varies in pairs if varies], self.recorder.saved
@@ -171,6 +172,11 @@ def _inside(
             if not inside.keys().isdisjoint(node.sources) or any(map(varies, parts)):
                 inside[node] = None
     return list(inside)[len(arguments) :]  # type: ignore[return-value]
+
+
+def _is_costly(node: Node) -> bool:
+    """An op with a kind takes one pass over its elements, which is as cheap as saving them."""
+    return node.op is not None and node.op.kind is None
 
 
 def _moved(data: Array, source: int, destination: int) -> Array:

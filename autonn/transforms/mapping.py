@@ -99,7 +99,7 @@ def _axis_of_each_leaf(axes: Tree, tree: Tree, role: str) -> list[int | None]:
     parts, entries = branches(tree), branches(axes)
     if axes is None or isinstance(axes, int | np.integer):
         if parts is None:
-            return [axes and int(axes)]
+            return [None if axes is None else int(axes)]
         entries = {key: None if is_setting(tree, key) else axes for key in parts}
     if parts is None or entries is None or parts.keys() != entries.keys():
         raise ValueError(

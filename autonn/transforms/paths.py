@@ -39,7 +39,8 @@ class Paths:
         """The gradient of each target, from those of the outputs. With `lift`, it is recorded."""
         found: dict[Node, Any] = dict.fromkeys(self.targets)
         seeds = seeds if lift else list(map(value_of, seeds))
-        seed, node = seeds[0] if self.is_single else tuple(seeds), self.root
+        seed: Any = seeds[0] if self.is_single else tuple(seeds)
+        node = self.root
         try:
             for node, gradient in backpropagate(self.root, seed, self.nodes or [self.root], lift):
                 if node in found:

@@ -4,7 +4,7 @@
 not do, since its variables may have changed by then, and its effects would happen twice.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,7 +74,7 @@ class Tape:
         saved: Sequence[Array] | None = None,
         expected: Sequence[Any] = (),
     ) -> list[Any]:
-        """The gradient of each operand that tracks, from those of the outputs, or None if unused."""
+        """The gradient of each operand that tracks, from a seed or None for each output."""
         operands = [x if isinstance(x, Tensor) else wrap(x) for x in operands]
         used = [number for number, seed in enumerate(seeds) if seed is not None]
 
@@ -124,12 +124,12 @@ class Recorder:
         read = [source for node in nodes for source in node.sources] + ends
         outside = (node for node in read if node and node.tracks and node not in inside)
         self.tracking = list(dict.fromkeys([*arguments, *outside]))
-        self.tracers: list[Array] = []
+        self.tracers: list[Any] = []
         self.saved: list[Any] = []
         self._slots: dict[Any, int] = {node: slot for slot, node in enumerate(self.tracking)}
         self._results: dict[Node | None, int] = {}  # how many results came before each node's
         self._count = 0
-        self._known: dict[Hashable, Any] = {}
+        self._known: dict[object, Any] = {}
         entries = [self._entry(node, saves(node)) for node in nodes if self._is_call(node)]
         ends = [self._item(node_of(x) if tracks(x) else None, value_of(x)) for x in outputs]
         self.tape = Tape(entries, ends, len(self.tracking))
@@ -169,7 +169,7 @@ class Recorder:
         return value
 
 
-def _key(thing: Any) -> Hashable:
+def _key(thing: Any) -> object:
     """Equal only for things that may stand for one another."""
     if isinstance(thing, tuple | list):
         return (type(thing), *map(_key, thing))
