@@ -14,6 +14,7 @@ from autonn.core.trees import map_leaves
 from autonn.core.types import Array, Shape
 from autonn.core.values import as_array
 from autonn.ops.checks import require
+from autonn.ops.matrices import cofactors
 from autonn.transforms.batched import FORMS, Batch, Batched
 from autonn.transforms.structure import Function, Tree
 
@@ -281,7 +282,7 @@ def _blank(
 @forms(
     np.linalg.cholesky, np.linalg.det, np.linalg.eigh, np.linalg.eigvalsh, np.linalg.inv,
     np.linalg.pinv, np.linalg.qr, np.linalg.slogdet, np.linalg.svd, np.linalg.svdvals, np.tril,
-    np.triu,
+    np.triu, cofactors,
 )  # fmt: skip
 def _of_matrices(function: Function, batch: Batch, a: Batched, *args: Tree, **kwargs: Tree) -> Tree:
     if a.ndim < 2 or _has_rows(batch, *args, **kwargs):
