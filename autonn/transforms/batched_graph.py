@@ -211,7 +211,7 @@ class MappedOp(Op):
         node = Node(value, True, self.base, sources, [x.value for x in sources], params)
         is_recorded = any(isinstance(x, Tensor) for x in trees.leaves(tuple(args)))
         lift = (lambda node, g: (g, out, *operands)) if is_recorded else None
-        found = dict(Rules([*sources], lift).apply(node, g))
+        found = dict(Rules(sources, g, lift).apply(node, g))
         return [found.get(source) for source in sources]
 
     def _joint_rule(self, *args: Tree, **params: Tree) -> list[Value | None]:

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.types import Array, Shape
-from autonn.ops.index import _overwrite as overwrite
-from autonn.ops.index import add_into_zeros, is_basic
+from autonn.ops.index import add_into_zeros, is_basic, overwrite
 from autonn.ops.window import fold_windows, sliding_windows
 from autonn.transforms.batched import OP_FORMS, Batch, Batched
 from autonn.transforms.batched_forms import form
