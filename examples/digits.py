@@ -41,7 +41,7 @@ def main(quick=False, seed=0):
         schedule = optim.cosine(0.01, epochs * len(x) // BATCH)
         opt = optim.AdamW(model.parameters(), schedule)
         an.fit(model, x, y, loss=loss, optimizer=opt, epochs=epochs, batch_size=BATCH)
-        accuracies.append(np.mean(model.eval()(x_test).argmax(axis=1) == y_test))
+        accuracies.append(np.mean(an.predict(model, x_test).argmax(axis=1) == y_test))
         print(f"Accuracy on {len(y_test)} held-out digits: {accuracies[-1]:.1%}\n")
     return accuracies
 

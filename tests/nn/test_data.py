@@ -161,7 +161,7 @@ def test_a_tally_gives_the_denominator_of_the_mean():
         lambda x: nn.mse_loss(an.Parameter(np.ones((4, 3))), x),
         lambda x: nn.l1_loss(x, an.Parameter(np.ones((4, 3)))),
         lambda x: nn.kl_div(an.Parameter(np.ones((4, 3))), x / 11),
-        lambda x: nn.cross_entropy(an.Tensor(np.eye(4, 3)), x.min(axis=1) % 3, weight=x.sum(axis=0)),
+        lambda x: nn.nll_loss(an.Tensor(np.eye(4, 3)), x.min(axis=1) % 3, weight=x.sum(axis=0)),
         lambda x: nn.BCEWithLogitsLoss(x, pos_weight=x.sum(axis=0))(an.Tensor(np.eye(4, 3)), x > 4),
     ],
 )  # fmt: skip
