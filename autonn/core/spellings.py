@@ -36,9 +36,9 @@ SPELLINGS = {
     "`t.view(2, 3)`, `t.view_as(u)`, `t.reshape_as(u)`": "`t.reshape(2, 3)`, `t.reshape(u.shape)`",
     "`t.permute(2, 0, 1)`": "`t.transpose(2, 0, 1)`",
     "`t.transpose(1, 2)`, `t.t()`": "`t.swapaxes(1, 2)`, `t.T`",
-    "`t.unsqueeze(0)`": "`t[None]` or `np.expand_dims(t, 0)`",
+    "`t.unsqueeze(0)`, `torch.unsqueeze(t, 0)`": "`t[None]` or `np.expand_dims(t, 0)`",
     "`t.size(0)`, `t.numel()`, `t.dim()`": "`t.shape[0]`, `t.size`, `t.ndim`",
-    "`t.flatten(1)`, `start_dim=`": "`t.reshape(len(t), -1)`",
+    "`t.flatten(1)`, `torch.flatten(t, 1)`, `start_dim=`": "`t.reshape(len(t), -1)`",
     "`t.expand(2, 3)`, `t.expand_as(u)`": "`np.broadcast_to(t, (2, 3))`",
     "`t.repeat(2, 1)`, `t.tile((2, 1))`": "`np.tile(t, (2, 1))`",
     "`t.repeat_interleave(2, dim=1)`": "`t.repeat(2, axis=1)`",
@@ -53,6 +53,12 @@ SPELLINGS = {
     "`t.clamp(a, b)`, `torch.clamp(t, a, b)`": "`t.clip(a, b)`",
     "`t.mm(u)`, `t.bmm(u)`, `t.matmul(u)`, `torch.mm(t, u)`, `torch.bmm(t, u)`": "`t @ u`",
     "`t.add(u)`, `t.sub(u)`, `t.mul(u)`, `t.div(u)`, `t.eq(u)`": "`t + u`, `t == u` and so on",
+    "`torch.max(t, 1)`, `torch.min(t, 1)`, and their `t.values` and `t.indices`": "`t.max(1)` for "
+    "the values alone, and `t.argmax(1)` for the indices",
+    "`torch.sort(t)`": "`np.sort(t)` for the values alone, and `np.argsort(t)` for the indices",
+    "`torch.var(t)`, `torch.std(t)`": "`t.var(ddof=1)`, `t.std(ddof=1)`",
+    "`torch.nonzero(t)`": "`np.argwhere(t)`",
+    "`torch.equal(t, u)`": "`np.array_equal(t, u)`",
     "`t.norm()`, `torch.norm(t)`": "`np.linalg.norm(t)`",
     "`t.tril()`, `t.triu()`, `t.isnan()`, `t.flip(0)`": "NumPy's: `np.tril(t)`, `np.flip(t, 0)`",
     "`t.topk(k)`": "`an.topk(t, k)`",
@@ -80,6 +86,7 @@ SPELLINGS = {
     "`device=`": _LEAVE_OUT,
     # Models and training
     "`model.double()`, `model.float()`, `model.half()`": "`model.astype(np.float64)` and so on",
+    "`next(model.parameters())`": "`model.parameters()[0]`, since that is a list",
     "`model.register_parameter(name, p)`": "`setattr(model, name, p)`",
     "`nn.ParameterList`, `nn.ParameterDict`": "a plain `list` or `dict`",
     "`nn.Transformer`": "`nn.TransformerEncoder` and `nn.TransformerDecoder`; in place of its "

@@ -133,7 +133,7 @@ class MLP(Sequential):
 # Tokens
 
 # A `where` of its own, so that `gradcheck` can tell that these rows are frozen on purpose.
-hold_padding = Op("where", where_op.forward, *where_op.rules, kind="selects")
+hold_padding = Op("where", where_op.forward, None, None, where_op.rules[2], kind="selects")
 
 
 @one_box

@@ -65,7 +65,7 @@ _standardise = Op("standardise", _standardised, _standardise_rule)
 
 # A product that is not declared "elementwise". Otherwise, before a relu, the engine would search
 # each of its gradients for NaN, and under `jit` work out which of its elements go unused.
-_weigh = Op("hadamard", np.multiply, *hadamard.rules)
+_weigh = Op("hadamard", np.multiply, hadamard.rules[0], hadamard.rules[1])
 
 
 # What the norms share
