@@ -239,9 +239,6 @@ class Module:
             set_value(tensor, value)
         return mismatch
 
-    def _saved_tensors(self) -> dict[str, Tensor]:
-        return saved_tensors(self)
-
     # Printing
 
     def summary(self, *inputs: Any, **options: Any) -> Summary:
