@@ -50,11 +50,11 @@ def scenes(images, digits, count, rng):
 def main(picture="unet.png", quick=False, seed=0):
     data, rng = load_digits(), np.random.default_rng(seed)
     images, digits = data.images / 16, data.target
-    x, y = scenes(images[:1400], digits[:1400], 1600 if quick else 4000, rng)
+    x, y = scenes(images[:1400], digits[:1400], 4000, rng)
     x_test, y_test = scenes(images[1400:], digits[1400:], 200, rng)  # of digits that it never saw
 
     an.seed(seed)
-    model, epochs = UNet(8 if quick else 16), 4 if quick else 10
+    model, epochs = UNet(), 3 if quick else 10
     print(model.summary(x[:BATCH]))
     opt = optim.AdamW(model.parameters(), optim.cosine(0.01, epochs * len(x) // BATCH))
     an.fit(model, x, y, loss=nn.cross_entropy, optimizer=opt, epochs=epochs, batch_size=BATCH)

@@ -45,8 +45,14 @@ def match(
             f"The saved values do not fit, so nothing was loaded:{listed}\n"
             "Load them into the same layers, of the same sizes, as they were saved from."
         )
-    pairs = [(tensor, snapshot(value, tensor.dtype)) for tensor, (_, value) in found.items()]
+    pairs = [(t, _owned(value, saved[key], t)) for t, (key, value) in found.items()]
     return pairs, Mismatch(missing, unexpected)
+
+
+def _owned(value: Array, source: Operand, tensor: Tensor) -> Array:
+    """`value` for `tensor` to keep. That of another tensor never changes, and needs no copy."""
+    is_ready = isinstance(source, Tensor) and value.dtype == tensor.dtype
+    return value if is_ready and value.flags.c_contiguous else snapshot(value, tensor.dtype)
 
 
 def _is_optional(key: str) -> bool:
