@@ -8,9 +8,8 @@ from numpy.typing import DTypeLike
 from autonn import ops
 from autonn.core import spellings
 from autonn.core.types import Operand, Value
-from autonn.nn.base import Layer, new_parameter, shape_error, widened, written_back
+from autonn.nn.base import Layer, converted, new_parameter, shape_error, written_back
 from autonn.ops.compose import real
-from autonn.ops.elementwise import cast
 
 Anything = TypeVar("Anything")
 
@@ -173,7 +172,7 @@ class ELU(Activation):
 def prelu(input: Operand, weight: Operand) -> Value:
     """`leaky_relu` with the slope `weight`: one number, or one for each channel on axis 1."""
     slope = real(weight)
-    x = cast(input, slope.dtype)
+    x = converted(input, slope.dtype)
     if slope.size != 1 and x.shape[1:2] != slope.shape:
         raise shape_error("prelu", f"(batch, {slope.size}, ...)", x.shape)
     slope = slope.reshape(() if slope.size == 1 else (-1, *[1] * (x.ndim - 2)))
@@ -227,8 +226,7 @@ def logsigmoid(input: Operand) -> Value:
 
 def softmax(input: Operand, dim: int) -> Value:
     """`an.softmax` along the axis `dim`."""
-    x = real(input)
-    return cast(ops.softmax(widened(x), axis=dim), x.dtype)
+    return ops.softmax(input, dim)
 
 
 class Softmax(Activation):
@@ -247,8 +245,7 @@ class Softmax(Activation):
 
 def log_softmax(input: Operand, dim: int) -> Value:
     """`an.log_softmax` along the axis `dim`."""
-    x = real(input)
-    return cast(ops.log_softmax(widened(x), axis=dim), x.dtype)
+    return ops.log_softmax(input, dim)
 
 
 class LogSoftmax(Activation):

@@ -15,6 +15,7 @@ from autonn.nn.base import (
     Layer,
     broadcasts_to,
     checked_layout,
+    converted,
     fraction,
     labelled,
     new_parameter,
@@ -23,12 +24,11 @@ from autonn.nn.base import (
     shape_error,
     taken,
     uniform_parameter,
-    widened,
 )
 from autonn.nn.layers import Linear, dropout, linear
 from autonn.ops.activations import softmax
 from autonn.ops.compose import plain, real
-from autonn.ops.elementwise import cast, zero_where
+from autonn.ops.elementwise import cast, widened, zero_where
 from autonn.ops.piecewise import where
 
 # Masks
@@ -147,7 +147,7 @@ def scaled_dot_product_attention(
     [[1.0], [2.0]]
     """
     q = real(query)
-    k, v = cast(key, q.dtype), cast(value, q.dtype)
+    k, v = converted(key, q.dtype), converted(value, q.dtype)
     shape = _shape_of_scores(q.shape, k.shape, v.shape)
     mask = _causal_mask(is_causal, shape)
     if attn_mask is not None:
@@ -256,7 +256,8 @@ class MultiheadAttention(Layer):
         """The three, checked and with the batch first. In self-attention, just the one."""
         is_self = query is key is value
         given = [
-            cast(x, self.out_proj.weight.dtype) for x in (query, key, value)[: 1 if is_self else 3]
+            converted(x, self.out_proj.weight.dtype)
+            for x in (query, key, value)[: 1 if is_self else 3]
         ]
         inputs = tuple(map(self._swapped, given))
         q, k, v = [x.shape for x in inputs] * (3 // len(inputs))

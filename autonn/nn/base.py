@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from numbers import Real
-from typing import ClassVar, ParamSpec, TypeVar
+from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from autonn.core.context import context
 from autonn.core.tensor import Parameter, Tensor, is_leaf, node_of
 from autonn.core.types import Operand, Shape, Value
+from autonn.core.values import as_array
 from autonn.nn.module import Module
 from autonn.ops.compose import operand, plain
 from autonn.ops.elementwise import cast
@@ -142,9 +143,17 @@ def taken(data: Operand) -> Value:
     return operand(data) if isinstance(data, Tensor | list | tuple) else plain(data)
 
 
-def widened(x: Value) -> Value:
-    """float16 as float32, for sums and squares: float16 ends at 65,504, which is only 256²."""
-    return cast(x, np.float32) if x.dtype.char == "e" else x
+def converted(data: Operand, dtype: np.dtype[Any]) -> Value:
+    """A layer's or a loss's input, in the dtype that it computes in."""
+    x = data if isinstance(data, Tensor) else as_array(data)
+    if x.dtype == dtype:
+        return x
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        raise TypeError(
+            f"{caller('This function')} computes in {dtype}, which would drop the imaginary parts "
+            f"of {x.dtype} data. Pass abs(z), or z.real and z.imag as separate features."
+        )
+    return cast(x, dtype)
 
 
 def written_back(input: Operand, result: Value, inplace: bool) -> Value:

@@ -9,7 +9,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autonn.core.types import Operand, Value
-from autonn.nn.base import Layer, caller, is_integer, require_flags, shape_error, uniform_parameter
+from autonn.nn.base import (
+    Layer,
+    caller,
+    converted,
+    is_integer,
+    require_flags,
+    shape_error,
+    uniform_parameter,
+)
 from autonn.nn.windows import (
     AXES,
     Margins,
@@ -21,7 +29,6 @@ from autonn.nn.windows import (
     require_layout,
 )
 from autonn.ops.compose import real
-from autonn.ops.elementwise import cast
 from autonn.ops.window import Sizes, convolve, convolve_transposed
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
@@ -46,7 +53,7 @@ def _conv(
     """
     function = f"conv{rank}d"
     filters = _filters(function, weight, rank, groups, ("out", "in"))
-    x, size = cast(input, filters.dtype), filters.shape[2:]
+    x, size = converted(input, filters.dtype), filters.shape[2:]
     stride, dilation = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
     margins = _margins(padding, size, stride, dilation)
     require_layout(function, x, rank, filters.shape[1] * groups)
@@ -77,7 +84,7 @@ def _conv_transpose(
     """
     function = f"conv_transpose{rank}d"
     filters = _filters(function, weight, rank, groups, ("in", "out"))
-    x = cast(input, filters.dtype)
+    x = converted(input, filters.dtype)
     stride, dilation = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
     margins = _cuts(padding, output_padding, stride, dilation)
     require_layout(function, x, rank, len(filters))
@@ -116,7 +123,7 @@ def _filters(
 def _biased(function: str, out: Value, bias: Operand | None, rank: int) -> Value:
     if bias is None:
         return out
-    shift, channels = cast(bias, out.dtype), out.shape[-rank - 1]
+    shift, channels = converted(bias, out.dtype), out.shape[-rank - 1]
     if shift.shape != (channels,):
         raise shape_error(function, (channels,), shift.shape, "a bias")
     return out + shift.reshape(-1, *[1] * rank)

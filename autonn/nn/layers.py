@@ -18,6 +18,7 @@ from autonn.core.types import Array, Operand, Shape, Value
 from autonn.nn.activations import ELU, GELU, LeakyReLU, ReLU, Sigmoid, SiLU, Tanh
 from autonn.nn.base import (
     Layer,
+    converted,
     fraction,
     is_integer,
     new_parameter,
@@ -32,7 +33,7 @@ from autonn.nn.containers import Sequential
 from autonn.nn.module import Module
 from autonn.ops.checks import require
 from autonn.ops.compose import plain, real
-from autonn.ops.elementwise import cast, hadamard
+from autonn.ops.elementwise import hadamard
 from autonn.ops.linalg import matmul_transposed
 from autonn.ops.piecewise import where_op
 from autonn.ops.random import randn, uniform
@@ -48,15 +49,16 @@ def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Valu
     [[12.5]]
     """
     w = weight if type(weight) is Parameter else real(weight)
-    sparse = is_sparse(input)
-    x = input.astype(w.dtype, copy=False) if sparse else cast(input, w.dtype)  # type: ignore[union-attr]
+    is_dense = type(input) in (Tensor, np.ndarray) or not is_sparse(input)
+    x = converted(input, w.dtype) if is_dense else input.astype(w.dtype)  # type: ignore[union-attr]
     shape = w.shape
     if len(shape) not in (1, 2):
         raise shape_error("linear", "(out, in)", shape, "a weight")
     if x.shape[-1:] != shape[-1:]:
         raise shape_error("linear", f"(..., {shape[-1]})", f"{x.shape} for a weight of {shape}")
-    product = ops.matmul(x, w.T) if sparse or len(shape) == 1 else matmul_transposed(x, w)
-    return product if bias is None else product + cast(bias, w.dtype)
+    is_usual = is_dense and len(shape) == 2
+    product = matmul_transposed.apply((x, w), {}) if is_usual else ops.matmul(x, w.T)
+    return product if bias is None else ops.add.apply((product, converted(bias, x.dtype)), {})
 
 
 class Linear(Layer):

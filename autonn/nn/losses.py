@@ -10,12 +10,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from autonn.core.context import context
 from autonn.core.op import Op
 from autonn.core.types import Array, Operand, Shape, Value
-from autonn.nn.base import Arguments, broadcasts_to, fraction, no_module, widened
+from autonn.nn.base import Arguments, broadcasts_to, converted, fraction, no_module
 from autonn.ops.activations import log_softmax, softplus
 from autonn.ops.checks import require
 from autonn.ops.compose import plain, real
@@ -74,12 +73,14 @@ def _loss(compute: Callable[Arguments, Value | _Counted]) -> Callable[Arguments,
         prediction: Any, target: Any, reduction: Any = "mean", *args: Any, **options: Any
     ) -> Any:
         given, outer = real(prediction), context.scope
+        is_usual = given.dtype.char in "fdg"  # and not float16, or complex, which is refused
         if name != "mse_loss":  # which is one op already
             context.scope = (outer, name, no_module)
         try:
-            found = general(widened(given), target, reduction, *args, **options)
+            wide = given if is_usual else converted(given, np.dtype(np.float32))
+            found = general(wide, target, reduction, *args, **options)
             result, counts = found if isinstance(found, _Counted) else (found, given.size)
-            result = cast(result, given.dtype)
+            result = result if is_usual else cast(result, given.dtype)
         finally:
             context.scope = outer
         if _tallying.tallies is not None:
@@ -90,9 +91,9 @@ def _loss(compute: Callable[Arguments, Value | _Counted]) -> Callable[Arguments,
     return loss  # type: ignore[return-value]
 
 
-def _pair(loss: str, prediction: Operand, target: Operand) -> tuple[Value, Value]:
-    a = real(prediction)
-    y = cast(target, a.dtype)
+def _pair(loss: str, a: Any, target: Operand) -> tuple[Value, Value]:
+    """The prediction, which `_loss` has converted already, and the target in its dtype."""
+    y = converted(target, a.dtype)
     if a.shape != y.shape:
         raise ValueError(
             f"{loss} got a prediction of shape {a.shape} and a target of shape {y.shape}. "
@@ -155,7 +156,7 @@ def mse_loss(prediction: Operand, target: Operand, reduction: str = "mean") -> V
     2.0
     """
     a, y = _pair("mse_loss", prediction, target)
-    return _mse(a, y) if _is(reduction, "mean") else _reduced(square(a - y), reduction)
+    return _mse.apply((a, y), {}) if _is(reduction, "mean") else _reduced(square(a - y), reduction)
 
 
 @_loss
@@ -276,7 +277,7 @@ def binary_cross_entropy_with_logits(
 def _weighted(values: Value, weight: Operand | None, name: str) -> Value:
     if weight is None:
         return values
-    factors = cast(weight, values.dtype)
+    factors = converted(weight, values.dtype)
     if not broadcasts_to(values.shape, factors.shape):
         raise ValueError(
             f"{name} has shape {factors.shape}, which does not broadcast to the prediction's, "
@@ -362,20 +363,21 @@ def _of_classes(
     rows, classes = log_p.shape[:axis] + log_p.shape[axis + 1 :], log_p.shape[axis]
     along_classes = (classes,) + (1,) * (log_p.ndim - axis - 1)
     weights = None if weight is None else _class_weights(loss, weight, along_classes, log_p.dtype)
+    y: Value
     counted: Array | None = None  # 1 for each row that counts, or None if all do
     if given.shape == rows:
         y, counted = _one_hot(loss, given, along_classes, axis, ignore_index, log_p.dtype)
         counts = counted if weights is None else (y * weights).sum(axis, keepdims=True)
     else:
         _require_distributions(loss, given, log_p.shape, axis, ignore_index)
-        y, counts = cast(target, log_p.dtype), None
+        y, counts = converted(target, log_p.dtype), None
     if smoothing:
         smoothing = fraction("label_smoothing", smoothing)
         y = y * (1 - smoothing) + (1 if counted is None else counted) * smoothing / classes
     y = y if weights is None else y * weights
     if _is(reduction, "mean"):
         count = max(math.prod(rows), 1) if counts is None else _denominator(counts.sum(), counted)
-        result = _nll(log_p, y, count, axis=None)
+        result = _nll.apply((log_p, y, count), {"axis": None})
     else:
         result = _reduced(_nll(log_p, y, 1, axis=axis), reduction)
     return _Counted(result, math.prod(rows) if counts is None else plain(counts).reshape(rows))
@@ -462,8 +464,8 @@ def _bad_label(loss: str, classes: int, label: float) -> Exception:
     )
 
 
-def _class_weights(loss: str, weight: Operand, along_classes: Shape, dtype: DTypeLike) -> Value:
-    weights = cast(weight, dtype)
+def _class_weights(loss: str, weight: Operand, along_classes: Shape, dtype: np.dtype[Any]) -> Value:
+    weights = converted(weight, dtype)
     if weights.shape != along_classes[:1]:
         raise ValueError(
             f"{loss} needs one weight for each of {along_classes[0]} classes, "

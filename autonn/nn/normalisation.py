@@ -15,6 +15,7 @@ from autonn.core.types import Array, Operand, Shape, Value
 from autonn.nn.base import (
     Layer,
     caller,
+    converted,
     fraction,
     is_integer,
     labelled,
@@ -22,11 +23,10 @@ from autonn.nn.base import (
     one_box,
     require_flags,
     shape_error,
-    widened,
 )
 from autonn.nn.windows import AXES, require_layout
 from autonn.ops.compose import Axes, plain, real
-from autonn.ops.elementwise import cast, hadamard
+from autonn.ops.elementwise import cast, hadamard, widened
 from autonn.ops.reduce import count, quick_total
 
 # The op
@@ -72,7 +72,7 @@ _weigh = Op("hadamard", np.multiply, hadamard.rules[0], hadamard.rules[1])
 
 
 def _input_of(input: Operand, weight: Operand | None) -> Value:
-    return real(input) if weight is None else cast(input, real(weight).dtype)
+    return real(input) if weight is None else converted(input, real(weight).dtype)
 
 
 def _scaled_and_shifted(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autonn.core.types import Operand, Value
-from autonn.nn.base import Layer, require_flags, shape_error, widened
+from autonn.nn.base import Layer, require_flags, shape_error
 from autonn.nn.windows import (
     Margins,
     PerAxis,
@@ -18,7 +18,7 @@ from autonn.nn.windows import (
 )
 from autonn.ops import window
 from autonn.ops.compose import real
-from autonn.ops.elementwise import cast, zero_where
+from autonn.ops.elementwise import cast, widened, zero_where
 from autonn.ops.window import Sizes
 
 OutputSize = int | Sequence[int | None]  # None keeps the input's size

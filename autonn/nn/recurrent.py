@@ -12,6 +12,7 @@ from autonn.core.types import Operand, Shape, Value
 from autonn.nn.base import (
     Layer,
     checked_layout,
+    converted,
     fraction,
     labelled,
     require_flags,
@@ -19,7 +20,7 @@ from autonn.nn.base import (
     uniform_parameter,
 )
 from autonn.nn.layers import dropout, linear
-from autonn.ops.elementwise import cast, relu, sigmoid, tanh
+from autonn.ops.elementwise import relu, sigmoid, tanh
 from autonn.ops.linalg import matmul_transposed
 from autonn.transforms import scan
 
@@ -55,12 +56,12 @@ class _Unit(Layer):
     def _weights(self, suffix: str) -> list[Any]:
         return [getattr(self, name + suffix, None) for name in _WEIGHTS]
 
-    def _first_state(self, given: Any, shape: Shape, dtype: DTypeLike) -> State:
+    def _first_state(self, given: Any, shape: Shape, dtype: np.dtype[Any]) -> State:
         if given is None:
             return (np.zeros(shape, dtype),) * self._states
         if self._states == 2 and not (isinstance(given, tuple | list) and len(given) == 2):
             raise TypeError(f"{self!r} takes its initial state as a pair, (h, c).")
-        state = tuple(cast(part, dtype) for part in (given if self._states > 1 else [given]))
+        state = tuple(converted(part, dtype) for part in (given if self._states > 1 else [given]))
         for part in state:
             if part.shape != shape:
                 raise shape_error("A recurrent layer", shape, part.shape, "an initial state")
@@ -123,7 +124,7 @@ class Cell(_Unit):
         self._add_weights("", input_size, bias, dtype)
 
     def forward(self, input: Operand, hx: Any = None) -> Value | State:
-        x = cast(input, self.weight_hh.dtype)
+        x = converted(input, self.weight_hh.dtype)
         if x.ndim not in (1, 2) or x.shape[-1] != self.input_size:
             expected = f"(batch, {self.input_size}) or ({self.input_size},)"
             raise shape_error("A recurrent cell", expected, x.shape)
@@ -211,7 +212,7 @@ class Recurrent(_Unit):
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
     def forward(self, input: Operand, hx: Any = None) -> tuple[Value, Value | State]:
-        x = cast(input, self.weight_hh_l0.dtype)
+        x = converted(input, self.weight_hh_l0.dtype)
         swaps = self.batch_first and x.ndim == 3
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or x.shape[swaps] == 0:
             axes, size = "batch, time" if self.batch_first else "time, batch", self.input_size

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from autonn.core.types import Array, Operand, Value
-from autonn.nn.base import Layer, is_integer, one_box, shape_error, taken, widened
+from autonn.nn.base import Layer, is_integer, one_box, shape_error, taken
 from autonn.nn.pooling import means_along
 from autonn.nn.windows import AXES, PerAxis, padded, per_axis
 from autonn.ops.compose import real
-from autonn.ops.elementwise import cast
+from autonn.ops.elementwise import cast, widened
 
 Factors = float | Sequence[float]
 

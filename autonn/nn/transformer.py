@@ -12,12 +12,11 @@ from numpy.typing import DTypeLike
 from autonn.core.types import Operand, Value
 from autonn.nn.activations import gelu, relu
 from autonn.nn.attention import MultiheadAttention
-from autonn.nn.base import Layer, checked_layout, is_integer, require_flags
+from autonn.nn.base import Layer, checked_layout, converted, is_integer, require_flags
 from autonn.nn.containers import ModuleList
 from autonn.nn.layers import Dropout, Linear
 from autonn.nn.module import Module
 from autonn.nn.normalisation import LayerNorm
-from autonn.ops.elementwise import cast
 
 Mask: TypeAlias = "Operand | None"
 Block = Callable[[Value], Value]
@@ -73,7 +72,7 @@ class _TransformerLayer(Layer):
         return ""
 
     def _through(self, input: Operand, *attentions: Block) -> Value:
-        x = cast(input, self.linear1.weight.dtype)
+        x = converted(input, self.linear1.weight.dtype)
         for number, block in enumerate([*attentions, self._feed_forward], 1):
             norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
             x = x + dropout(block(norm(x))) if self.norm_first else norm(x + dropout(block(x)))

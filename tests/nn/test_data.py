@@ -176,6 +176,19 @@ def fixed(module):
         parameter.assign(0.1)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        nn.Linear(2, 1), nn.Conv1d(1, 1, 1), nn.LayerNorm(2), nn.GRUCell(2, 1), nn.PReLU(),
+        lambda z: nn.mse_loss(z, z, "sum"), lambda z: nn.l1_loss(z.real, z),
+    ],
+)  # fmt: skip
+def test_imaginary_parts_are_never_dropped(function):
+    for z in (np.array([[1j, 2]]), an.Tensor([[1j, 2]])):
+        with pytest.raises(TypeError, match="imaginary"):
+            function(z)
+
+
 def test_a_linear_layer_takes_sparse_rows():
     layer, rows = nn.Linear(4, 2), np.eye(3, 4, dtype=np.int64)
     outputs = [layer(x) for x in (scipy.sparse.csr_array(rows), rows)]

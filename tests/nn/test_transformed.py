@@ -1,4 +1,4 @@
-"""Layers under `vmap` and `remat`, and the recurrent layers' loop under `jit`."""
+"""Layers under `vmap` and `remat`."""
 
 import numpy as np
 import pytest
@@ -46,12 +46,14 @@ def test_running_statistics_refuse_vmap_and_stay_as_they_were(name):
 
 @pytest.mark.parametrize("wrap", [lambda f: f, lambda f: an.jit(f, strict=True)])
 def test_batch_norm_updates_once_under_remat(wrap):
-    found = []
-    for transform in (an.remat, lambda layer: layer):
+    def after_three_steps(transform):
         layer, x = nn.BatchNorm1d(2, dtype=np.float64), an.Parameter(numbers(1, 5, 2))
-        step = wrap(lambda x, call=transform(layer): (call(x) ** 3).sum().backward())
+        forward = transform(layer)
+        step = wrap(lambda x: (forward(x) ** 3).sum().backward())
         for _ in range(3):
             step(x)
-        found.append(np.concatenate([t.numpy().ravel() for t in (*layer.buffers(), x.grad)]))
-    np.testing.assert_allclose(*found, 1e-10)
-    assert layer.num_batches_tracked.item() == 3
+        return np.concatenate([t.numpy().ravel() for t in (x.grad, *layer.buffers())])
+
+    found = after_three_steps(an.remat)
+    np.testing.assert_allclose(found, after_three_steps(lambda layer: layer), 1e-10)
+    assert found[-1] == 3
