@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from autonn.checkpoint import files, optimizers
-from autonn.core.tensor import Tensor, set_value
+from autonn.core.tensor import Tensor, set_value, wrap
 from autonn.core.types import Array
 from autonn.nn.columns import Columns
 from autonn.nn.loading import Mismatch, match
@@ -73,7 +73,9 @@ def load(
         state_keys = {k for k in file.keys if has_optimizer and k.startswith(optimizers.PREFIX)}
         state = {key: file.array(key) for key in state_keys if optimizer is not None}
         # What the model has no place for is only named, and need not be read.
-        weights = {k: k in tensors and file.array(k) for k in file.keys if k not in state_keys}
+        weights = {
+            k: k in tensors and _frozen(file.array(k)) for k in file.keys if k not in state_keys
+        }
     pairs, mismatch = match(tensors, weights, strict)
     columns = _saved_columns(path, file.text)
     if optimizer is not None:  # the last thing that can fail
@@ -147,6 +149,12 @@ def _saved_columns(
         }
     except (AttributeError, TypeError, ValueError) as error:
         raise _damaged(path, error) from error
+
+
+def _frozen(array: Array) -> Tensor:
+    """A tensor's value never changes, so loading need not copy it again."""
+    array.setflags(write=False)
+    return wrap(array)
 
 
 def _damaged(path: FilePath, error: Exception) -> ValueError:

@@ -5,15 +5,14 @@ counts, so small ones share the calls. For a large one each call is a pass over 
 kernel takes one pass in all, so even an eager step runs the rule compiled where it can.
 """
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from autonn.compiler import TraceError, jit
 from autonn.core.context import context
-from autonn.core.tensor import Tensor, gradient_of, set_value, tracks, value_of
+from autonn.core.tensor import Tensor, gradient_of, set_value, value_of
 from autonn.core.types import Array, Shape
 from autonn.core.values import FLOAT_DTYPES
 from autonn.optim.group import Group, Rule, state_dtype
@@ -32,19 +31,22 @@ def update_group(group: Group) -> None:
     rate, rule = group.next_rate(), group.rule
     small = []
     for parameter, state in group.members:
-        if not tracks(parameter) or gradient_of(parameter) is None:
+        gradient = gradient_of(parameter)
+        if gradient is None or not parameter.requires_grad:
             continue
-        if not state or context.trace or not parameter.shape:
+        if not state and gradient.dtype in FLOAT_DTYPES:
+            set_value(parameter, rule.update(value_of(parameter), gradient, rate)[0])
+        elif not state or context.trace or not gradient.ndim:
             _update(rule, rate, parameter, *state)
-        elif parameter.size < LARGE:
+        elif gradient.size < LARGE:
             small.append((parameter, *state))
         else:
             _update_compiled(group, rate, parameter, *state)
-    for bundle in _bundles(small) if small else ():
-        if len(bundle) == 1:
-            _update(rule, rate, *bundle[0])
+    for members, arrays in _bundles(small) if small else ():
+        if len(members) == 1:
+            _update(rule, rate, *members[0])
         else:
-            _update_together(rule, rate, bundle)
+            _update_together(rule, rate, members, arrays)
 
 
 def _update(rule: Rule, rate: float, *member: Tensor) -> None:
@@ -58,6 +60,13 @@ def _apply(rule: Rule, rate: float, gradient: Array, value: Array, *state: Array
     dtype = value.dtype
     if dtype in FLOAT_DTYPES and (not state or state[-1].dtype == dtype):
         return rule.update(value, gradient, rate, *state)
+    return _apply_converted(rule, rate, gradient, value, *state)
+
+
+def _apply_converted(
+    rule: Rule, rate: float, gradient: Array, value: Array, *state: Array
+) -> list[Array]:
+    dtype = value.dtype
     # The state has another dtype if the model has been converted since the optimiser was made.
     wide, is_count = state_dtype(dtype), [name == "step" for name in rule.first_state({})]
     arrays, is_count = [value, gradient, *state], [False, False, *is_count]
@@ -80,44 +89,44 @@ def _update_compiled(group: Group, rate: float, *member: Tensor) -> None:
         by_shape[shape] = jit(_update, strict=True)
     try:
         by_shape[shape](group.rule, rate, *member)
-    except (
-        TraceError
-    ):  # LLVM is missing, say. The user did not ask for jit, so there is no warning.
+    except TraceError:  # LLVM is missing, say. The user did not ask for jit, so is not warned.
         by_shape[shape] = _update
         _update(group.rule, rate, *member)
 
 
-def _bundles(members: list[Member]) -> list[list[Member]]:
-    """Runs of members with the same dtypes and step count, which together fit in the cache."""
-    bundles: list[list[Member]] = []
+def _bundles(members: list[Member]) -> list[tuple[list[Member], list[list[Array]]]]:
+    """Runs of members with the same dtypes and step count, which together fit in the cache.
+
+    Each run comes with its members' arrays.
+    """
+    bundles: list[tuple[list[Member], list[list[Array]]]] = []
     last_key, size = None, 0
     for member in members:
-        key = [x.dtype if x.ndim else float(x) for x in map(value_of, member)]
-        size += member[0].size
+        arrays = [*map(value_of, member)]
+        key = [x.dtype if x.ndim else float(x) for x in arrays]
+        size += arrays[0].size
         if key != last_key or size > LARGE // 2:
-            bundles.append([])
-            last_key, size = key, member[0].size
-        bundles[-1].append(member)
+            bundles.append(([], []))
+            last_key, size = key, arrays[0].size
+        bundles[-1][0].append(member)
+        bundles[-1][1].append(arrays)
     return bundles
 
 
-def _update_together(rule: Rule, rate: float, bundle: list[Member]) -> None:
+def _update_together(
+    rule: Rule, rate: float, members: list[Member], arrays: list[list[Array]]
+) -> None:
     """Join the arrays end to end, update that one array, and give each tensor its part."""
-    parameters, *states = zip(*bundle, strict=True)
-    gradient = np.concatenate([*map(gradient_of, parameters)], None)
-    value, *state = _apply(rule, rate, gradient, *map(_joined, [parameters, *states]))
-    ends = itertools.accumulate([parameter.size for parameter in parameters], initial=0)
-    parts = [*itertools.starmap(slice, itertools.pairwise(ends))]
-    # People log a parameter's values, and a view would keep all of `value` alive.
-    for parameter, part in zip(parameters, parts, strict=True):
-        set_value(parameter, value[part].reshape(parameter.shape).copy())
-    for tensors, joined in zip(states, state, strict=True):
-        joined.setflags(write=False)
-        for tensor, part in zip(tensors, parts, strict=True):
-            set_value(tensor, joined[part].reshape(tensor.shape) if joined.ndim else joined)
-
-
-def _joined(tensors: Sequence[Tensor]) -> Array:
-    """One array for all of `tensors`. Step counts are all the same, so the first will do."""
-    values = [*map(value_of, tensors)]
-    return np.concatenate(values, None) if values[0].ndim else values[0]
+    gradient = np.concatenate([gradient_of(member[0]) for member in members], None)
+    # Step counts are single numbers, and all the same.
+    joined = [np.concatenate(x, None) if x[0].ndim else x[0] for x in zip(*arrays, strict=True)]
+    value, *state = _apply(rule, rate, gradient, *joined)
+    for array in state:
+        array.setflags(False)
+    stop = 0
+    for (parameter, *tensors), (old, *_) in zip(members, arrays, strict=True):
+        part, shape, stop = slice(stop, stop + old.size), old.shape, stop + old.size
+        # People log a parameter's values, and a view would keep all of `value` alive.
+        set_value(parameter, value[part].reshape(shape).copy())
+        for tensor, array in zip(tensors, state, strict=True):
+            set_value(tensor, array[part].reshape(shape) if array.ndim else array)

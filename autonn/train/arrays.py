@@ -30,6 +30,8 @@ def takes(function: Callable[..., object], arguments: Sequence[object]) -> bool:
         inspect.signature(function).bind(*arguments)
     except TypeError:
         return False
+    except ValueError:  # a function written in C may have no signature to check
+        pass
     return True
 
 

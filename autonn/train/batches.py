@@ -94,7 +94,9 @@ class Stream:
             try:
                 arrays = self.reader.read(inputs_of_batch(batch[:-1]), batch[-1])
             except (TypeError, ValueError) as error:
-                error.add_note(f"This is in number {number} of the {self.name}.")
+                error.add_note(
+                    f"This is in number {number} of the {self.name}. Each has many rows."
+                )
                 raise
             yield [_stacked(array, array.shape[0]) for array in arrays]
         if not number:
@@ -125,7 +127,10 @@ def is_stream(data: Data) -> bool:
 
 
 def _is_batch(item: object) -> bool:
-    return isinstance(item, tuple | list) and len(item) == 2 and bool(getattr(item[1], "ndim", 0))
+    if not (isinstance(item, tuple | list) and len(item) == 2 and getattr(item[1], "ndim", 0)):
+        return False
+    # A list of two like arrays is rather one sample, with two channels.
+    return isinstance(item, tuple) or getattr(item[0], "shape", None) != item[1].shape
 
 
 def _used_up(name: str) -> ValueError:

@@ -9,11 +9,11 @@ from tests.optim.runs import RECORD, RUNS, Autonn, as_reals
 RECORDED = json.loads(RECORD.read_text(encoding="utf-8"))
 COMPILED = [
     "adagrad, everything", "adadelta, everything", "dampening from later on", "one cycle",
-    "plateau", "lbfgs, line search",
+    "plateau", "lbfgs, line search", "complex, adam",
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if "complex" not in name])
+@pytest.mark.parametrize("name", RUNS)
 def test_a_run_is_pytorchs(name):
     np.testing.assert_allclose(as_reals(RUNS[name](Autonn)), RECORDED[name], 1e-10, 1e-10)
 

@@ -273,6 +273,15 @@ def test_float16_steps_as_float32_does(kind, size):
     assert all(t.dtype == np.float32 for t in opt.state[half].values() if t.ndim)
 
 
+def test_the_state_follows_a_model_that_changes_its_dtype():
+    model = an.nn.Linear(2, 2)
+    opt = optim.Adam(model.parameters())
+    for dtype, state_dtype in [("f8", "f8"), ("f2", "f4"), ("f4", "f4")]:
+        model.astype(dtype)
+        descend(opt, 1)
+        assert (model.bias.dtype, opt.state[model.bias]["exp_avg"].dtype) == (dtype, state_dtype)
+
+
 def test_a_small_clipping_factor_does_not_vanish_in_float16():
     w = an.Parameter(np.zeros(10_000, np.float16))
     w.grad = np.full(w.shape, 60_000)

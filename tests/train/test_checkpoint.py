@@ -183,6 +183,29 @@ def test_the_other_optimisers_and_schedules_resume_bit_for_bit(path, build):
     assert go_on(*second) == go_on(*first)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_parameters_train_and_resume(path, dtype):
+    class Filter(nn.Module):
+        def __init__(self):
+            self.taps, self.gain = (an.Parameter(x, dtype=dtype) for x in ([0, 0], 0))
+
+        def forward(self, x):
+            return x @ self.taps + self.gain
+
+    def go_on(model, opt):
+        x = np.array([[1, 1j], [2j, -1], [0, 1]])
+        options = {"loss": lambda z, y: np.mean(abs(z - y) ** 2), "epochs": 300, "progress": False}
+        return an.fit(model, x, x @ [1 - 1j, 0.5j] + 1j, optimizer=opt, **options).loss
+
+    first, second = ((m, optim.Adam(m.parameters(), 0.05)) for m in (Filter(), Filter()))
+    go_on(*first)
+    an.save(path, *first)
+    an.load(path, *second)
+    assert go_on(*second) == go_on(*first)
+    assert second[0].taps.tolist() == pytest.approx([1 - 1j, 0.5j], abs=1e-3)
+    assert second[0].taps.dtype == second[1].state[second[0].gain]["exp_avg"].dtype == dtype
+
+
 def test_an_integer_that_does_not_fit_loads_nothing(path):
     safetensors.numpy.save_file({"weight": np.ones((1, 1)), "count": np.array([300])}, path)
     model = nn.Linear(1, 1, bias=False)
