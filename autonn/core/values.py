@@ -160,9 +160,11 @@ def copy_if_shared(array: Array) -> Array:
 
 def compact(array: Array) -> Array:
     """`array`, or a copy if it is a small part that would keep a much larger array in memory."""
-    whole = array.base
-    is_small_part = type(whole) is ndarray and whole.size > max(16 * array.size, 1024)
-    return snapshot(array, order="K") if is_small_part else array
+    return snapshot(array, order="K") if is_small_part(array, array.base) else array
+
+
+def is_small_part(part: Array, whole: object) -> bool:
+    return type(whole) is ndarray and whole.size > 1024 and whole.size > 16 * part.size
 
 
 # Scalars and layouts

@@ -20,7 +20,7 @@ from autonn.core.gradients import Sparse
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor, node_of, wrap
 from autonn.core.types import Array, Operand, Params
-from autonn.core.values import compact, memory_order
+from autonn.core.values import compact, is_small_part, memory_order
 
 if TYPE_CHECKING:
     from autonn.core.op import Op
@@ -29,8 +29,9 @@ if TYPE_CHECKING:
 class Source:
     """Something that views are taken from: a value with its node, and a `layout`.
 
-    The layout is an empty array that lies in memory as the value would in a NumPy program. NumPy
-    itself then tells us whether a reshape of it is a view or a copy, and whether it can be written.
+    The layout is an array that lies in memory as the value would in a NumPy program, and holds the
+    position of each element in the base. By taking the same views of it, we learn from NumPy
+    whether a reshape is a view or a copy, and whether it may be written to.
     """
 
     __slots__ = ("layout", "node", "value", "version")
@@ -62,10 +63,12 @@ class Memory(Source):
         self.version += 1
 
     def lay_out(self) -> None:
-        order = memory_order(self.value) if self.value.ndim > 1 else list(range(self.value.ndim))
-        empty = np.empty([self.value.shape[axis] for axis in order], self.value.dtype)
+        shape, dtype = self.value.shape, complex if self.value.dtype.kind == "c" else int
+        order = memory_order(self.value) if len(shape) > 1 else list(range(len(shape)))
+        layout = np.empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+        layout[...] = np.arange(layout.size).reshape(shape)
         is_scalar = isinstance(self.value, np.generic) and not self.base._is_variable()
-        self.layout = empty[()] if is_scalar else empty.transpose(np.argsort(order))
+        self.layout = layout[()] if is_scalar else layout
 
     def store(self, result: Tensor) -> None:
         if not self.is_attached():
@@ -107,7 +110,9 @@ class View(Source):
         is_recorded = all(view.is_recorded for view in path)
         self._require_writeable(result, is_recorded)
         with Recording(context.recording and is_recorded):
-            for view in reversed(path):
+            if index := self._index_in_base():
+                result = IMPLEMENTATIONS[operator.setitem](self.memory.tensor(), index, result)
+            for view in () if index else reversed(path):
                 result = view._put_back(result)
             (path[0].parent if path else self).store(result)
 
@@ -151,7 +156,28 @@ class View(Source):
             with Recording(self.is_recorded):
                 taken = self.op.record([self.parent.tensor()], self.params)
             self.value, self.node = taken._value, taken._node
+            self.skip_parents()
         self.version = self.memory.version
+
+    def skip_parents(self) -> None:
+        """Record a small view as if it were taken straight from the base.
+
+        In `for row in y.T: row /= 2`, the graph would otherwise keep a whole `y.T` for each row.
+        """
+        if self.node and self.memory.version and (index := self._index_in_base()):
+            with Recording(True):
+                self.node = self.memory.tensor()[index]._node
+
+    def _index_in_base(self) -> tuple[Array, ...] | None:
+        """Where the elements lie in the base, if this is a small view of a view of it."""
+        whole = self.memory.value
+        if self.parent is self.memory or not is_small_part(self.value, whole):
+            return None
+        self.lay_out()
+        path = self._ancestors(lambda view: not view.is_copy and view.op.view is True)
+        if not path or path[0].parent is not self.memory:
+            return None
+        return np.unravel_index(self.layout.real.astype(int), whole.shape)
 
     def _put_back(self, elements: Tensor) -> Tensor:
         """The parent with these elements. The op's rule knows where each of them came from."""
@@ -209,12 +235,15 @@ def link(taken: Tensor, parent: Operand, op: Op, params: Params) -> Tensor:
         value = taken._value = compact(taken._value)
         if taken._node:
             taken._node.value = value
-        taken._view = View(taken, _source_of(parent), op, params)
+        view = taken._view = View(taken, _source_of(parent), op, params)
+        if view.version:
+            view.skip_parents()
+            taken._node = view.node
     return taken
 
 
 def layout_of(tensor: Tensor) -> Array:
-    """An empty array with the flags and strides that the tensor would have in a NumPy program."""
+    """An array with the flags and strides that the tensor would have in a NumPy program."""
     source = _source_of(tensor)
     source.lay_out()
     return source.layout

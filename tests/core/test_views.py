@@ -1,9 +1,9 @@
 """Slices, transposes and reshapes act as NumPy's views."""
 
-import gc
 import operator
 import pickle
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import autonn as an
 from autonn import Parameter, Tensor, optim
+from autonn.core.helpers import collector_paused
 
 
 def rows_divided(x):
@@ -284,9 +285,10 @@ def test_a_long_chain_of_views_needs_no_recursion_and_no_cycle_collector():
         view = view[1:]
     base += 1
     assert view.tolist() == [1]
-    gc.collect()
-    del base, view
-    assert gc.collect() == 0
+    gone = weakref.ref(base)
+    with collector_paused():
+        del base, view
+        assert gone() is None
 
 
 def by_index(y):
@@ -309,7 +311,15 @@ def by_transposed_row(y):
         row /= 2
 
 
-@pytest.mark.parametrize("halve", [by_index, by_column, by_row, by_transposed_row])
+def by_row_of_a_slice(y):
+    y[0] /= 2
+    for row in list(y[1:]):
+        row /= 2
+
+
+@pytest.mark.parametrize(
+    "halve", [by_index, by_column, by_row, by_transposed_row, by_row_of_a_slice]
+)
 def test_changing_each_row_takes_memory_for_a_few_copies(halve):
     x = Parameter(np.ones((200, 200)))
     tracemalloc.start()
