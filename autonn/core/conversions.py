@@ -1,4 +1,4 @@
-"""The ways out of the graph: arrays, Python numbers, text and pickles.
+"""The ways out of the graph: arrays, Python numbers and text.
 
 The explicit ways always work. The implicit ones, such as `float(t)`, refuse to lose a gradient.
 """
@@ -6,41 +6,39 @@ The explicit ways always work. The implicit ones, such as `float(t)`, refuse to 
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autonn.core.base import TensorBase
 from autonn.core.context import context
 from autonn.core.types import Array
 from autonn.core.values import Tracer, array_view
 
-if TYPE_CHECKING:
-    from autonn.core.tensor import Tensor
 
-
-class Conversions:
+class Conversions(TensorBase):
     """The part of `Tensor` that turns it into something else."""
 
     __slots__ = ()
 
-    def numpy(self: Tensor) -> Array:
+    def numpy(self) -> Array:
         """The value as a read-only array, which never changes."""
         return array_view(self._current()._value)
 
-    def item(self: Tensor, *index: Any) -> Any:
+    def item(self, *index: Any) -> Any:
         """The only element, or the one at `index`, as a Python number."""
         if self.size != 1 and not index:
             raise ValueError(f"Shape {self.shape} is not one number. Use .numpy() or .tolist().")
         return self._current()._value.item(*index)
 
-    def tolist(self: Tensor) -> Any:
+    def tolist(self) -> Any:
         """The value as nested Python lists."""
         return self._current()._value.tolist()
 
-    def _escape(self: Tensor, action: str, remedy: str = "use np.exp for math.exp") -> Array:
+    def _escape(self, action: str, remedy: str = "use np.exp for math.exp") -> Array:
         """The value, if no gradient can be lost by taking it."""
-        if self.requires_grad and context.recording:
+        if self._current()._tracks and context.recording:
             raise TypeError(
                 f"{action} would cut the graph and lose the gradient. If you only need the value, "
                 "use .numpy(), .item() or .detach(). To keep the gradient, stay with what autonn "
@@ -48,39 +46,39 @@ class Conversions:
             )
         return self.numpy()
 
-    def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         remedy = "autonn.numpy.array for np.array, an.matmul(s, t) for a sparse s @ t"
         return np.array(self._escape("Converting a tensor to an array", remedy), dtype, copy=copy)
 
-    def __float__(self: Tensor) -> float:
+    def __float__(self) -> float:
         self._escape("Converting a tensor to a float")
         return float(self.item())
 
-    def __complex__(self: Tensor) -> complex:
+    def __complex__(self) -> complex:
         self._escape("Converting a tensor to a complex number", "a + 1j * b for complex(a, b)")
         return complex(self.item())
 
-    def __int__(self: Tensor) -> int:
+    def __int__(self) -> int:
         self._escape("Converting a tensor to an int")
         return int(self.item())
 
-    def __round__(self: Tensor, digits: int | None = None) -> float:
+    def __round__(self, digits: int | None = None) -> float:
         return round(float(self), digits)
 
-    def __index__(self: Tensor) -> int:
+    def __index__(self) -> int:
         return operator.index(self._current()._value)
 
-    def __bool__(self: Tensor) -> bool:
+    def __bool__(self) -> bool:
         return bool(self._current()._value)
 
-    def __format__(self: Tensor, spec: str) -> str:
+    def __format__(self, spec: str) -> str:
         if not spec:
             return repr(self)
         if self.size == 1:
             return format(self.item(), spec)
         return np.array2string(self.numpy(), formatter={"all": lambda x: format(x, spec)})
 
-    def __repr__(self: Tensor) -> str:
+    def __repr__(self) -> str:
         start = f"{type(self).__name__}("
         if context.trace and isinstance(self._value, Tracer):  # TEMPORARY
             parts = ["<traced>"]
@@ -94,10 +92,3 @@ class Conversions:
         elif self._tracks != self._is_parameter:
             parts.append(f"requires_grad={self._tracks}")
         return f"{start}{', '.join(parts)})"
-
-    # Copies and pickles keep values, and neither graphs nor the ties between views.
-
-    def __getstate__(self: Tensor) -> tuple[Any, ...]:
-        gradient = None if self.grad is None else self.grad.numpy()
-        value, attributes = self._current()._value, getattr(self, "__dict__", {})
-        return value, self._tracks, self._name, gradient, attributes

@@ -15,6 +15,7 @@ from autonn.core.values import (
     as_scalar,
     copy_if_shared,
     freeze,
+    make_read_only,
     ones,
     spread,
 )
@@ -94,7 +95,7 @@ def fit_to(gradient: Any, operand: Array, op_name: str) -> Any:
         gradient = np.real(gradient) if is_narrowed else gradient  # a real moves along one axis
         gradient = gradient.astype(operand.dtype, copy=False)
     if isinstance(gradient, ndarray):
-        gradient.setflags(False)
+        make_read_only(gradient)
     return gradient
 
 

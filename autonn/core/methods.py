@@ -1,4 +1,4 @@
-"""What makes a tensor act as an array: its shape, Python's operators, and indexing."""
+"""What makes a tensor act as an array: Python's operators, ndarray's methods and indexing."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autonn.core.assignment import Assignment
 from autonn.core.dispatch import IMPLEMENTATIONS, ArrayMethods
 from autonn.core.spellings import Spellings
-from autonn.core.types import Operand, Shape
+from autonn.core.types import Operand
 from autonn.core.values import ORDINARY_TYPES, handles_ufuncs
 
 if TYPE_CHECKING:
     from autonn.core.tensor import Tensor
 
-Binary = Callable[["Tensor", Operand], Any]
+Binary = Callable[[Any, Any], Any]
 
 _OPS: dict[Any, Any] = IMPLEMENTATIONS
 
@@ -25,13 +26,13 @@ _OPS: dict[Any, Any] = IMPLEMENTATIONS
 def _operator(ufunc: np.ufunc) -> tuple[Binary, Binary, Binary]:
     """An operator, its reflection, and its form in place."""
 
-    def forward(self: Tensor, other: Operand) -> Any:
+    def forward(self: Any, other: Operand) -> Any:
         if type(other) not in ORDINARY_TYPES and handles_ufuncs(other):
             return NotImplemented
         # Straight to the op, since going through NumPy would double the cost of a small one.
         return _OPS[ufunc].record((self, other), {}) if ufunc in _OPS else ufunc(self, other)
 
-    def reflected(self: Tensor, other: Operand) -> Any:
+    def reflected(self: Any, other: Operand) -> Any:
         if type(other) not in ORDINARY_TYPES and handles_ufuncs(other):
             return NotImplemented
         return _OPS[ufunc].record((other, self), {}) if ufunc in _OPS else ufunc(other, self)
@@ -49,7 +50,7 @@ def _comparison(ufunc: np.ufunc) -> Binary:
     )
 
 
-class TensorMethods(Spellings):
+class TensorMethods(Assignment, Spellings):
     """The part of `Tensor` that it has in common with an ndarray."""
 
     __slots__ = ()
@@ -69,6 +70,7 @@ class TensorMethods(Spellings):
     __neg__ = _unary(np.negative)
     __pos__ = _unary(np.positive)
     __abs__ = _unary(np.absolute)
+    __invert__: Callable[[Any], Any] = lambda self: np.invert(self)
     __lt__ = _comparison(np.less)
     __le__ = _comparison(np.less_equal)
     __gt__ = _comparison(np.greater)
@@ -80,58 +82,39 @@ class TensorMethods(Spellings):
     # pandas then leaves `series * tensor` to us, and does not take the tensor apart.
     __pandas_priority__ = 5000
 
-    def __invert__(self: Tensor) -> Any:
-        return np.invert(self)
-
-    def __divmod__(self: Tensor, other: Operand) -> tuple[Any, Any]:
+    def __divmod__(self, other: Operand) -> tuple[Any, Any]:
         return self // other, self % other
 
-    def __rdivmod__(self: Tensor, other: Any) -> tuple[Any, Any]:
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
 
     @property
-    def shape(self: Tensor) -> Shape:
-        return self._value.shape
-
-    @property
-    def dtype(self: Tensor) -> np.dtype[Any]:
-        return self._value.dtype
-
-    @property
-    def ndim(self: Tensor) -> int:
-        return self._value.ndim
-
-    @property
-    def size(self: Tensor) -> int:
-        return self._value.size
-
-    @property
-    def flat(self: Tensor) -> Tensor:
+    def flat(self) -> Tensor:
         """The elements along one axis. Assigning to them changes this tensor."""
         return IMPLEMENTATIONS[np.flatiter](self)
 
     @property
-    def real(self: Tensor) -> Tensor:
+    def real(self) -> Tensor:
         return np.real(self)
 
     @real.setter
-    def real(self: Tensor, values: Operand) -> None:
+    def real(self, values: Operand) -> None:
         self.real[...] = values
 
     @property
-    def imag(self: Tensor) -> Tensor:
+    def imag(self) -> Tensor:
         return np.imag(self)
 
     @imag.setter
-    def imag(self: Tensor, values: Operand) -> None:
+    def imag(self, values: Operand) -> None:
         self.imag[...] = values
 
-    def astype(self: Tensor, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> Tensor:
+    def astype(self, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> Tensor:
         """The same values in another dtype. Gradients flow through a floating one."""
         result = IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)
         return result if order == "K" else result.copy(order)
 
-    def transpose(self: Tensor, *axes: Any) -> Tensor:
+    def transpose(self, *axes: Any) -> Tensor:
         """The same as `np.transpose`, but it refuses two numbers that PyTorch reads differently."""
         if len(axes) == 2 and (self.ndim != 2 or [axis % 2 for axis in axes] != [1, 0]):
             first, second = axes
@@ -142,14 +125,14 @@ class TensorMethods(Spellings):
             )
         return ArrayMethods.transpose(self, *axes)
 
-    def __len__(self: Tensor) -> int:
+    def __len__(self) -> int:
         return len(self._value)
 
-    def __iter__(self: Tensor) -> Iterator[Tensor]:
+    def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
-    def __contains__(self: Tensor, element: Operand) -> bool:
+    def __contains__(self, element: Operand) -> bool:
         return bool(np.any(self == element))
 
-    def __getitem__(self: Tensor, index: Any) -> Tensor:
+    def __getitem__(self, index: Any) -> Tensor:
         return IMPLEMENTATIONS[operator.getitem](self, index)

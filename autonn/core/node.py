@@ -11,8 +11,8 @@ from autonn.core.release import RELEASED, Pass
 from autonn.core.types import Array
 
 if TYPE_CHECKING:
+    from autonn.core.base import TensorBase
     from autonn.core.op import Op
-    from autonn.core.tensor import Tensor
 
 next_serial = itertools.count().__next__
 by_age = attrgetter("serial")
@@ -51,7 +51,7 @@ class Node:
         self.scope = scope
         self.serial = next_serial()
         self.name: str | None = None
-        self.owner: Callable[[], Tensor | None] | None = None  # weakly, whose .grad this feeds
+        self.owner: Callable[[], TensorBase | None] | None = None  # weakly, whose .grad this feeds
 
     def release(self) -> None:
         """Keep the value, and let go of all that it was computed from."""

@@ -31,6 +31,7 @@ from autonn.core.values import (
     can_track,
     copy_if_shared,
     freeze,
+    make_read_only,
 )
 from autonn.core.views import link
 
@@ -114,13 +115,13 @@ class Op:
                 return self.record(list(map(stacked, operands)), params)
         value, tracks = self._compute(inputs, params), tracks and context.recording
         if type(value) is ndarray and value.base is None and value.dtype in FLOAT_DTYPES:
-            value.setflags(False)
+            make_read_only(value)
         elif type(value) not in SCALAR_TYPES:
             value = self._finished(value)
             if isinstance(value, tuple):
                 values = tuple(copy_if_shared(freeze(each)) for each in value)
-                node = Node(values, tracks, self, sources, inputs, params, context.scope)
-                return rebuild_like(value, results_of(node))
+                joint = Node(values, tracks, self, sources, inputs, params, context.scope)
+                return rebuild_like(value, results_of(joint))
             value = freeze(value)
             value = copy_if_shared(value)
             tracks = tracks and can_track(value)

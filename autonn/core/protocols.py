@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.conversions import Conversions
 from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, name_of
 from autonn.core.trees import leaves, map_leaves
 from autonn.core.values import Tracer, handles_ufuncs
@@ -18,14 +19,10 @@ UNSUPPORTED = {"out": None, "where": True, "casting": "same_kind", "subok": Fals
 _UNSUPPORTED_NAMES = frozenset(UNSUPPORTED)
 
 
-class Protocols:
+class Protocols(Conversions):
     """The part of `Tensor` that NumPy calls."""
 
     __slots__ = ()
-
-    _current: Callable[..., Any]
-    _escape: Callable[..., Any]
-    numpy: Callable[..., Any]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if any(map(handles_ufuncs, args)):

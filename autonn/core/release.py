@@ -13,8 +13,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
+    from autonn.core.base import TensorBase
     from autonn.core.node import Node
-    from autonn.core.tensor import Tensor
 
 
 class _Released(tuple[()]):
@@ -77,7 +77,7 @@ class Passes:
         self._current.append(latest)
 
 
-def note_pass(nodes: list[Node], leaves: Iterable[Tensor], retain_graph: bool) -> None:
+def note_pass(nodes: list[Node], leaves: Iterable[TensorBase], retain_graph: bool) -> None:
     """Note that `backward()` ran on `nodes` and reached `leaves`. That may release older graphs."""
     results = [node for node in nodes if node.op]
     latest = Pass([] if retain_graph else results)

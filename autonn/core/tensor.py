@@ -1,32 +1,38 @@
-"""A tensor: a handle on a value that never changes, and on the node that recorded it."""
+"""The tensor, from which a backward pass starts and in which its gradients end.
+
+Its fields are in base.py. Its operators, conversions and assignments have files of their own.
+"""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autonn.core.assignment import Assignment
 from autonn.core.backward import backpropagate
+from autonn.core.base import TensorBase
 from autonn.core.context import context
-from autonn.core.conversions import Conversions
 from autonn.core.methods import TensorMethods
 from autonn.core.node import Node, history
 from autonn.core.protocols import Protocols
-from autonn.core.release import Passes, note_pass
+from autonn.core.release import note_pass
 from autonn.core.types import Array, Operand
-from autonn.core.values import ORDINARY_TYPES, as_scalar, can_track, in_c_order, snapshot
-
-if TYPE_CHECKING:
-    from autonn.core.views import Element, Memory, View
+from autonn.core.values import (
+    ORDINARY_TYPES,
+    as_scalar,
+    can_track,
+    in_c_order,
+    make_read_only,
+    snapshot,
+)
 
 _allocate = object.__new__
 
 
-class Tensor(Assignment, Conversions, Protocols, TensorMethods):
+class Tensor(Protocols, TensorMethods):
     """An array that records what is computed from it, so that `backward` can differentiate that.
 
     `data` is anything that `np.asarray` takes, and is copied. Integers that must track gradients
@@ -42,15 +48,6 @@ class Tensor(Assignment, Conversions, Protocols, TensorMethods):
         "__weakref__", "_grad", "_memory", "_name", "_node", "_passes", "_tracks", "_value",
         "_view",
     )  # fmt: skip
-
-    _value: Array
-    _node: Node | None  # a leaf gets its node when an op first uses it
-    _tracks: bool
-    _grad: Tensor | Array | None  # an array until somebody asks for it as a tensor
-    _name: str | None
-    _view: View | Element | None  # if this is a view of another tensor, how it was taken
-    _memory: weakref.ref[Memory] | None  # if others are views of this one, what they follow
-    _passes: Passes | None  # the backward passes that have reached this leaf
 
     def __init__(
         self,
@@ -97,7 +94,7 @@ class Tensor(Assignment, Conversions, Protocols, TensorMethods):
         for tensor, gradient in found:
             if tensor._grad is not None:
                 gradient = gradient_of(tensor) + gradient
-                gradient.setflags(False)
+                make_read_only(gradient)
             tensor._grad = gradient
         if not context.trace:  # a compiled function releases its own graphs
             note_pass(nodes, {tensor for tensor, _ in found}, retain_graph)
@@ -126,20 +123,15 @@ class Tensor(Assignment, Conversions, Protocols, TensorMethods):
             set_value(self, self._value if can_track(self._value) else snapshot(self._value, float))
         self._become(self._value, None, bool(tracks))
 
-    @property
-    def name(self) -> str | None:
-        return self._name
-
-    def named(self, name: str) -> Self:
-        """Name this tensor for pictures, have `backward` keep its gradient, and return it."""
-        self._name = str(name)
-        if node := self._current()._node:
-            node.name, node.owner = self._name, weakref.ref(self)
-        return self
-
     def detach(self) -> Tensor:
         """The same value, with no graph."""
         return wrap(value_of(self))
+
+    # Copies and pickles keep values, and neither graphs nor the ties between views.
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        attributes = getattr(self, "__dict__", {})
+        return value_of(self), self._tracks, self._name, gradient_of(self), attributes
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         value, tracks, name, gradient, attributes = state
@@ -147,12 +139,6 @@ class Tensor(Assignment, Conversions, Protocols, TensorMethods):
         self.grad = gradient
         for attribute, setting in attributes.items():
             setattr(self, attribute, setting)
-
-    def _current(self) -> Self:
-        """This tensor, after taking it again if it is a view whose base has changed."""
-        if self._view is not None:
-            self._view.refresh(self)
-        return self
 
 
 class Parameter(Tensor):
@@ -185,7 +171,7 @@ def wrap(value: Array, node: Node | None = None) -> Tensor:
     return tensor
 
 
-def node_of(tensor: Tensor) -> Node:
+def node_of(tensor: TensorBase) -> Node:
     """The node that holds the tensor's present value."""
     if tensor._view is not None:
         tensor._view.refresh(tensor)
@@ -203,7 +189,7 @@ def value_of(data: Any) -> Array:
     return data._value if data._view is None else data._current()._value
 
 
-def gradient_of(tensor: Tensor) -> Any:
+def gradient_of(tensor: TensorBase) -> Any:
     """`.grad` as an array, or None."""
     gradient = tensor._grad
     return gradient._value if isinstance(gradient, Tensor) else gradient
@@ -211,7 +197,7 @@ def gradient_of(tensor: Tensor) -> Any:
 
 def set_value(tensor: Tensor, value: Array) -> None:
     """Make the tensor a leaf that holds `value`. Nobody may write to that array again."""
-    value.setflags(False)
+    make_read_only(value)
     tensor._value, tensor._node = value, None
     if tensor._view is not None:
         tensor._view = None

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import sys
 from numbers import Real
 from typing import Any, TypeAlias
@@ -25,7 +26,10 @@ FLOAT_DTYPES = frozenset(map(np.dtype, SCALAR_TYPES))
 _USUAL_DTYPES = FLOAT_DTYPES | {np.dtype(np.int64), np.dtype(bool)}
 
 # These have no rules of their own that a tensor could lose. `Tensor` adds itself.
-ORDINARY_TYPES = {*USUAL_TYPES, *PYTHON_NUMBERS, list, tuple}
+ORDINARY_TYPES: set[type] = {*USUAL_TYPES, *PYTHON_NUMBERS, list, tuple}
+
+# `make_read_only(array)`. With the keyword, as in setflags(write=False), it takes thrice as long.
+make_read_only = operator.methodcaller("setflags", False)
 
 
 class Tracer:
@@ -57,7 +61,7 @@ def as_array(data: Any) -> Array:
 
 def _converted(data: Any) -> Array:
     if context.trace and (tracers := [x for x in leaves(data) if isinstance(x, Tracer)]):
-        return np.asarray(data, like=tracers[0])
+        return np.asarray(data, like=tracers[0])  # type: ignore[call-overload]
     if isinstance(data, ndarray) and np.ma.is_masked(data):
         raise TypeError("Masked entries have no value. Give them one with data.filled(value).")
     array = np.asarray(data)
@@ -116,7 +120,7 @@ def snapshot(data: Any, dtype: DTypeLike | None = None, order: str = "C") -> Arr
     """A read-only copy, which nothing that the caller does later can change."""
     array = as_array(data)
     copy = array.copy(order) if dtype is None else as_array(array.astype(dtype, order))
-    copy.setflags(False)  # write=False; by keyword, the call takes three times as long
+    make_read_only(copy)
     return copy
 
 
@@ -129,7 +133,7 @@ def freeze(result: Array) -> Array:
     if type(result) is ndarray and result.base is not None and result.flags.writeable:
         result = result[...]
     if isinstance(result, ndarray):
-        result.setflags(False)
+        make_read_only(result)
     return result
 
 
@@ -140,7 +144,7 @@ def freeze_if_like(result: Any, like: Array) -> bool:
         return kind in SCALAR_TYPES and kind is type(like)
     is_like = type(like) is ndarray and result.shape == like.shape and result.dtype is like.dtype
     if is_like and result.base is None and result.dtype in FLOAT_DTYPES:
-        result.setflags(False)
+        make_read_only(result)
         return True
     return False
 
@@ -154,7 +158,7 @@ def copy_if_shared(array: Array) -> Array:
         is_frozen = type(whole) is ndarray and not whole.flags.writeable
         return array if is_frozen and copy_if_shared(whole) is whole else snapshot(array, order="K")
     if array.base.base is None and sys.getrefcount(array.base) == 2:  # the view, and this call
-        array.base.setflags(False)
+        make_read_only(array.base)
     return snapshot(array, order="K") if array.base.flags.writeable else array
 
 
@@ -181,7 +185,7 @@ quickest = as_scalar  # TEMPORARY
 def array_view(value: Array) -> Array:
     """A read-only array, also of a scalar. As in NumPy, `+=` replaces a scalar but not an array."""
     array = value[...]
-    array.setflags(False)
+    make_read_only(array)
     return array
 
 

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from autonn.core.base import TensorBase
 from autonn.core.context import Recording, context
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.gradients import Sparse
 from autonn.core.node import Node
-from autonn.core.tensor import Tensor, node_of, wrap
+from autonn.core.tensor import Tensor, node_of, tracks, wrap
 from autonn.core.types import Array, Operand, Params
 from autonn.core.values import compact, is_small_part, memory_order
 
@@ -70,7 +71,7 @@ class Memory(Source):
         is_scalar = isinstance(self.value, np.generic) and not self.base._is_variable()
         self.layout = layout[()] if is_scalar else layout
 
-    def store(self, result: Tensor) -> None:
+    def store(self, result: TensorBase) -> None:
         if not self.is_attached():
             raise RuntimeError(
                 "This view was taken before its tensor got a whole new value, so a change could "
@@ -91,7 +92,7 @@ class View(Source):
         self.is_recorded = context.recording
         self.layout, self.is_copy = None, False
 
-    def refresh(self, tensor: Tensor) -> None:
+    def refresh(self, tensor: TensorBase) -> None:
         """Bring `tensor`, which is this view, up to date."""
         if self.version != self.memory.version:
             self.lay_out()
@@ -103,7 +104,7 @@ class View(Source):
             if tensor._name is not None:
                 tensor.named(tensor._name)
 
-    def write(self, result: Tensor) -> None:
+    def write(self, result: TensorBase) -> None:
         """Put `result` in the place of this view's elements."""
         self.lay_out()
         path = self._ancestors(lambda view: not view.is_copy)
@@ -116,14 +117,14 @@ class View(Source):
                 result = view._put_back(result)
             (path[0].parent if path else self).store(result)
 
-    def store(self, result: Tensor) -> None:
+    def store(self, result: TensorBase) -> None:
         """A write ends here if NumPy would have made a copy, as for a reshape of a transpose."""
         own = self.tensor()
         own._overwrite(result)
         self.value, self.node = own._value, own._node
         self.memory.version += 1
 
-    def is_item_of(self, tensor: Tensor, index: object) -> bool:
+    def is_item_of(self, tensor: TensorBase, index: object) -> bool:
         """Whether this is `tensor[index]`, so that assigning it there would change nothing."""
         parent = tensor._view or _attached_memory(tensor)
         is_same_mode = self.is_recorded == context.recording
@@ -179,7 +180,7 @@ class View(Source):
             return None
         return np.unravel_index(self.layout.real.astype(int), whole.shape)
 
-    def _put_back(self, elements: Tensor) -> Tensor:
+    def _put_back(self, elements: Any) -> Tensor:
         """The parent with these elements. The op's rule knows where each of them came from."""
         parent, rule = self.parent.tensor(), self.op.rules[0]
         if callable(self.op.view):
@@ -194,13 +195,13 @@ class View(Source):
             "tensor itself, or a .copy() of this one."
         )
 
-    def _require_writeable(self, result: Tensor, is_recorded: bool) -> None:
+    def _require_writeable(self, result: TensorBase, is_recorded: bool) -> None:
         if not (self.is_copy or self.layout.flags.writeable):
             raise ValueError(
                 "This tensor is a read-only view, such as a broadcast, a diagonal or a sliding "
                 "window, as it is in NumPy. Change a .copy() of it."
             )
-        if result.requires_grad and not is_recorded:
+        if tracks(result) and not is_recorded:
             raise RuntimeError(
                 "This view was taken under no_grad(), so it cannot hold what tracks gradients. "
                 "Take it while recording, or change a .copy() of it."
@@ -210,13 +211,13 @@ class View(Source):
 class Element:
     """Marks a single number that was picked out of an array. As in NumPy, that is a copy."""
 
-    def refresh(self, tensor: Tensor) -> None:
+    def refresh(self, tensor: TensorBase) -> None:
         pass
 
-    def is_item_of(self, tensor: Tensor, index: object) -> bool:
+    def is_item_of(self, tensor: TensorBase, index: object) -> bool:
         return False
 
-    def write(self, result: Tensor) -> NoReturn:
+    def write(self, result: TensorBase) -> NoReturn:
         raise TypeError(
             "This single element is a copy, as it is in NumPy, so changing it would not change "
             "the tensor that it came from. Write t[i] = v."
@@ -259,7 +260,7 @@ def _source_of(tensor: Tensor) -> View | Memory:
     return memory
 
 
-def _attached_memory(tensor: Tensor) -> Memory | None:
+def _attached_memory(tensor: TensorBase) -> Memory | None:
     memory = tensor._memory() if tensor._memory else None
     return memory if memory and memory.is_attached() else None
 

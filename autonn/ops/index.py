@@ -16,7 +16,7 @@ from autonn.core.gradients import Sparse
 from autonn.core.node import Node
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor, become, node_of, tracks
-from autonn.core.types import Array, Operand, Params
+from autonn.core.types import Array, Operand, Params, Shape
 from autonn.core.values import PYTHON_NUMBERS, USUAL_TYPES, Tracer, compact
 from autonn.ops.compose import operand
 from autonn.ops.elementwise import cast, zero_where
@@ -47,8 +47,9 @@ class Overwritten:
 
     def __init__(self, before: "Array | Overwritten", index: Any, values: Array) -> None:
         self.before, self.index, self.values = before, index, values
-        self.shape, self.dtype, self.ndim = before.shape, before.dtype, before.ndim
-        self.size: int = before.size
+        self.shape: Shape = before.shape
+        self.dtype: np.dtype[Any] = before.dtype
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
         # How many elements were written since the last array that is kept whole.
         self.written: int = getattr(before, "written", 0) + max(np.size(values), 1)
 
