@@ -88,6 +88,8 @@ SPELLINGS = {
     "`model.double()`, `model.float()`, `model.half()`": "`model.astype(np.float64)` and so on",
     "`next(model.parameters())`": "`model.parameters()[0]`, since that is a list",
     "`model.register_parameter(name, p)`": "`setattr(model, name, p)`",
+    "`model.from_pretrained(table)`, of an `Embedding`": "`embedding.weight.assign(table)`",
+    "`model.flatten_parameters()`": _LEAVE_OUT,
     "`nn.ParameterList`, `nn.ParameterDict`": "a plain `list` or `dict`",
     "`nn.Transformer`": "`nn.TransformerEncoder` and `nn.TransformerDecoder`; in place of its "
     "square mask, `is_causal=True`",

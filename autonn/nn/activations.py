@@ -193,7 +193,12 @@ class PReLU(Layer):
     ) -> None:
         self._set_sizes(num_parameters=num_parameters)
         self.init = init
-        self.weight = new_parameter(np.full(num_parameters, init), dtype)
+        self.weight = new_parameter(num_parameters, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Go back to the first slopes."""
+        self.weight.assign(self.init)
 
     def forward(self, x: Operand) -> Value:
         return prelu(x, self.weight)

@@ -9,13 +9,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autonn.core.tensor import Parameter
 from autonn.core.types import Array, Operand, Shape, Value
 from autonn.nn.base import (
     Layer,
     broadcasts_to,
     checked_layout,
     converted,
+    draw_uniform,
     fraction,
     labelled,
     new_parameter,
@@ -23,7 +23,6 @@ from autonn.nn.base import (
     require_flags,
     shape_error,
     taken,
-    uniform_parameter,
 )
 from autonn.nn.layers import Linear, dropout, linear
 from autonn.ops.activations import softmax
@@ -200,19 +199,26 @@ class MultiheadAttention(Layer):
         self.batch_first = checked_layout(self, batch_first)
         self.dropout, self.bias = fraction("dropout", dropout), bias
         self._widths = (embed_dim, kdim or embed_dim, vdim or embed_dim)
-
-        def xavier(rows: int, columns: int) -> Parameter:
-            return uniform_parameter((rows, columns), math.sqrt(6 / (rows + columns)), dtype)
-
         is_packed = len(set(self._widths)) == 1
-        self.in_proj_weight = xavier(3 * embed_dim, embed_dim) if is_packed else None
-        self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = (
-            None if is_packed else xavier(embed_dim, width) for width in self._widths
+        self.in_proj_weight = (
+            new_parameter((3 * embed_dim, embed_dim), dtype) if is_packed else None
         )
-        self.in_proj_bias = new_parameter(np.zeros(3 * embed_dim), dtype) if bias else None
+        self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = (
+            None if is_packed else new_parameter((embed_dim, n), dtype) for n in self._widths
+        )
+        self.in_proj_bias = new_parameter(3 * embed_dim, dtype) if bias else None
+        self.reset_parameters()
         self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
         if self.out_proj.bias is not None:
             self.out_proj.bias.assign(0)
+
+    def reset_parameters(self) -> None:
+        """Draw the first weights of the inputs' projections again, by Xavier's rule."""
+        for parameter in self.parameters(recurse=False):
+            if parameter.ndim == 2:
+                draw_uniform([parameter], math.sqrt(6 / sum(parameter.shape)))
+            else:
+                parameter.assign(0)
 
     def forward(
         self,

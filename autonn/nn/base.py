@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
@@ -163,9 +163,14 @@ def written_back(input: Operand, result: Value, inplace: bool) -> Value:
     return result
 
 
-def new_parameter(values: Operand, dtype: DTypeLike | None) -> Parameter:
-    return Parameter(values, dtype=np.float32 if dtype is None else dtype)
+# First weights. As in PyTorch, a layer makes its parameters and then calls `reset_parameters`.
 
 
-def uniform_parameter(shape: Shape, bound: float, dtype: DTypeLike | None) -> Parameter:
-    return new_parameter((2 * uniform(shape) - 1) * bound, dtype)
+def new_parameter(shape: int | Shape, dtype: DTypeLike | None) -> Parameter:
+    return Parameter(np.zeros(shape, np.float32 if dtype is None else dtype), dtype=dtype)
+
+
+def draw_uniform(parameters: Iterable[Parameter | None], bound: float) -> None:
+    for parameter in parameters:
+        if parameter is not None:
+            parameter.assign((2 * uniform(parameter.shape) - 1) * bound)

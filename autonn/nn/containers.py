@@ -10,9 +10,11 @@ Step = Callable[..., Any]  # a layer, or any function
 
 
 class _Listed(Module, MutableSequence[Any]):
-    """A module that acts as the list `layers`, and whose paths are positions: "0.weight"."""
+    """A module that acts as the list `layers`. Its paths are positions, as in "0.weight", or the
+    names that it was given for its layers."""
 
     layers: list[Any]
+    _keys: tuple[str, ...] = ()  # of the first layers; the others go by their positions
 
     def __len__(self) -> int:
         return len(self.layers)
@@ -25,18 +27,46 @@ class _Listed(Module, MutableSequence[Any]):
 
     def __delitem__(self, index: int | slice) -> None:
         del self.layers[index]
+        self._keys = ()  # as in PyTorch, the layers that are left are numbered afresh
 
     def insert(self, index: int, layer: Any) -> None:
-        """Add a layer before the one at `index`."""
-        self.layers.insert(index, layer)
+        """Add a layer before the one at `index`. Unless that is the end, all are renumbered."""
+        keys = self._keys if index >= len(self) else ()
+        self.layers.insert(index, self._checked(layer))
+        self._keys = keys
 
     def append(self, layer: Any) -> Self:  # type: ignore[override]
         """Add a layer at the end."""
         self.insert(len(self), layer)
         return self
 
+    def add_module(self, name: str, module: Step) -> None:
+        """Replace the layer that is called `name`, or else add one of that name at the end."""
+        layers = dict(self._shown()) | {name: self._checked(module)}
+        self._keys, self.layers = tuple(layers), list(layers.values())
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._keys:
+            return self.layers[self._keys.index(name)]
+        return object.__getattribute__(self, name)  # which raises the usual error
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._keys and name not in ("layers", "training"):
+            return self.add_module(name, value)
+        if isinstance(value, Module) and type(self).forward in (Module.forward, Sequential.forward):
+            raise TypeError(
+                f"An attribute of a {type(self).__name__} is not one of its layers, so {name} "
+                f"would be skipped. Use .add_module({name!r}, layer), or .append(layer)."
+            )
+        return super().__setattr__(name, value)
+
+    def _checked(self, layer: Any) -> Any:
+        return layer
+
     def _shown(self) -> list[tuple[str, Any]]:
-        return [(str(position), layer) for position, layer in enumerate(self.layers)]
+        numbers = map(str, itertools.count(len(self._keys)))
+        keys = itertools.chain(self._keys, (key for key in numbers if key not in self._keys))
+        return list(zip(keys, self.layers, strict=False))
 
     def _members(self) -> Members:
         others = [(name, part) for name, part in vars(self).items() if name != "layers"]
@@ -76,13 +106,11 @@ class Sequential(_Listed):
     Linear(2, 4)
     """
 
-    _keys: tuple[str, ...] = ()  # of the first layers; the others go by their positions
-
     def __init__(self, *layers: Step | Mapping[str, Step]) -> None:
         given: Iterable[object] = layers
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             self._keys, given = tuple(map(str, layers[0])), layers[0].values()
-        self.layers = list(map(_checked_step, given))
+        self.layers = list(map(self._checked, given))
 
     def forward(self, x: Any) -> Any:
         try:
@@ -105,49 +133,13 @@ class Sequential(_Listed):
     def __add__(self, other: Iterable[Step]) -> "Sequential":
         return Sequential(*self, *other)
 
-    def __delitem__(self, index: int | slice) -> None:
-        del self.layers[index]
-        self._keys = ()  # as in PyTorch, the layers that are left are numbered afresh
-
-    def insert(self, index: int, layer: Step) -> None:
-        """Add a layer before the one at `index`. Unless that is the end, all are renumbered."""
-        keys = self._keys if index >= len(self) else ()
-        self.layers.insert(index, _checked_step(layer))
-        self._keys = keys
-
-    def add_module(self, name: str, module: Step) -> None:
-        """Replace the layer that is called `name`, or else add one of that name at the end."""
-        layers = dict(self._shown()) | {name: _checked_step(module)}
-        self._keys, self.layers = tuple(layers), list(layers.values())
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self._keys:
-            return self.layers[self._keys.index(name)]
-        return object.__getattribute__(self, name)  # which raises the usual error
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._keys:
-            return self.add_module(name, value)
-        if isinstance(value, Module) and type(self).forward is Sequential.forward:
+    def _checked(self, layer: object) -> Step:
+        if isinstance(layer, type | ModuleList) or not callable(layer):
             raise TypeError(
-                f"A Sequential runs its layers and not its attributes, so {name} would never be "
-                f"called. Use .add_module({name!r}, layer), or .append(layer)."
+                f"Sequential takes layers one by one, not {layer!r}. "
+                "Write Sequential(Linear(2, 4), ReLU()), or Sequential(*layers) for a list."
             )
-        return super().__setattr__(name, value)
-
-    def _shown(self) -> list[tuple[str, Step]]:
-        numbers = map(str, itertools.count(len(self._keys)))
-        keys = itertools.chain(self._keys, (key for key in numbers if key not in self._keys))
-        return list(zip(keys, self.layers, strict=False))
-
-
-def _checked_step(layer: object) -> Step:
-    if isinstance(layer, type | ModuleList) or not callable(layer):
-        raise TypeError(
-            f"Sequential takes layers one by one, not {layer!r}. "
-            "Write Sequential(Linear(2, 4), ReLU()), or Sequential(*layers) for a list."
-        )
-    return layer
+        return layer
 
 
 class ModuleDict(Module, MutableMapping[str, Any]):
@@ -187,7 +179,9 @@ class ModuleDict(Module, MutableMapping[str, Any]):
         return object.__getattribute__(self, name)  # which raises the usual error
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Module) or name in vars(self).get("_entries", ()):
+        if isinstance(value, Module) or (
+            name != "training" and name in vars(self).get("_entries", ())
+        ):
             self._entries[name] = value
         else:
             super().__setattr__(name, value)

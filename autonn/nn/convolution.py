@@ -13,10 +13,11 @@ from autonn.nn.base import (
     Layer,
     caller,
     converted,
+    draw_uniform,
     is_integer,
+    new_parameter,
     require_flags,
     shape_error,
-    uniform_parameter,
 )
 from autonn.nn.windows import (
     AXES,
@@ -178,10 +179,13 @@ class _Filters(Layer):
                 f"groups must divide both in_channels and out_channels, but they are "
                 f"{self.groups}, {self.in_channels} and {self.out_channels}."
             )
-        shape = (first, second // self.groups, *self.kernel_size)
-        bound = math.prod(shape[1:]) ** -0.5
-        self.weight = uniform_parameter(shape, bound, dtype)
-        self.bias = uniform_parameter((self.out_channels,), bound, dtype) if bias else None
+        self.weight = new_parameter((first, second // self.groups, *self.kernel_size), dtype)
+        self.bias = new_parameter(self.out_channels, dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the first weights again."""
+        draw_uniform([self.weight, self.bias], math.prod(self.weight.shape[1:]) ** -0.5)
 
 
 class Conv(_Filters):

@@ -42,6 +42,8 @@ def _options(
     options = by_position | kwargs
     for name in _RETIRED:
         if (value := options.pop(name, None)) is not None:
+            if taker.endswith("Loss") and len(args) == 2 and hasattr(value, "shape"):
+                raise TypeError(f"Make the loss first, and then call it: {taker}()(input, target).")
             raise TypeError(
                 f"{taker} got {value!r} for {name}, which PyTorch has retired. "
                 "Pass reduction='mean', 'sum' or 'none' by keyword."

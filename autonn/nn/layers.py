@@ -19,6 +19,7 @@ from autonn.nn.activations import ELU, GELU, LeakyReLU, ReLU, Sigmoid, SiLU, Tan
 from autonn.nn.base import (
     Layer,
     converted,
+    draw_uniform,
     fraction,
     is_integer,
     new_parameter,
@@ -26,7 +27,6 @@ from autonn.nn.base import (
     require_flags,
     shape_error,
     taken,
-    uniform_parameter,
     written_back,
 )
 from autonn.nn.containers import Sequential
@@ -83,9 +83,13 @@ class Linear(Layer):
     ) -> None:
         self._set_sizes(in_features=in_features, out_features=out_features)
         require_flags(bias=bias)
-        bound = in_features**-0.5
-        self.weight = uniform_parameter((out_features, in_features), bound, dtype)
-        self.bias = uniform_parameter((out_features,), bound, dtype) if bias else None
+        self.weight = new_parameter((out_features, in_features), dtype)
+        self.bias = new_parameter(out_features, dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the first weights again."""
+        draw_uniform([self.weight, self.bias], self.in_features**-0.5)
 
     def forward(self, x: Operand) -> Value:
         return linear(x, self.weight, self.bias)
@@ -212,12 +216,16 @@ class Embedding(Layer):
         dtype: DTypeLike = np.float32,
     ) -> None:
         self._set_sizes(num_embeddings=num_embeddings, embedding_dim=embedding_dim)
-        table = randn(num_embeddings, embedding_dim)
-        if padding_idx is not None:
-            padding_idx = _row_number(padding_idx, num_embeddings)
-            table[padding_idx] = 0
-        self.padding_idx = padding_idx
-        self.weight = new_parameter(table, dtype)
+        self.padding_idx = None if padding_idx is None else _row_number(padding_idx, num_embeddings)
+        self.weight = new_parameter((num_embeddings, embedding_dim), dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the first weights again."""
+        table = randn(self.weight.shape)
+        if self.padding_idx is not None:
+            table[self.padding_idx] = 0
+        self.weight.assign(table)
 
     def forward(self, indices: Operand) -> Tensor:
         return embedding(indices, self.weight, self.padding_idx)

@@ -98,6 +98,15 @@ def _of_shape(function: str, role: str, data: Operand | None, shape: Shape) -> V
     return values
 
 
+_FIRST_VALUES = {
+    "weight": 1,
+    "bias": 0,
+    "running_mean": 0,
+    "running_var": 1,
+    "num_batches_tracked": 0,
+}
+
+
 class Norm(Layer):
     """A norm, whose weight starts at 1 and whose bias starts at 0."""
 
@@ -107,8 +116,15 @@ class Norm(Layer):
 
     def _set_affine(self, shape: Shape, affine: bool, bias: bool, dtype: DTypeLike) -> None:
         require_flags(affine=affine, bias=bias)
-        self.weight = new_parameter(np.ones(shape), dtype) if affine else None
-        self.bias = new_parameter(np.zeros(shape), dtype) if affine and bias else None
+        self.weight = new_parameter(shape, dtype) if affine else None
+        self.bias = new_parameter(shape, dtype) if affine and bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Go back to the first weights, and to the first running statistics if there are any."""
+        for name, first in _FIRST_VALUES.items():
+            if (tensor := getattr(self, name, None)) is not None:
+                tensor.assign(first)
 
 
 # Over the last axes
@@ -404,11 +420,11 @@ class _Tracking(Norm):
         self.eps, self.affine = _checked_eps(eps), affine
         self.momentum = None if momentum is None else fraction("momentum", momentum)
         self.track_running_stats = track_running_stats
+        for name in ("running_mean", "running_var"):
+            statistic = np.zeros(num_features, self._buffer_dtype(dtype or np.float32))
+            self.register_buffer(name, statistic if track_running_stats else None)
+        self.register_buffer("num_batches_tracked", np.int64(0) if track_running_stats else None)
         self._set_affine((num_features,), affine, bias, dtype)
-        ones = np.ones(num_features, self._buffer_dtype(dtype or np.float32))
-        firsts = {"running_mean": 0 * ones, "running_var": ones, "num_batches_tracked": np.array(0)}
-        for name, first in firsts.items():
-            self.register_buffer(name, first if track_running_stats else None)
 
     def _buffer_dtype(self, dtype: DTypeLike) -> DTypeLike:
         return np.promote_types(dtype, np.float32)  # a variance soon overflows float16

@@ -13,11 +13,12 @@ from autonn.nn.base import (
     Layer,
     checked_layout,
     converted,
+    draw_uniform,
     fraction,
     labelled,
+    new_parameter,
     require_flags,
     shape_error,
-    uniform_parameter,
 )
 from autonn.nn.layers import dropout, linear
 from autonn.ops.elementwise import relu, sigmoid, tanh
@@ -49,9 +50,11 @@ class _Unit(Layer):
         shapes = (rows, inputs), (rows, self.hidden_size), (rows,), (rows,)
         for name, shape in zip(_WEIGHTS, shapes, strict=True):
             if bias or name.startswith("weight"):
-                setattr(
-                    self, name + suffix, uniform_parameter(shape, self.hidden_size**-0.5, dtype)
-                )
+                setattr(self, name + suffix, new_parameter(shape, dtype))
+
+    def reset_parameters(self) -> None:
+        """Draw the first weights again: uniform in ±1/√hidden_size."""
+        draw_uniform(self.parameters(recurse=False), self.hidden_size**-0.5)
 
     def _weights(self, suffix: str) -> list[Any]:
         return [getattr(self, name + suffix, None) for name in _WEIGHTS]
@@ -122,6 +125,7 @@ class Cell(_Unit):
         require_flags(bias=bias)
         self.bias = bias
         self._add_weights("", input_size, bias, dtype)
+        self.reset_parameters()
 
     def forward(self, input: Operand, hx: Any = None) -> Value | State:
         x = converted(input, self.weight_hh.dtype)
@@ -207,6 +211,7 @@ class Recurrent(_Unit):
             inputs = hidden_size * (1 + bidirectional) if layer else input_size
             for suffix in self._suffixes(layer):
                 self._add_weights(suffix, inputs, bias, dtype)
+        self.reset_parameters()
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]

@@ -45,7 +45,10 @@ def interpolate(
         expected = f"(batch, channels, {AXES[_RANKS[mode] or 2]}) for mode {mode!r}"
         raise shape_error("interpolate", expected, x.shape)
     if size is None:
-        factors = np.broadcast_to(np.array(scale_factor, float), len(lengths)).tolist()
+        factors = np.array(scale_factor, float).ravel().tolist()
+        factors *= len(lengths) if len(factors) == 1 else 1
+        if len(factors) != len(lengths):
+            raise shape_error("interpolate", f"(batch, channels) and {len(factors)} more", x.shape)
         size = [math.floor(n * factor) for n, factor in zip(lengths, factors, strict=True)]
     out = widened(x)
     for axis, count in enumerate(per_axis("The new size", size, len(lengths)), 2):

@@ -90,6 +90,36 @@ def test_containers_act_as_lists_and_dicts(clone):
     assert keys(parts) == ["one", "two"] and not hasattr(parts, "four") and parts in {parts}
 
 
+@pytest.mark.parametrize("kind", [nn.Sequential, nn.ModuleDict])
+def test_any_key_may_name_a_layer(kind):
+    names = ["layers", "training", "keys", "to"]
+    assert keys(kind({name: nn.PReLU() for name in names}).eval()) == names
+
+
+def test_a_module_list_iterates_over_named_layers():
+    layers = nn.ModuleList()
+    layers.add_module("first", nn.PReLU())
+    assert list(layers) == [layers.first] and keys(layers) == ["first"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Linear(2, 3), lambda: nn.Embedding(3, 2, 1), lambda: nn.ConvTranspose1d(2, 3, 2),
+        lambda: nn.LSTM(2, 3, 2, batch_first=True), lambda: nn.GRUCell(2, 3), lambda: nn.PReLU(2),
+        lambda: nn.BatchNorm1d(2), lambda: nn.RMSNorm(2), lambda: nn.GroupNorm(1, 2),
+    ],
+)  # fmt: skip
+def test_reset_parameters_starts_afresh(make):
+    """PyTorch programs call it only if it is there, so its absence would go unnoticed."""
+    layer = make()
+    first = layer.state_dict()
+    layer.load_state_dict({key: tensor + 1 for key, tensor in first.items()})
+    an.seed(0)
+    layer.reset_parameters()
+    assert all(np.array_equal(tensor, first[key]) for key, tensor in layer.state_dict().items())
+
+
 def test_a_compiled_model_follows_its_containers_and_hooks():
     model, x = Model(), np.ones(2, np.float32)
     model.body[0].weight.assign(1)

@@ -50,7 +50,7 @@ def test_a_missing_attribute_gives_our_spelling(owner, name, ours):
         (lambda t: an.stack, "np.stack"),
         (lambda t: F.mse_loss(t, t, "sum"), "reduction="),
         (lambda t: nn.BCELoss(size_average=False), "reduction="),
-        (lambda t: nn.MSELoss(t, t), "size_average"),
+        (lambda t: nn.MSELoss(t, t), r"MSELoss\(\)\(input, target\)"),
         (lambda t: nn.L1Loss(beta=1), "takes the options.*beta="),
     ],
 )
