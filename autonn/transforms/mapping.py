@@ -1,7 +1,6 @@
 """`vmap`: a function of one row, run on all rows at once."""
 
 import itertools
-import operator
 import traceback
 from typing import Any
 
@@ -13,13 +12,7 @@ from autonn.core.types import Value
 from autonn.ops.compose import moved
 from autonn.transforms.batched import Batch, BatchedBranch
 from autonn.transforms.batched_graph import on_rows, repeated
-from autonn.transforms.running import (
-    is_refused_write,
-    protected,
-    transformed,
-    transforming,
-    write_error,
-)
+from autonn.transforms.running import protected, transformed, transforming, without_writes
 from autonn.transforms.structure import (
     Function,
     Tree,
@@ -68,18 +61,15 @@ def _vmap(f: Function, in_axes: Tree, out_axes: Tree, /, *args: Tree, **kwargs: 
     ]
     is_mapped = [axis is not None for axis in axes]
 
-    def call(*row: Any) -> Tree:
-        given = list(map(protected, row))
-        before, (row_args, row_kwargs) = list(map(value_of, given)), rebuild((args, kwargs), given)
+    def call(row: list[Any]) -> Tree:
+        row_args, row_kwargs = rebuild((args, kwargs), row)
         with transforming:
-            result = f(*row_args, **row_kwargs)
-        if any(map(operator.is_not, map(value_of, given), before)):
-            raise write_error("vmap")
-        return result
+            return f(*row_args, **row_kwargs)
+
+    def guarded(*row: Tree) -> Tree:
+        return without_writes("vmap", call, list(map(protected, row)))
 
     def check(error: Exception) -> None:
-        if is_refused_write(error):
-            raise write_error("vmap") from error
         if _is_own_branch(error):
             mapped = ", ".join(itertools.compress(names(), is_mapped))
             raise TypeError(
@@ -88,7 +78,7 @@ def _vmap(f: Function, in_axes: Tree, out_axes: Tree, /, *args: Tree, **kwargs: 
                 "decides None in in_axes."
             ) from error
 
-    result, were_batched = on_rows(Batch(size), call, whole, is_mapped, check)
+    result, were_batched = on_rows(Batch(size), guarded, whole, is_mapped, check)
     places = _axis_of_each_leaf(out_axes, result, "out_axes")
     parts = zip(leaves(result), were_batched, places, leaf_names(result, "result"), strict=True)
     return rebuild(result, (_placed(size, *part) for part in parts))

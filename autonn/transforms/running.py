@@ -1,13 +1,14 @@
 """What every transform does around the user's function."""
 
 import functools
+import operator
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autonn.core.tensor import Tensor, handle
+from autonn.core.tensor import Tensor, handle, value_of
 from autonn.transforms.structure import Function, Tree
 
 
@@ -53,12 +54,18 @@ def protected(leaf: Any) -> Any:
     return leaf
 
 
-def is_refused_write(error: Exception) -> bool:
-    return isinstance(error, ValueError) and "read-only" in str(error)
-
-
-def write_error(transform: str) -> ValueError:
-    return ValueError(
+def without_writes(transform: str, function: Function, given: list[Any]) -> Tree:
+    """`function(given)`, or an error if that writes into one of these protected values."""
+    before, cause = list(map(value_of, given)), None
+    try:
+        result = function(given)
+        if all(map(operator.is_, map(value_of, given), before)):
+            return result
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        cause = error
+    raise ValueError(
         f"The function of {transform} may not write into its arguments, which are read-only. "
         "Write `a = a + b` for `a += b`, or start with `a = a.copy()`."
-    )
+    ) from cause

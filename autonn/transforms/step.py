@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autonn.core.tensor import value_of
 from autonn.core.values import PYTHON_NUMBERS
-from autonn.transforms.running import is_refused_write, protected, write_error
+from autonn.transforms.running import without_writes
 from autonn.transforms.structure import (
     Function,
     Tree,
@@ -68,16 +67,10 @@ class Step:
         self.y: Pattern | None = None
 
     def __call__(self, carry: list[Any], x: list[Any]) -> tuple[list[Any], list[Any]]:
-        carry = [protected(leaf) if type(leaf) is np.ndarray else leaf for leaf in carry]
-        before = list(map(value_of, carry + x))
-        try:
+        if self.y is None:  # only the first carry is the caller's, which must stay as it is
+            result = without_writes("scan", self._call, carry + x)
+        else:
             result = self.f(self.carry.build(carry), self.x.build(x))
-        except ValueError as error:
-            if is_refused_write(error):
-                raise write_error("scan") from error
-            raise
-        if any(map(operator.is_not, map(value_of, carry + x), before)):
-            raise write_error("scan")
         if not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise TypeError(
                 f"The function of scan must return a pair (carry, y), not {outline(result)}. If "
@@ -90,3 +83,7 @@ class Step:
                 new[number] = np.array(leaf)[()]
         self.y = self.y or Pattern(result[1])
         return new, self.y.take_apart(result[1], "y", "the first step's y")
+
+    def _call(self, given: list[Any]) -> Tree:
+        count = len(self.carry.shapes)
+        return self.f(self.carry.build(given[:count]), self.x.build(given[count:]))
