@@ -48,10 +48,9 @@ class Gradients:
 
     def pop(self, node: Node) -> Array | None:
         """The node's whole gradient, or None if it has received nothing."""
-        gradient = self._dense.pop(node, None)
         if node in self._sparse:
-            return freeze(add_up(self._sparse.pop(node), node.value, gradient))
-        return gradient
+            return freeze(add_up(self._sparse.pop(node), node.value, self._dense.pop(node, None)))
+        return self._dense.pop(node, None)
 
     def _add_sparse(self, node: Node, contribution: Sparse) -> None:
         waiting = self._sparse.setdefault(node, [])

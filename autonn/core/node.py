@@ -63,10 +63,11 @@ def history(root: Node, since: int = 0) -> list[Node]:
 
     A node is always younger than its sources, so this is a topological order.
     """
-    nodes, seen = [root], {root}
+    nodes: list[Any] = [root]
+    seen = {root, None}
     for node in nodes:  # grows as we go, so a graph of any depth needs no recursion
         for source in node.sources if node.serial >= since else ():
-            if source is not None and source not in seen:
+            if source not in seen:
                 seen.add(source)
                 nodes.append(source)
     nodes.sort(key=by_age)

@@ -105,17 +105,22 @@ class Op:
         tracks = False
         for operand in operands:
             if isinstance(operand, Tensor):
-                sources.append(node_of(operand))
+                is_current = operand._node and not operand._view
+                sources.append(operand._node if is_current else node_of(operand))
                 inputs.append(operand._value)
                 tracks = tracks or operand._tracks
-            elif type(operand) in PYTHON_NUMBERS or not holds_tensors(operand):
+            elif isinstance(operand, (list, tuple)) and holds_tensors(operand):
+                return self.record(list(map(stacked, operands)), params)
+            else:
                 sources.append(None)
                 inputs.append(operand if type(operand) in PYTHON_NUMBERS else copied(operand))
-            else:
-                return self.record(list(map(stacked, operands)), params)
         value, tracks = self._compute(inputs, params), tracks and context.recording
-        if type(value) is ndarray and value.base is None and value.dtype in FLOAT_DTYPES:
-            make_read_only(value)
+        if (
+            type(value) is ndarray
+            and (value.base is None or self.view)
+            and value.dtype in FLOAT_DTYPES
+        ):
+            make_read_only(value)  # the usual case: a new array, or a view of a read-only one
         elif type(value) not in SCALAR_TYPES:
             value = self._finished(value)
             if isinstance(value, tuple):

@@ -36,54 +36,70 @@ class Pass:
 
     __slots__ = ("__weakref__", "_nodes")
 
-    def __init__(self, nodes: list[Node]) -> None:
-        self._nodes = list(map(weakref.ref, nodes))
+    def __init__(self, nodes: list[Node], retain_graph: bool) -> None:
+        self._nodes = [] if retain_graph else list(map(weakref.ref, nodes))
+        for node in nodes:
+            if node.op:
+                node.last_pass = self
+
+    def living_nodes(self) -> list[Node]:
+        return [node for reference in self._nodes if (node := reference())]
 
     def release(self) -> None:
         """Release the nodes that depend on an old value of a leaf, unless they were used since."""
-        outdated: set[Node] = set()
-        for node in filter(None, [reference() for reference in self._nodes]):
-            if node.sources is RELEASED or any(
-                source in outdated or _is_old_leaf(source) for source in node.sources if source
-            ):
+        outdated: set[Node | None] = set()
+        for node in self.living_nodes():  # oldest first
+            leaf = _leaf_of(node)
+            if (leaf is not None and leaf._value is not node.value) or node.sources is RELEASED:
+                outdated.add(node)
+            elif not outdated.isdisjoint(node.sources):
                 outdated.add(node)
                 if node.last_pass is self:
                     node.release()
         self._nodes = []
 
 
-def _is_old_leaf(node: Node) -> bool:
-    tensor = node.owner() if node.owner and node.tracks and not node.op else None
-    return tensor is not None and tensor._value is not node.value
-
-
 class Passes:
-    """The passes that have reached one leaf, and whose graphs may still be in memory."""
+    """The passes that have reached one leaf, and whose graphs somebody has kept."""
 
     def __init__(self) -> None:
-        self._value_id = 0  # an id is enough: while a graph matters, it keeps the value alive
-        self._current: list[weakref.ref[Pass]] = []  # since the leaf got its present value
-        self._expiring: list[weakref.ref[Pass]] = []  # before that, and one pass has come since
+        self._value_id = 0  # an id is enough, since a graph keeps the value alive
+        self._current: list[weakref.ref[Pass]] = []  # over the leaf's latest value
+        self._expiring: list[weakref.ref[Pass]] = []  # over an older one, and one pass ago
 
-    def add(self, latest: weakref.ref[Pass], value_id: int) -> None:
-        for reference in self._expiring:
-            if expired := reference():
-                expired.release()
-        self._expiring = []
-        if value_id != self._value_id:
-            self._value_id, self._current, self._expiring = value_id, [], self._current
-        elif len(self._current).bit_count() == 1:  # now and then, forget the graphs that are gone
+    def add(self, kept: Pass, value: object) -> None:
+        if len(self._current).bit_count() == 1:  # now and then, forget the graphs that are gone
             self._current = [reference for reference in self._current if reference()]
-        self._current.append(latest)
+        self._current.append(weakref.ref(kept))
+        self._value_id = id(value)
+
+    def count_pass(self, value: object) -> None:
+        """Another pass has reached the leaf, which now holds `value`."""
+        expired, self._expiring = self._expiring, []
+        if id(value) != self._value_id:
+            self._current, self._expiring = [], self._current
+        for reference in expired:
+            if kept := reference():
+                kept.release()
 
 
-def note_pass(nodes: list[Node], leaves: Iterable[TensorBase], retain_graph: bool) -> None:
-    """Note that `backward()` ran on `nodes` and reached `leaves`. That may release older graphs."""
-    results = [node for node in nodes if node.op]
-    latest = Pass([] if retain_graph else results)
-    for node in results:
-        node.last_pass = latest
-    reference = weakref.ref(latest)
-    for leaf in leaves:
-        leaf._passes = leaf._passes or Passes()
-        leaf._passes.add(reference, id(leaf._value))
+_latest: list[weakref.ref[Pass]] = []
+
+
+def note_pass(nodes: list[Node], reached: Iterable[TensorBase], retain_graph: bool) -> None:
+    """Note that `backward()` ran on `nodes` and reached these leaves. Older graphs may go now."""
+    latest = Pass(nodes, retain_graph)
+    # Most graphs are gone by the next pass, so the leaves hear only of those that are not.
+    _latest.append(weakref.ref(latest))
+    if len(_latest) > 1 and (kept := _latest.pop(0)()):
+        for node in kept.living_nodes():
+            if (leaf := _leaf_of(node)) is not None:
+                leaf._passes = leaf._passes or Passes()
+                leaf._passes.add(kept, node.value)
+    for leaf in reached:
+        if leaf._passes:
+            leaf._passes.count_pass(leaf._value)
+
+
+def _leaf_of(node: Node) -> TensorBase | None:
+    return node.owner() if node.owner and node.tracks and not node.op else None

@@ -146,6 +146,8 @@ def _conjugate(gradient: Any) -> Any:
 
 def checked(gradient: Any, operand: Array, out: Array | tuple[Array, ...], op_name: str) -> Any:
     """What a rule returned, fitted to its operand, or an error if it cannot be meant for that."""
+    if type(gradient) is Sparse:
+        return gradient
     if gradient is None:
         raise TypeError(f"A rule of {op_name} returned None. It must return the gradient.")
     is_number = type(gradient) in PYTHON_NUMBERS or getattr(gradient, "shape", None) == ()

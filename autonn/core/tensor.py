@@ -24,6 +24,7 @@ from autonn.core.values import (
     ORDINARY_TYPES,
     as_scalar,
     can_track,
+    freeze,
     in_c_order,
     make_read_only,
     snapshot,
@@ -87,17 +88,16 @@ class Tensor(Protocols, TensorMethods):
         start = unit_seed(self) if seed is None else self._like_self(seed, "seed")
         nodes = history(node_of(self))
         # Finish the whole pass first, so that a rule that raises leaves every .grad as it was.
-        found = []
+        found: dict[TensorBase, Array] = {}
         for node, gradient in backpropagate(nodes[-1], start, nodes):
             if node.owner and (tensor := node.owner()) is not None and tensor._tracks:
-                found.append((tensor, gradient))
-        for tensor, gradient in found:
-            if tensor._grad is not None:
-                gradient = gradient_of(tensor) + gradient
-                make_read_only(gradient)
+                if tensor in found or tensor._grad is not None:
+                    gradient = freeze(found.get(tensor, gradient_of(tensor)) + gradient)
+                found[tensor] = gradient
+        for tensor, gradient in found.items():
             tensor._grad = gradient
         if not context.trace:  # a compiled function releases its own graphs
-            note_pass(nodes, {tensor for tensor, _ in found}, retain_graph)
+            note_pass(nodes, found, retain_graph)
 
     @property
     def grad(self) -> Any:
@@ -114,7 +114,7 @@ class Tensor(Protocols, TensorMethods):
     @property
     def requires_grad(self) -> bool:
         """Whether gradients flow to this tensor. Set it to False to freeze a parameter."""
-        return self._current()._tracks
+        return (self._current() if self._view else self)._tracks
 
     @requires_grad.setter
     def requires_grad(self, tracks: bool) -> None:
@@ -192,7 +192,7 @@ def value_of(data: Any) -> Array:
 def gradient_of(tensor: TensorBase) -> Any:
     """`.grad` as an array, or None."""
     gradient = tensor._grad
-    return gradient._value if isinstance(gradient, Tensor) else gradient
+    return gradient._value if type(gradient) is Tensor else gradient
 
 
 def set_value(tensor: Tensor, value: Array) -> None:

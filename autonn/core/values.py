@@ -138,15 +138,14 @@ def freeze(result: Array) -> Array:
 
 
 def freeze_if_like(result: Any, like: Array) -> bool:
-    """Freeze a new float array of the same shape and dtype as `like`. Nearly all results are."""
+    """Freeze a new array of the same shape and dtype as `like`. Nearly all results are."""
     kind = type(result)
-    if kind is not ndarray:
+    if kind is not ndarray or type(like) is not ndarray:
         return kind in SCALAR_TYPES and kind is type(like)
-    is_like = type(like) is ndarray and result.shape == like.shape and result.dtype is like.dtype
-    if is_like and result.base is None and result.dtype in FLOAT_DTYPES:
-        make_read_only(result)
-        return True
-    return False
+    if result.shape != like.shape or result.dtype is not like.dtype or result.base is not None:
+        return False
+    make_read_only(result)
+    return result.dtype in FLOAT_DTYPES
 
 
 def copy_if_shared(array: Array) -> Array:

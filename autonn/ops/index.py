@@ -143,7 +143,24 @@ def _picked(x: Any, index: Any) -> Any:
 @implements(operator.getitem)
 def pick(x: Any, index: Any) -> Any:
     """`x[index]`, also for a plain array and an index that `jit` is tracing."""
+    if _is_simple(index):
+        return _slice.apply((x,), {"index": index})
     return _picked(x, _plain(index))
+
+
+def _is_simple(index: Any) -> bool:
+    """Whether `index` has only Python's own integers and slices of them, as most do."""
+    for part in index if type(index) is tuple else (index,):
+        if type(part) is slice:
+            if not (
+                type(part.start) in _BASIC
+                and type(part.stop) in _BASIC
+                and type(part.step) in _BASIC
+            ):
+                return False
+        elif type(part) not in _BASIC:
+            return False
+    return True
 
 
 def overwrite(x: Array, values: Array, index: Any) -> Array:
@@ -176,8 +193,6 @@ _put = _Indexing("put", overwrite, _put_target_rule, _put_values_rule, kind="sel
 def _plain(index: Any) -> Any:
     """`index` with nothing in it that its owner could change before the backward pass."""
     if type(index) is slice:
-        if type(index.start) in _BASIC and type(index.stop) in _BASIC and index.step is None:
-            return index
         bounds = index.start, index.stop, index.step
         return index if is_basic(bounds) else slice(*map(_plain_bound, bounds))
     if type(index) in _BASIC:
