@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 
 import numpy as np
 
@@ -40,34 +41,52 @@ def softplus(x: Operand, beta: float = 1.0) -> Value:
     return _softplus(x) if beta == 1 else _softplus(x * beta) / beta
 
 
-def _times_sigmoid(x: Array, u: Array) -> Array:
-    """x * sigmoid(u), also where the sigmoid alone is too small for the dtype."""
-    root = np.exp(-0.5 * np.abs(u))
-    half = np.maximum(root, u > 0)  # squared, it is exp(u) on the left and 1 on the right
-    return x * half * half / (1.0 + root * root)
+def _over_odds(x: Array, root: Array) -> Array:
+    """x / (1 + root²), also where root² would overflow and the result is only tiny."""
+    root = bounded(root, 2.0**-30)  # below that, the result is x anyway
+    return x / (1.0 / root + root) / root
 
 
-def _gated(name: str, product: Forward, slope: Rule, limit: float) -> Op:
-    """x times a gate. Past ±limit the gate is exactly 0 or 1, so inf * 0 is kept out."""
+def _quotient(x: Array, out: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.where(abs(x) < 2 * np.finfo(x.dtype).tiny, 0.5, out / x)
+
+
+def _gated(name: str, product: Forward, scaled_slope: Rule, limit: float) -> Op:
+    """x times a gate. Past ±limit the gate is exactly 0 or 1, so inf * 0 is kept out.
+
+    `scaled_slope(x, gate, factor, scaled)` is a factor times the slope of the gate, where `scaled`
+    is that factor times the gate itself.
+    """
+    # The gate is read off the result, which is several times as quick as computing it again.
+    gate_of = Op(
+        "gate",
+        _quotient,
+        lambda g, gate, x, out: scaled_slope(x, gate, g, g * gate),
+        None,
+        kind="elementwise",
+    )
 
     @np.errstate(over="ignore", under="ignore")  # which only close or open the gate
     def forward(x: Array) -> Array:
         return in_float32(product)(bounded(floating(x), -limit))
 
     def rule(g: Value, out: Value, x: Value) -> Value:
-        return g * slope(bounded(x, -limit, limit), bounded(out, high=limit))
+        x, out = bounded(x, -limit, limit), bounded(out, high=limit)
+        gate = gate_of(x, out)
+        return (scaled_slope(x, gate, x, out) + gate) * g
 
     return elementwise(name, forward, rule)
 
 
 def _sigmoid_gated(name: str, inner: Rule, inner_slope: Rule, limit: float) -> Op:
-    """x * sigmoid(inner(x))."""
-
-    def slope(x: Value, out: Value) -> Value:
-        gate = sigmoid(inner(x))
-        return gate + out * (1.0 - gate) * inner_slope(x)
-
-    return _gated(name, lambda x: _times_sigmoid(x, inner(x)), slope, limit)
+    """x * sigmoid(u). `inner(x, factor)` gives factor * u, and `inner_slope(x)` gives u′."""
+    return _gated(
+        name,
+        lambda x: _over_odds(x, np.exp(inner(x, -0.5))),
+        lambda x, gate, factor, scaled: (1.0 - gate) * scaled * inner_slope(x),
+        limit,
+    )
 
 
 # In the usual approximation the gate is (1 + tanh(u)) / 2, which is sigmoid(2u).
@@ -76,17 +95,17 @@ _GELUS = {
     "none": _gated(
         "gelu",
         lambda x: normal_cdf(x) * x,
-        lambda x, out: normal_cdf(x) + x * normal_density(x),
+        lambda x, gate, factor, scaled: factor * normal_density(x),
         40,
     ),
     "tanh": _sigmoid_gated(
         "gelu_tanh",
-        lambda x: polynomial(x * x, (_LINEAR, _CUBIC)) * x,
+        lambda x, factor: polynomial(x * x, (factor * _LINEAR, factor * _CUBIC)) * x,
         lambda x: polynomial(x * x, (_LINEAR, 3 * _CUBIC)),
         40,
     ),
 }
-silu = _sigmoid_gated("silu", lambda x: x, lambda x: 1.0, 800)
+silu = _sigmoid_gated("silu", operator.mul, lambda x: 1.0, 800)
 silu.__doc__ = "`silu(x)` is `x * sigmoid(x)`.\n\n>>> an.silu(an.Parameter(0.5)).backward()"
 
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autonn.core.op import Op
 from autonn.core.types import Array, Value
 from autonn.ops.elementwise import bounded, elementwise, floating
 
@@ -71,15 +70,10 @@ erf = elementwise(
 )
 
 
-def _normal_cdf(x: Array) -> Array:
+def normal_cdf(x: Array) -> Array:
     tail = 0.5 * _erfc(np.abs(x) * math.sqrt(0.5))
     return np.abs((x >= 0).astype(x.dtype) - tail)  # the tail, or 1 less it, with no branch
 
 
 def normal_density(x: Value) -> Array:
     return _bell(x * math.sqrt(0.5)) / math.sqrt(2 * math.pi)
-
-
-normal_cdf = Op(
-    "normal_cdf", _normal_cdf, lambda g, out, x: g * normal_density(x), kind="elementwise"
-)

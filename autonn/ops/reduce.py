@@ -57,6 +57,7 @@ def quick_total(x: Array, axis: Axes) -> Array:
 def average(x: Array, axis: Axes | None = None, keepdims: bool = False) -> Array:
     if x.dtype.kind not in "fc":
         return np.mean(x, axis, keepdims=keepdims)
+    # np.mean does just this, but takes five times as long to start.
     return total(x, axis, keepdims) / (x.size if axis is None else count(x, axis))
 
 

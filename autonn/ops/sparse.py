@@ -7,7 +7,6 @@ copy of them, as it does of any plain operand.
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,7 @@ SparseMatrix = Any  # SciPy is optional, and has no type stubs
 
 
 def is_sparse(data: object) -> bool:
-    module = sys.modules.get("scipy.sparse")  # if nobody has imported it, nothing is sparse
-    return module is not None and module.issparse(data)
+    return hasattr(data, "tocsr")  # which needs no import of SciPy
 
 
 @traceable

@@ -56,8 +56,8 @@ if __name__ == "__main__":
             entrants = {each: [("phase.form", each, name, size)] for each in ("autonn", "jax")}
             ours, theirs = race(workers, entrants, 0.2, 1e-8).values()
             print(
-                f"phase {name} {size}x{size}: {ours['time'] * 1e3:.3f} ms, jax "
-                f"{theirs['time'] * 1e3:.3f} ms: {theirs['time'] / ours['time']:.2f}x (goal {GOAL}x); "
+                f"{name} {size}: {ours['time'] * 1e3:.3f} ms, jax {theirs['time'] * 1e3:.3f} ms: "
+                f"{theirs['time'] / ours['time']:.2f}x (goal {GOAL}x); "
                 f"first call {ours['first call']:.3f} s against {theirs['first call']:.3f} s"
             )
     workers.close()
