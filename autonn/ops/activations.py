@@ -43,7 +43,7 @@ def softplus(x: Operand, beta: float = 1.0) -> Value:
 
 def _over_odds(x: Array, root: Array) -> Array:
     """x / (1 + root²), also where root² would overflow and the result is only tiny."""
-    root = bounded(root, 2.0**-30)  # below that, the result is x anyway
+    root = bounded(root, 2.0 ** -(np.finfo(x.dtype).nmant // 2 + 2))  # below that, it is x anyway
     return x / (1.0 / root + root) / root
 
 
