@@ -62,8 +62,7 @@ def sample(model, start, length, temperature=0.7):
     tokens = list(start)
     for _ in range(length):
         logits = model(np.array(tokens[-CONTEXT:]))[-1] / temperature
-        noise = -np.log(-np.log(an.rand(len(logits))))  # Gumbel's: the argmax follows the softmax
-        tokens.append(np.argmax(logits + noise))
+        tokens.append(an.multinomial(logits.softmax(), 1).item())
     return tokens[len(start) :]
 
 

@@ -34,9 +34,8 @@ def main(picture="forecast_loss.png", seed=0):
     )  # fmt: skip
     history.plot(picture)
 
-    errors = [
-        SCALE * nn.mse_loss(guess, actual).item() ** 0.5 for guess in (model(past), past[:, -1])
-    ]
+    guesses = an.predict(model, past), past[:, -1]
+    errors = [SCALE * nn.mse_loss(guess, actual).item() ** 0.5 for guess in guesses]
     print(f"{history}, drawn in {picture}")
     print(
         "RMS error from 1950 on: {:.1f} sunspots; repeating the last year: {:.1f}".format(*errors)

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autonn.core.gradients import Sparse
+from autonn.core.op import Op
 from autonn.core.tensor import Parameter
 from autonn.core.types import Operand, Shape, Value
 from autonn.nn.base import (
@@ -28,6 +30,16 @@ from autonn.transforms import scan
 State = tuple[Value, ...]  # (h,) or, in an LSTM, (h, c)
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+# A slice that is no view. Nobody writes to the gates, and a view's bookkeeping would slow each step.
+_cut = Op("slice", lambda x, index: x[index], lambda g, out, x, index: Sparse(g, index))
+
+
+def _split(gates: Value, size: int) -> list[Value]:
+    """The last axis in parts of `size`, of which the last may be shorter."""
+    parts = (slice(start, start + size) for start in range(0, gates.shape[-1], size))
+    return [_cut.apply((gates,), {"index": (..., part)}) for part in parts]
+
 
 # The three kinds of step
 
@@ -70,10 +82,6 @@ class _Unit(Layer):
                 raise shape_error("A recurrent layer", shape, part.shape, "an initial state")
         return state
 
-    def _split(self, gates: Value) -> list[Value]:
-        size = self.hidden_size
-        return [gates[..., start : start + size] for start in range(0, gates.shape[-1], size)]
-
 
 class _Simple(_Unit):
     _gates = 1
@@ -91,10 +99,12 @@ class _Gated(_Unit):
     _gates = 3
 
     def _advance(self, drive: Value, feedback: Value, state: State) -> State:
-        (h,), last = state, 2 * self.hidden_size
-        reset, update = self._split(drive[..., :last] + feedback[..., :last])
+        (h,), size = state, self.hidden_size
+        gate_drive, new_drive = _split(drive, 2 * size)
+        gate_feedback, new_feedback = _split(feedback, 2 * size)
+        reset, update = _split(gate_drive + gate_feedback, size)
         reset, update = labelled(sigmoid(reset), "r"), labelled(sigmoid(update), "z")
-        new = labelled(tanh(drive[..., last:] + reset * feedback[..., last:]), "n")
+        new = labelled(tanh(new_drive + reset * new_feedback), "n")
         return (labelled(new + update * (h - new), "h"),)
 
 
@@ -102,7 +112,7 @@ class _LongShortTerm(_Unit):
     _gates, _states = 4, 2
 
     def _advance(self, drive: Value, feedback: Value, state: State) -> State:
-        admit, keep, new, show = self._split(drive + feedback)
+        admit, keep, new, show = _split(drive + feedback, self.hidden_size)
         admit, keep = labelled(sigmoid(admit), "i"), labelled(sigmoid(keep), "f")
         new, show = labelled(tanh(new), "g"), labelled(sigmoid(show), "o")
         cell = labelled(keep * state[1] + admit * new, "c")
@@ -245,7 +255,7 @@ class Recurrent(_Unit):
             bias_ih, bias_hh = bias_ih + bias_hh, None
 
         def step(state: State, drive: Value) -> tuple[State, Value]:
-            feedback = matmul_transposed(state[0], weight_hh)
+            feedback = matmul_transposed.apply((state[0], weight_hh), {})
             state = self._advance(drive, feedback if bias_hh is None else feedback + bias_hh, state)
             return state, state[0]
 
