@@ -22,12 +22,11 @@ def main():
     try:
         check_op(wrong)
     except GradientMismatch as error:
-        failure = "\n".join([str(error), *error.__notes__])
+        failure = str(error)
     print(failure)
 
     print("\nThe rule forgot the sign of out. With np.abs(out):")
-    check_op(fixed)
-    print("every law holds.")
+    print(check_op(fixed))
     return failure
 
 

@@ -1,17 +1,18 @@
-"""Gradients from function values alone."""
+"""`finite_difference`: gradients from function values alone."""
 
 import functools
 import math
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from autonn.core.context import no_grad
-from autonn.core.tensor import Tensor
-from autonn.core.values import Array, as_array, snapshot
-from autonn.testing.isolation import save
+from autonn.core.tensor import Tensor, set_value
+from autonn.core.types import Array, Operand
+from autonn.ops.compose import plain
+from autonn.testing.arguments import map_arrays
+from autonn.testing.isolation import Isolation
 from autonn.testing.slopes import EPSILON, Difference, Estimate, best_slope
 
 # Each method's order, and how closely two usual steps agree where they suit the function.
@@ -20,13 +21,16 @@ _METHODS = {"central": (2, 1e-8), "forward": (1, 1e-6)}
 
 @no_grad()
 def finite_difference(
-    f: Callable[..., Any], *inputs: Any, method: str = "central", eps: float | None = None
-) -> list[Array]:
-    """Numerical gradients of the scalar `f(*inputs)`: a list with one array for each input.
+    f: Callable[..., Operand], *inputs: object, method: str = "central", eps: float | None = None
+) -> list[Any]:
+    """Numerical gradients of the scalar `f(*inputs)`: a list with one for each input.
 
-    `method` is "central" or "forward". Without `eps`, the step is chosen for each element. Inputs
-    reach `f` in float64. A tensor is itself varied, and then restored, so it may be a parameter
-    that `f` reaches through a model.
+    An input is a number, an array or a tensor, or a list, tuple or dict of them, whose gradient is
+    nested alike. A tensor is itself varied, so it may be a parameter that `f` reaches through a
+    model. As in `gradcheck`, all is computed in float64, every call of `f` gets the same random
+    draws, and the tensors and modules that it touches are put back.
+
+    `method` is "central" or "forward". Without `eps`, the step is chosen for each element.
 
     >>> [gradient] = an.testing.finite_difference(lambda x: np.sum(x**2), [1.0, 2.0])
     >>> gradient.round(6)
@@ -36,51 +40,69 @@ def finite_difference(
         raise ValueError(f"method is 'central' or 'forward', not {method!r}.")
     if eps is not None and not 0 < eps < math.inf:
         raise ValueError(f"eps must be a positive number, not {eps!r}.")
-    tensors = [data for data in inputs if isinstance(data, Tensor)]
+    given: list[Operand] = []
+    map_arrays(lambda data, _: given.append(data), inputs)
+    tensors = [data for data in given if isinstance(data, Tensor)]
     if len(set(tensors)) < len(tensors):
         raise ValueError("One tensor is given twice. Give it once, and use it twice inside f.")
-    points = [np.array(as_array(data), float) for data in inputs]
-    gradients = [np.empty(point.shape) for point in points]
+    points = [np.array(x, np.result_type(x, np.float64), order="C") for x in map(plain, given)]
 
-    def evaluate() -> float:
-        result = as_array(f(*map(_moved, inputs, points)))
-        if result.size != 1:
-            raise ValueError(f"f returned shape {result.shape}. It must return one number: sum it.")
+    def call() -> float:
+        moved = map(_moved, given, points)
+        result = plain(f(*map_arrays(lambda *_: next(moved), inputs)))
+        if result.size != 1 or result.dtype.kind == "c":
+            raise ValueError(
+                f"f returned shape {result.shape} of {result.dtype}. It must return one number, "
+                "and a real one: sum it."
+            )
         return float(result.item())
 
-    def slope(point: Array, index: tuple[int, ...], step: float) -> Difference:
-        start = float(point[index])
+    with Isolation(tensors) as isolation:
+        isolation.meet(call)
+        isolation.convert(np.float64)
+        rewind = isolation.checkpoint()
+
+        def evaluate() -> float:
+            rewind()
+            return call()
+
+        gradients = iter([_gradient(evaluate, point, method, eps) for point in points])
+    return map_arrays(lambda *_: next(gradients), inputs)
+
+
+def _moved(data: Operand, point: Array) -> Operand:
+    """What `f` gets for the input `data`, which is now at `point`."""
+    if not isinstance(data, Tensor):
+        return point.copy()
+    set_value(data, point.copy())
+    return data
+
+
+def _gradient(evaluate: Callable[[], float], point: Array, method: str, eps: float | None) -> Array:
+    """The slope of `evaluate()` for each element of `point`, which is changed and changed back."""
+    value, elements = evaluate(), point.reshape(-1).view(float)  # a complex number is two
+
+    def difference(index: int, step: float) -> Difference:
+        start = float(elements[index])
         high, low = start + step, start - step if method == "central" else start
         if high == low:
             raise ValueError(f"A step of {step} does not change {start}. Pass a larger eps.")
         try:
-            point[index] = high
+            elements[index] = high
             above = evaluate()
-            point[index] = low
+            elements[index] = low
             below = evaluate() if method == "central" else value
         finally:
-            point[index] = start
+            elements[index] = start
         run = high - low  # the step as it was really taken, after rounding
         bend = ((above - value) - (value - below)) / run if method == "central" else 0.0
         return Difference((above - below) / run, EPSILON * abs(value) / step, bend)
 
-    with ExitStack() as at_exit:
-        for tensor in tensors:
-            at_exit.callback(save(tensor))
-        value = evaluate()
-        for point, gradient in zip(points, gradients, strict=True):
-            for index in np.ndindex(point.shape):
-                at, size = functools.partial(slope, point, index), abs(float(point[index]))
-                gradient[index] = at(eps).slope if eps else _best_slope(at, method, size, value)
-    return gradients
-
-
-def _moved(data: Any, point: Array) -> Any:
-    """What `f` gets for the input `data`, which is now at `point`."""
-    if not isinstance(data, Tensor):
-        return point.copy()
-    data._set_value(snapshot(point))
-    return data
+    slopes = np.empty(elements.size)
+    for index, element in enumerate(elements.tolist()):
+        at = functools.partial(difference, index)
+        slopes[index] = at(eps).slope if eps else _best_slope(at, method, abs(element), value)
+    return slopes.view(point.dtype).reshape(point.shape)
 
 
 def _best_slope(at: Callable[[float], Difference], method: str, size: float, value: float) -> float:

@@ -1,52 +1,58 @@
 """Choosing the step of a finite difference, and saying how wrong the result may be.
 
 A large step measures the curve and not its slope, and a small one measures rounding. No step suits
-every function, so we try the usual one, and if that is not enough, a whole ladder of them.
+every function, so we try the usual one, and if that is not enough, a whole ladder of them. Large
+steps come last, since far from the given point a function may be slow, or never return.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from autonn.core.values import Array
+from autonn.core.types import Array
+
+Numbers: TypeAlias = Any  # one float, or an array that holds one for each of many slopes
 
 EPSILON = float(np.finfo(float).eps)
 # By order: where the two errors are about equal, for a function that varies on the scale of 1.
 USUAL_STEPS = {1: 1.5e-8, 2: 6e-6}
 LONGER = 13  # times the usual step: the next try, where that measures only rounding
+NEAR = 3e-3  # of the input's scale: the ladder starts here, and climbs only if it has to
 RUNG = 5.3  # between steps; not a whole number, so that rounding errors do not line up
 
 
 class Difference(NamedTuple):
-    """What one step measures. Each field is a number, or an array for many slopes at once."""
+    """What one step measures."""
 
-    slope: Array
-    rounding: Array  # how much of the slope is known to be noise
-    bend: Array = 0.0  # half of how far the slopes on the two sides differ
+    slope: Numbers
+    rounding: Numbers  # how much of the slope is known to be noise
+    bend: Numbers = 0.0  # half of how far the slopes on the two sides differ
 
 
 class Estimate(NamedTuple):
     """Values, and how wrong each may be. That is inf where the method cannot tell."""
 
-    values: Array
-    errors: Array
+    values: Numbers
+    errors: Numbers
 
 
 @np.errstate(all="ignore")
 def best_slope(
     at: Callable[[float], Difference],
-    sizes: Array,
+    sizes: Numbers,
     is_enough: Callable[[Estimate], bool] | None,
     order: int = 2,
-    resolution: Array = 0.0,
-) -> tuple[Estimate, Array]:
+    resolution: float = 0.0,
+    expects_slope: bool = False,
+) -> tuple[Estimate, Numbers]:
     """The slope that `at(step)` tends to, and the step that measured it best.
 
     `sizes` are those of the numbers that move. `order` is 2 for central differences and 1 for
     one-sided ones. `resolution` is the largest change that the function might round to nothing.
     The usual step is kept if it `is_enough`. With None for that, no shortcut is taken.
+    A function that looks flat nearby is taken to be flat, unless the caller `expects_slope`.
     """
     # The function may vary on the scale of its input, as log does, or of 1, as sin does.
     scale = max(float(np.asarray(sizes).max()), 1.0)
@@ -54,8 +60,9 @@ def best_slope(
     smallest = 0.0
     if is_enough:
         fine = at(usual)
-        if _is_flat(fine) and _is_flat(widest := at(largest)):
-            return Estimate(widest.slope, widest.rounding), largest
+        far = largest if expects_slope else NEAR * scale
+        if _is_flat(fine) and _is_flat(wide := at(far)):
+            return Estimate(wide.slope, wide.rounding), far
         if is_enough(estimate := _confirmed(fine, at(1.7 * usual))):
             return estimate, usual
         if np.all(estimate.errors < 11 * fine.rounding):
@@ -67,7 +74,24 @@ def best_slope(
     smallest = max(smallest, 1e-12 * least, 4 * math.ulp(np.max(sizes)), 1e-320)
     rungs = math.ceil((math.log(largest) - math.log(smallest)) / math.log(RUNG))
     steps = np.geomspace(largest, smallest, rungs + 1)
-    return _most_credible([at(step) for step in steps], steps, order, resolution)
+    near = max(NEAR * np.max(sizes), RUNG**2 * usual)
+    return _climb(at, steps, min(int(np.sum(steps > near)), len(steps) - 4), order, resolution)
+
+
+def _climb(
+    at: Callable[[float], Difference], steps: Array, top: int, order: int, resolution: float
+) -> tuple[Estimate, Numbers]:
+    """Use the steps from `top` down. Add larger ones for as long as they are needed, and help."""
+    differences, before = [at(step) for step in steps[top:]], np.inf
+    while True:
+        (values, errors), step = _most_credible(differences, steps[top:], order, resolution)
+        is_precise = errors < 1e-7 * abs(values)
+        is_level = errors < 1e-11 * abs(differences[0].bend)  # as at a minimum
+        is_at_best = (errors < 1e-4 * abs(values)) & (errors >= before)
+        if top == 0 or np.all(is_precise | is_level | is_at_best):
+            return Estimate(values, errors), step
+        top, before = top - 1, errors
+        differences.insert(0, at(steps[top]))
 
 
 def fitted_slope(rise: Callable[[float], float], reach: float, rounding: float) -> Estimate:
@@ -91,14 +115,14 @@ def _confirmed(fine: Difference, coarse: Difference) -> Estimate:
     return Estimate(fine.slope, change + fine.rounding)
 
 
-def at_zero(fine: Array, coarse: Array, shrinkage: float) -> Array:
+def at_zero(fine: Numbers, coarse: Numbers, shrinkage: float) -> Numbers:
     """Richardson's extrapolation, for an error that shrinks by a known factor between two steps."""
     return fine + (fine - coarse) / (shrinkage - 1)
 
 
 def _most_credible(
-    differences: list[Difference], steps: Array, order: int, resolution: Array
-) -> tuple[Estimate, Array]:
+    differences: list[Difference], steps: Array, order: int, resolution: float
+) -> tuple[Estimate, Numbers]:
     """Of slopes at ever smaller steps, the one that the finer ones support best."""
     # Steps run along the last axis.
     raw, rounding, bends = (np.array(field, float).T for field in zip(*differences, strict=True))

@@ -1,7 +1,14 @@
-"""What a check returns or raises."""
+"""The errors that a check raises, and how they reach the user."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, TypeVar
+
+from autonn.core.console import encodable
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class GradientMismatch(AssertionError):
@@ -12,89 +19,52 @@ class NotFiniteAtKink(GradientMismatch):
     """A gradient is NaN or inf at a kink, as the textbook rule of a norm is at 0."""
 
 
+class BrokenRule(GradientMismatch):
+    """A rule raises, or returns something that is not a gradient for its operand."""
+
+
+class ChangedInPlace(GradientMismatch):
+    """A forward function or a rule writes to one of its arguments."""
+
+
+class BrokenLaw(AssertionError):
+    """An op is wrong in something other than its gradient, such as its values."""
+
+
 class Inconclusive(AssertionError):
     """The numbers cannot tell whether a gradient is right, which is not a pass."""
 
 
-@dataclass(frozen=True, repr=False)
-class Report:
-    """What `gradcheck` found to be right."""
-
-    order: int
-    checked: list[tuple[str, tuple[int, ...]]]  # the name and shape of each input and parameter
-    kinks: dict[str, int]  # for each op that has some
-    faint: int  # elements that agree only as far as can be told beside much larger ones
-    by_ops: int  # elements that rest on the check of each op alone
-    constants: list[str]
-
-    def __repr__(self) -> str:
-        what = "The gradient agrees"
-        if self.order > 1:
-            what = f"Derivatives up to order {self.order} agree"
-        width = max(len(name) for name, _ in self.checked)
-        lines = [f"{what} with finite differences."]
-        lines += [f"  {name:{width}}  {shape}" for name, shape in self.checked]
-        kinks = ", ".join(f"{count:,} in {name}" for name, count in self.kinks.items())
-        notes = {
-            "Held constant": ", ".join(self.constants),
-            "At a kink, and judged by the slopes on both sides": kinks,
-            "Elements too faint to check beside the others": self.faint,
-            "Elements that only the check of each op could decide": self.by_ops,
-        }
-        return "\n".join(lines + [f"{label}: {note}" for label, note in notes.items() if note])
+class NotChecked(Inconclusive):
+    """A check cannot run at all, as that of second order cannot on a backward pass by hand."""
 
 
-class Comparison(NamedTuple):
-    """The engine against another method. Errors are relative to the size of the gradient."""
-
-    error: float
-    agrees: bool
-    compared: int  # elements
-
-    def __str__(self) -> str:
-        return f"{self.error:.0e}" if self.compared else "-"
+VERDICTS = (GradientMismatch, BrokenLaw, Inconclusive)
 
 
-class Row(NamedTuple):
-    layer: int
-    quantity: str
-    shape: tuple[int, ...]
-    largest: tuple[float, float, float]  # one element, by the engine and by the two other methods
-    equations: Comparison
-    differences: Comparison
+def gives_verdict(check: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Raise a check's verdict afresh: once, printable, and with no traceback through our code."""
 
-    @property
-    def agrees(self) -> bool:
-        return self.equations.agrees and self.differences.agrees
+    @functools.wraps(check)
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        __tracebackhide__ = True  # pytest leaves this frame out too
+        try:
+            return check(*args, **kwargs)
+        except VERDICTS as error:
+            verdict = type(error)(encodable(str(error)))
+        raise verdict
 
-    @property
-    def verdict(self) -> str:
-        if not self.agrees:
-            return "MISMATCH"
-        return "ok" if self.equations.error <= 1e-6 else "unclear"
+    return checked
 
 
-@dataclass(frozen=True, repr=False)
-class Table:
-    """The result of `check_equations`. Print it, or read its `rows`."""
-
-    rows: list[Row]
-    notes: list[str]
-
-    def __repr__(self) -> str:
-        headings = ["layer", "", "shape", "engine", "equations", "differences"]
-        cells = [[*headings, "vs eq.", "vs diff.", ""]] + [
-            [
-                str(row.layer),
-                row.quantity,
-                "×".join(map(str, row.shape)),
-                *(f"{number:.5e}" if number == number else "-" for number in row.largest),
-                str(row.equations),
-                str(row.differences),
-                row.verdict,
-            ]
-            for row in self.rows
-        ]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ["  ".join(map(str.rjust, line, widths)).rstrip() for line in cells]
-        return "\n".join(lines + self.notes)
+def describe_factor(factor: float, counts: Iterable[int]) -> str:
+    """Words for a result that is `factor` times the right one. It may average `counts`."""
+    if math.isclose(factor, -1, rel_tol=1e-5):
+        return "The sign is wrong."
+    words = f"It is off by a constant factor: {factor:.5g} times the right value."
+    for count in set(counts) - {0, 1}:
+        if math.isclose(factor * count, 1, rel_tol=1e-5):
+            return f"{words} Is there a mean over {count} elements where a sum belongs?"
+        if math.isclose(factor, count, rel_tol=1e-5):
+            return f"{words} Is a division by {count} missing, as for a mean?"
+    return words

@@ -231,7 +231,7 @@ middle = an.Op(
         (an.relu, 0.0, {"relu": 1}),
         (np.abs, [0.0, 1, 0], {"absolute": 2}),
         (an.relu, np.zeros(5000), {"relu": 5000}),
-        (lambda x: an.relu(x) - an.relu(-x), 0.0, {"relu": 2}),
+        (lambda x: an.relu(x) - 2 * an.relu(-x), 0.0, {"relu": 2}),
         (lambda x: 1e-9 * an.relu(x - 1e6), [1e6, 2e6], {"relu": 1}),
         (relu_with(0.5), [0.0, 1], {"ramp": 1}),
         (relu_with(1), [0.0, 1], {"ramp": 1}),

@@ -17,6 +17,8 @@ import autonn as an
 from autonn import nn
 from autonn.core.gradients import Sparse
 from autonn.core.node import history
+from autonn.core.op import result
+from autonn.core.tensor import node_of
 from autonn.core.trees import leaves
 from autonn.testing import GradientMismatch, Inconclusive, gradcheck, strategies
 from tests.nn import cases as layers
@@ -48,18 +50,37 @@ def sample(strategy, count):
 def verdicts(count):
     """What gradcheck says of random programs. A third have zeros and ties among their inputs."""
     found = Counter()
-    for domain, share in ((None, count - count // 3), ("real", count // 3)):
-        for program in sample(strategies.programs(domain=domain), share):
+    for domain, part in ((None, count - count // 3), ("real", count // 3)):
+        for program in sample(strategies.programs(domain=domain), part):
             try:
-                found[
-                    "passed at a kink" if gradcheck(program, *program.inputs).kinks else "passed"
-                ] += 1
+                kinks = gradcheck(program, *program.inputs).kinks
+                found["passed at a kink" if kinks else "passed"] += 1
             except Inconclusive:
                 found["inconclusive"] += 1
             except GradientMismatch as error:
-                found["false alarm"] += 1
-                print(program, error)
+                is_wrong = is_really_wrong(program)
+                found["rightly failed" if is_wrong else "false alarm"] += 1
+                print("Rightly failed:" if is_wrong else "False alarm:", program, error)
     return found
+
+
+def is_really_wrong(program):
+    """Whether backward misses a slope on which both sides agree, as it does where kinks cancel.
+
+    This is written with plain arrays and a fixed step, to be independent of the checker.
+    """
+    value, step = np.ravel(program(*program.inputs)), 1e-7
+    jacobians = an.jacobian(program, tuple(range(len(program.inputs))))(*program.inputs)
+    for which, (x, jacobian) in enumerate(zip(program.inputs, jacobians, strict=True)):
+        for element, by_backward in enumerate(np.reshape(jacobian, (value.size, -1)).T):
+            slopes = []
+            for side in (-step, step):
+                moved = list(program.inputs)
+                moved[which] = x + side * (np.arange(x.size) == element).reshape(x.shape)
+                slopes.append((np.ravel(program(*moved)) - value) / side)
+            if np.any(abs(by_backward - slopes[0]) > 1e-5 + 100 * abs(slopes[0] - slopes[1])):
+                return True
+    return False
 
 
 # Spoilt rules
@@ -75,19 +96,18 @@ class Call(NamedTuple):
         an.seed(0)
         operands = [an.Parameter(array) for array in self.arrays]
         total = weighted_sum(self.function(*operands))
-        nodes = history(total._node) if total.requires_grad else []
+        nodes = history(node_of(total)) if total.requires_grad else []
         variables = [node.owner() for node in nodes if node.tracks and not node.op]
         if self.order == 2 and variables:
             total = weighted_sum(an.gradients(total, variables, create_graph=True))
         return variables, total
 
     def ops(self):
-        root = self.total()[1]._node
         return {
             (node.op, position)
-            for node in (history(root) if root else ())
+            for node in history(node_of(self.total()[1]))
             for position, source in enumerate(node.sources)
-            if source and source.tracks and node.op.vjps[position]
+            if source and source.tracks and node.op.rules[position]
         }
 
     def derivatives(self):
@@ -98,23 +118,26 @@ class Call(NamedTuple):
 # An op of our own, since a spoilt `sum` or `*` here would count as a change in the call.
 weigh = an.Op(
     "weigh",
-    lambda total, x: total + np.sum(x * weights_like(x)),
+    lambda total, x: total + np.vdot(weights_like(x), x).real,
     lambda g, out, total, x: g,
     lambda g, out, total, x: g * weights_like(x),
+    complex=True,
 )
 
 
 def weights_like(x):
-    return np.cos(np.arange(np.size(x))).reshape(np.shape(x))
+    turns = np.exp(1j * np.arange(np.size(x))).reshape(np.shape(x))
+    return turns if x.dtype.kind == "c" else turns.real
 
 
 def weighted_sum(results):
     total = an.Tensor(0.0)
-    for result in leaves(results):
-        total = weigh(total, result) if isinstance(result, an.Tensor) else total
+    for each in (x for x in leaves(results) if isinstance(x, an.Tensor)):
+        total = weigh(total, each)
     return total
 
 
+MOST_OPERANDS = 100  # of an op with one rule for all
 NO_GRADIENT = ("bce, certain",)  # on its domain's edge, so it fails with the right rules too
 
 
@@ -150,17 +173,22 @@ def calls_by_rule(draws):
         known = set(found)
         for call in (call._replace(order=order) for call in calls):
             for op, position in sorted(call.ops() - known, key=lambda key: (key[0].name, key[1])):
-                if op is not weigh:
+                if op not in (weigh, result):
                     found[op, position].append(call)
     return found
+
+
+def with_rules(op, rules):
+    """A context in which `op` has these rules, one for each operand."""
+    return mock.patch.dict(vars(op), vjps=rules, rules=rules, backward=None)
 
 
 def mutants(rule, operands):
     def times(factor):
         def mutant(*arguments, **params):
-            share = rule(*arguments, **params)
-            is_sparse = isinstance(share, Sparse)
-            return share._replace(values=factor * share.values) if is_sparse else factor * share
+            found = rule(*arguments, **params)
+            is_sparse = isinstance(found, Sparse)
+            return found._replace(values=factor * found.values) if is_sparse else factor * found
 
         return mutant
 
@@ -173,8 +201,9 @@ def mutants(rule, operands):
 def fate(call, op, position, mutant):
     """What becomes of a mutant on one call, or None if it changes no derivative there."""
     right = call.derivatives()
-    rules = (*op.vjps[:position], mutant, *op.vjps[position + 1 :])
-    with mock.patch.object(op, "vjps", rules), np.errstate(all="ignore"):
+    count = len(op.vjps) or MOST_OPERANDS
+    rules = tuple(mutant if i == position else op.rules[i] for i in range(count))
+    with with_rules(op, rules), np.errstate(all="ignore"):
         wrong = None
         with contextlib.suppress(Exception):
             wrong = call.derivatives()
@@ -200,7 +229,7 @@ def mutation(draws, calls_per_mutant, every=1):
     for (op, position), calls in list(calls_by_rule(draws).items())[::every]:
         # The largest first, since a single number is its own transpose and mean.
         calls = sorted(calls, key=lambda call: -sum(array.size for array in call.arrays))
-        for name, mutant in mutants(op.vjps[position], len(op.vjps)):
+        for name, mutant in mutants(op.rules[position], len(op.vjps)):
             fates = filter(None, (fate(call, op, position, mutant) for call in calls[: 10 * draws]))
             fates = itertools.islice(fates, calls_per_mutant)
             worst = min(fates, key=worst_first.index, default="changed nothing")

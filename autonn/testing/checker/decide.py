@@ -6,17 +6,28 @@ hides in the whole, as in a deep or saturated network, and they show whose rule 
 
 import functools
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from autonn.core.helpers import norm
+from autonn.core.node import Node
+from autonn.core.types import Array
 from autonn.testing.checker import blame
 from autonn.testing.checker.blame import Names
+from autonn.testing.checker.crashes import describe_error
 from autonn.testing.checker.examine import Outcome, examine, is_saturated
 from autonn.testing.checker.search import Line, Measurement
 from autonn.testing.checker.subject import Subject, joined, op_subject, tracked_positions
-from autonn.testing.verdict import GradientMismatch, Inconclusive, NotFiniteAtKink
+from autonn.testing.slopes import EPSILON
+from autonn.testing.verdict import (
+    VERDICTS,
+    BrokenRule,
+    GradientMismatch,
+    Inconclusive,
+    NotFiniteAtKink,
+)
 
 
 class Passed(NamedTuple):
@@ -26,7 +37,8 @@ class Passed(NamedTuple):
 
 @dataclass
 class _Ops:
-    kinks: Counter[str]
+    kinks: Counter[str] = field(default_factory=Counter)
+    kinked_outputs: dict[Node, Array] = field(default_factory=dict)
     unclear: str | None = None  # an op that the numbers cannot decide
     excused: str | None = None  # one whose rule is wrong only where that seems not to matter
 
@@ -35,7 +47,13 @@ def check_orders(subject: Subject, names: Names, order: int, is_quick: bool) -> 
     """Each order's derivative is checked as the gradient of the backward pass before it."""
     passed = [check(subject, names, is_quick)]
     for current in range(2, order + 1):
-        subject = passed[-1].whole.subject.gradient_subject()
+        try:
+            subject = passed[-1].whole.subject.gradient_subject()
+        except VERDICTS:
+            raise
+        except Exception as error:
+            words = f"The rules cannot be differentiated. They fail with {describe_error(error)}"
+            raise BrokenRule(words) from error
         names = Names(
             [*names.inputs, f"the gradient g of order {current - 1}"],
             [f"the gradient of {name}" for name in names.inputs],
@@ -63,12 +81,10 @@ def check(subject: Subject, names: Names, is_quick: bool) -> Passed:
     if isinstance(whole.fault, Measurement):
         if whole.subject is not subject:
             _examine_ops(whole.subject, names)  # beside a kink, other ops come into play
-        cause = blame.find_cut(subject) or "No op's rule is shown to be at fault."
-        cause += " Look for .detach(), .numpy(), .item() or no_grad(), or a branch on this value."
-        if suspect := ops.excused or ops.unclear:
-            cause += f" Or the rule of {suspect} is to blame: alone, it did not pass."
-        raise GradientMismatch(f"{blame.describe(whole.fault, names)}\n{cause}")
-    if is_held.any() and (ops.unclear or (is_held.all() and not _ops(subject))):
+        raise GradientMismatch(
+            f"{blame.describe(whole.fault, names)}\n{_cause_in_whole(subject, whole, ops)}"
+        )
+    if is_held.any() and (ops.unclear or (is_held.all() and not subject.ops())):
         raise Inconclusive(
             f"f refuses values near {names.element(subject, is_held.argmax())}, and its ops alone "
             "cannot decide. Move it off the edge of its domain, or hold it constant inside f."
@@ -78,48 +94,59 @@ def check(subject: Subject, names: Names, is_quick: bool) -> Passed:
     return Passed(whole, ops.kinks or +Counter(f=whole.kinks))
 
 
+def _cause_in_whole(subject: Subject, whole: Outcome, ops: _Ops) -> str:
+    """Why the function's gradient is wrong, although no op's rule has been shown to be."""
+    cut = blame.find_cut(subject)
+    if whole.fault and whole.subject is subject and not cut:
+        cancelling = blame.find_cancelling(subject, whole.fault.element, ops.kinked_outputs)
+        if cancelling:
+            return cancelling
+    cause = cut or "No op's rule is shown to be at fault."
+    cause += " Look for .detach(), .numpy(), .item() or no_grad(), or a branch on this value."
+    if suspect := ops.excused or ops.unclear:
+        cause += f" Or the rule of {suspect} is to blame: alone, it did not pass."
+    return cause
+
+
 def _examine_ops(subject: Subject, names: Names) -> _Ops:
     """Examine each op alone, and raise at one whose rule spoils the gradient."""
-    ops, twins = _Ops(Counter()), functools.cache(lambda: blame.twins(subject))
-    for node, gradient in _ops(subject):
+    ops, twins = _Ops(), functools.cache(lambda: blame.twins(subject))
+    for op, node, gradient in subject.ops():
         try:
-            alone = op_subject(node, gradient)
+            alone = op_subject(op, node, gradient)
             local = examine(alone, is_op=True)
             is_clear = not local.is_undecided.any() or is_saturated(local)
-        except (TypeError, ValueError):  # a rule may refuse a g that f would never send it
-            ops.unclear = node.op.name
+        except (TypeError, ValueError, BrokenRule):  # a rule may refuse a g that f never sends it
+            ops.unclear = op.name
             continue
-        found = local.fault and blame.consequence(subject, node, local)
+        found = blame.consequence(subject, node, local)
         if local.fault and not found:
-            ops.excused = node.op.name
+            ops.excused = op.name
         if local.fault and not found and node in twins():
             # Perhaps that element is constant here, as a dead unit is. Look among the others.
-            nearby = twins()[node].inputs
-            alone.can_move &= alone.point != joined([nearby[i] for i in tracked_positions(node)])
-            local = examine(alone, is_op=True)
-            found = local.fault and blame.consequence(subject, node, local)
+            nearby = joined([twins()[node].inputs[i] for i in tracked_positions(node)])
+            local = examine(alone.holding(alone.point == nearby), is_op=True)
+            found = blame.consequence(subject, node, local)
         if found:
             raise GradientMismatch(
-                f"{blame.describe(found, names)}\n{blame.describe_rule(node, local)}"
+                f"{blame.describe(found, names)}\n{blame.describe_rule(op, node, local)}"
             )
-        ops.kinks += Counter({node.op.name: local.kinks})
+        if local.kinks:
+            ops.kinks[op.name] += local.kinks
+            ops.kinked_outputs[node] = local.kinked_outputs
         if not is_clear:
-            ops.unclear = node.op.name
+            ops.unclear = op.name
     return ops
-
-
-def _ops(subject: Subject) -> list[tuple[Any, Any]]:
-    return [(node, g) for node, g in subject.pullback.arrived.items() if node.op and g.any()]
 
 
 def _culprit(subject: Subject, order: int) -> str:
     """Names an op whose rule gives the right values, but has the wrong derivative itself."""
-    for node, gradient in _ops(subject):
-        local = op_subject(node, gradient)
+    for op, node, gradient in subject.ops():
+        local = op_subject(op, node, gradient)
         for _ in range(order - 1):
             local = local.gradient_subject()
         if examine(local).fault or not np.isfinite(local.pullback.gradient).all():
-            return f"\nThat is inside the rules of {node.op.name}, which must be differentiable."
+            return f"\nThat is inside the rules of {op.name}, which must be differentiable."
     return ""
 
 
@@ -157,9 +184,13 @@ def _require_finite(subject: Subject, names: Names) -> None:
 def _require_ops_to_decide(whole: Outcome, unclear: str | None, names: Names) -> None:
     """Right rules make a right gradient, provided that the graph is the whole story."""
     subject, pullback = whole.subject, whole.subject.pullback
-    parts = zip(pullback.variables, subject.inputs.split(whole.is_undecided), strict=True)
-    unseen = [node for node, is_undecided in parts if is_undecided.size and is_undecided.all()]
-    if whole.has_jump:
+    parts = zip(pullback.variables, subject.inputs.slices, strict=True)
+    unseen = [node for node, part in parts if node.value.size and whole.is_undecided[part].all()]
+    # How much the output changes with the last digit of the inputs.
+    sensitivity = EPSILON * norm(np.nan_to_num(pullback.gradient * subject.point))
+    if (whole.has_jump or unclear) and sensitivity > 1e-9 * max(norm(subject.value), 1):
+        reason = f"f is ill-conditioned here: rounding the inputs moves it by {sensitivity:.0e}"
+    elif whole.has_jump:
         reason = "f jumps here, or is too rough to have a slope"
     elif unclear:
         reason = f"{unclear} rounds its slope away, or its domain ends here"

@@ -1,11 +1,18 @@
 """All that the numbers say about one subject, be it a whole function or a single op."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from autonn.core.values import Array
-from autonn.testing.checker.kinks import KinkFault, beside, is_hidden_kink, judge_kinks, survey
+from autonn.core.types import Array
+from autonn.testing.checker.kinks import (
+    KinkFault,
+    beside,
+    is_hidden_kink,
+    judge_kinks,
+    search_between_kinks,
+    survey,
+)
 from autonn.testing.checker.search import LIKE_ZERO, Measurement, Search, for_one_output
 from autonn.testing.checker.subject import Subject, finite
 
@@ -20,11 +27,12 @@ class Outcome:
     is_undecided: Array
     doubt: float  # how wrong the slope of an undecided element can be, at most
     kinks: int = 0
+    kinked_outputs: Array = field(default_factory=lambda: np.zeros(0, int))
     has_jump: bool = False
 
 
 def examine(subject: Subject, is_op: bool = False, has_kink_inside: bool = False) -> Outcome:
-    """Search for a fault. At a kink, search on both sides of it, and judge an op's rule there."""
+    """Search for a fault. At a kink, search on both sides of it, and then at the point."""
     kinks, has_jump, sizes = survey(subject)
     if not (kinks.size or has_kink_inside):
         outcome = _search(subject, sizes)
@@ -36,11 +44,16 @@ def examine(subject: Subject, is_op: bool = False, has_kink_inside: bool = False
         return _search(subject, sizes)
     first, second = (_search(side, survey(side).sizes) for side in sides)
     outcome = second if second.fault and not first.fault else first
-    outcome.kinks = kinks.size or int(not has_kink_inside)
+    outcome.kinks, outcome.kinked_outputs = kinks.size or int(not has_kink_inside), kinks
     if has_jump:
         outcome.has_jump, outcome.is_undecided = True, np.ones(subject.point.size, bool)
-    if is_op and not outcome.fault and (fault := judge_kinks(subject, kinks, sides)):
-        outcome.subject, outcome.fault = subject, fault
+    if outcome.fault:
+        return outcome
+    outcome.fault = judge_kinks(subject, kinks, sides) if is_op else None
+    if not (outcome.fault or has_jump):
+        outcome.fault = search_between_kinks(subject, kinks)
+    if outcome.fault:
+        outcome.subject = subject
     return outcome
 
 

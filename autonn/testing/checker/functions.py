@@ -1,26 +1,61 @@
 """`gradcheck`: from a user's function and inputs to the variables that the checker moves."""
 
 from collections.abc import Callable, Sequence
-from numbers import Real
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from autonn.core.backward import backpropagate
+from autonn.core.console import encodable
 from autonn.core.context import Recording
-from autonn.core.tensor import Tensor
-from autonn.core.trees import builder_of, leaves
-from autonn.core.values import as_array, snapshot
+from autonn.core.op import Op
+from autonn.core.tensor import Tensor, handle, set_value, value_of
+from autonn.core.trees import leaves
+from autonn.core.types import Array, Operand, Shape
 from autonn.nn import Module
-from autonn.nn.functional import hold_padding
+from autonn.nn.layers import hold_padding
+from autonn.ops.compose import plain
+from autonn.testing.arguments import map_arrays
 from autonn.testing.checker.blame import Names, output_names
 from autonn.testing.checker.decide import check_orders
 from autonn.testing.checker.subject import Subject, gradient_of
-from autonn.testing.isolation import Isolation
-from autonn.testing.verdict import Report
+from autonn.testing.foreign.op import is_setting
+from autonn.testing.isolation import Isolation, in_precision
+from autonn.testing.reproduce import shrunk, with_code
+from autonn.testing.verdict import GradientMismatch, gives_verdict
 
 
-def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1) -> Report:
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `gradcheck` found to be right."""
+
+    order: int
+    checked: list[tuple[str, Shape]]  # the name and shape of each input and parameter
+    kinks: dict[str, int]  # for each op that has some
+    faint: int  # elements that agree only as far as can be told beside much larger ones
+    by_ops: int  # elements that rest on the check of each op alone
+    constants: list[str]
+
+    def __repr__(self) -> str:
+        what = "The gradient agrees"
+        if self.order > 1:
+            what = f"Derivatives up to order {self.order} agree"
+        width = max(len(name) for name, _ in self.checked)
+        lines = [f"{what} with finite differences."]
+        lines += [f"  {name:{width}}  {shape}" for name, shape in self.checked]
+        kinks = ", ".join(f"{count:,} in {name}" for name, count in self.kinks.items())
+        notes = {
+            "Held constant": ", ".join(self.constants),
+            "At a kink, and judged by the slopes on both sides": kinks,
+            "Elements too faint to check beside the others": self.faint,
+            "Elements that only the check of each op could decide": self.by_ops,
+        }
+        lines += [f"{label}: {note}" for label, note in notes.items() if note]
+        return encodable("\n".join(lines))
+
+
+@gives_verdict
+def gradcheck(f: Callable[..., object], *inputs: object, order: int = 1) -> Report:
     """Check the gradient of `f(*inputs)`, for the inputs and every parameter that `f` reaches.
 
     Returns a report, or raises `GradientMismatch`, or `Inconclusive` where the numbers cannot
@@ -33,19 +68,26 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1) -> Report:
     """
     if not isinstance(order, int | np.integer) or order < 1:
         raise ValueError(f"order is 1 for gradients, 2 for their derivatives too, not {order!r}.")
-    return check_function(f, inputs, order, is_quick=False)
+    try:
+        return check_function(f, inputs, order, is_quick=False)
+    except GradientMismatch as error:
+        if not isinstance(f, Op):  # a larger function is too slow to try again and again
+            raise
+        smallest = shrunk(inputs, lambda fewer: check_function(f, fewer, order, True), type(error))
+        options = {"order": order} if order > 1 else {}
+        raise with_code(error, "gradcheck", f, smallest, options) from None
 
 
 def check_function(
-    f: Callable[..., Any], inputs: Sequence[Any], order: int, is_quick: bool
+    f: Callable[..., object], inputs: Sequence[object], order: int, is_quick: bool
 ) -> Report:
     given = [x for x in leaves(inputs) if isinstance(x, Tensor)]
     with Isolation(given) as isolation, Recording(True), np.errstate(all="ignore"):
-        arguments = _Arguments(inputs, kinds="f")
+        arguments = _Arguments(f, inputs, kinds="fc")
         isolation.meet(lambda: f(*arguments.values))
-        if not arguments.names and not _parameters(isolation):
-            arguments = _Arguments(inputs, kinds="iu")  # so they must be what is to be checked
-        variables = _parameters(isolation) | arguments.names
+        if not arguments.names and not isolation.parameters():
+            arguments = _Arguments(f, inputs, kinds="iu")  # so they must be what is to be checked
+        variables = _parameter_names(isolation) | arguments.names
         if not any(tensor.size for tensor in variables):
             raise ValueError(
                 "There is nothing to check. Give f an input of floats, or a parameter."
@@ -69,52 +111,39 @@ def check_function(
 class _Arguments:
     """The inputs, with a float64 leaf for each array whose dtype is of one of the `kinds`."""
 
-    def __init__(self, inputs: Sequence[Any], kinds: str) -> None:
-        self.kinds = kinds
+    def __init__(self, f: object, inputs: Sequence[object], kinds: str) -> None:
         self.names: dict[Tensor, str] = {}
         self.constants: list[str] = []
-        self.values = [self._convert(data, f"input {i}") for i, data in enumerate(inputs)]
 
-    def _convert(self, data: Any, name: str) -> Any:
-        if not _is_array(data):
-            build = builder_of(data)
-            if build is dict:
-                return {key: self._convert(x, f"{name}[{key!r}]") for key, x in data.items()}
-            parts = enumerate(data if build else ())
-            return build([self._convert(x, f"{name}[{i}]") for i, x in parts]) if build else data
-        array = data if isinstance(data, Tensor) else as_array(data)
-        if array.dtype.kind not in self.kinds:
-            self.constants.append(name)
+        def converted(data: Operand, name: str) -> Operand:
+            array = plain(data)
+            if array.dtype.kind not in kinds or is_setting(f, data, inputs):
+                self.constants.append(name)
+                return data
+            # A tensor is itself varied, so that it may be a parameter that f reaches by a model.
+            if not isinstance(data, Tensor):
+                data = Tensor(in_precision(array, np.float64), requires_grad=True)
+            self.names.setdefault(data, f"{name} ({data.name})" if data.name else name)
             return data
-        # A tensor is itself varied, so that it may be a parameter that f reaches through a model.
-        tensor = array if isinstance(array, Tensor) else Tensor(array, True, dtype=float)
-        self.names.setdefault(tensor, f"{name} ({tensor.name})" if tensor.name else name)
-        return tensor
+
+        self.values = map_arrays(converted, inputs)
 
 
-def _is_array(data: Any) -> bool:
-    if isinstance(data, list):
-        return bool(data) and all(isinstance(leaf, Real) for leaf in leaves(data))
-    return isinstance(data, Real) or hasattr(type(data), "__array__")
-
-
-def _parameters(isolation: Isolation) -> dict[Tensor, str]:
+def _parameter_names(isolation: Isolation) -> dict[Tensor, str]:
     """The tracking leaves that f has touched, named by their paths in the outermost module."""
     paths: dict[Tensor, str] = {}
     for module in isolation.met.values():
         if isinstance(module, Module):
             paths = {tensor: path for path, tensor in module.named_parameters()} | paths
-    tensors = [x for x in isolation.met.values() if isinstance(x, Tensor)]
-    tracking = [x for x in tensors if x._tracks and not (x._node and x._node.op)]
-    return {x: f"parameter {paths.get(x) or x.name or i}" for i, x in enumerate(tracking)}
+    parameters = enumerate(isolation.parameters())
+    return {x: f"parameter {paths.get(x) or x.name or i}" for i, x in parameters}
 
 
 def _hold_padding_rows(subject: Subject) -> list[int]:
     """Stop moving what feeds the padding row of an embedding, which is frozen. List its arrays."""
     is_held = np.zeros(subject.point.size, bool)
     for node in subject.pullback.arrived:
-        if node.op is hold_padding:
-            rows: Any = node.sources[-1]
+        if node.op is hold_padding and (rows := node.sources[-1]):
             marks = subject.random(rows.value.size).reshape(rows.value.shape) * node.inputs[0]
             arrived = dict(backpropagate(rows, marks))
             is_held |= gradient_of(subject.pullback.variables, arrived) != 0
@@ -122,18 +151,16 @@ def _hold_padding_rows(subject: Subject) -> list[int]:
     return [which for which, part in enumerate(subject.inputs.slices) if is_held[part].any()]
 
 
-def _subject(call: Callable[[], Any], variables: list[Tensor], isolation: Isolation) -> Subject:
-    # The rest are constants, even if they once came from a variable.
-    for tensor in isolation.met.values():
-        if isinstance(tensor, Tensor) and tensor.dtype.kind == "f":
-            tensor._set_value(snapshot(tensor._value, np.float64))
-            tensor._tracks = False
+def _subject(call: Callable[[], object], variables: list[Tensor], isolation: Isolation) -> Subject:
+    isolation.convert(np.float64)
+    for tensor in variables:
+        tensor.requires_grad = True
     rewind = isolation.checkpoint()
 
-    def function(*stand_ins: Tensor) -> Any:
+    def run(arrays: list[Array]) -> tuple[list[Tensor], object]:
         rewind()
-        for tensor, stand_in in zip(variables, stand_ins, strict=True):
-            tensor._value, tensor._node, tensor._tracks = stand_in._value, stand_in._node, True
-        return call()
+        for tensor, array in zip(variables, arrays, strict=True):
+            set_value(tensor, array)
+        return [handle(tensor) for tensor in variables], call()
 
-    return Subject(function, [tensor._value for tensor in variables])
+    return Subject(run, [value_of(tensor) for tensor in variables])

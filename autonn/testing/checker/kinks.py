@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autonn.core.values import Array
-from autonn.testing.checker.search import RULE_ROUNDING, SAFETY, Line, Measurement, narrow
+from autonn.core.types import Array
+from autonn.testing.checker.search import RULE_ROUNDING, SAFETY, Line, Measurement, Search, narrow
 from autonn.testing.checker.subject import Pullback, Subject, finite
 
 TINY_STEP = 1e-8  # of an array's largest element
+TINIEST_STEP = 2e-15  # a few times its last digit
 NUDGE = 1e-3  # of an element: far enough from a kink for steps to fit between
 MOST_JUDGED = 16  # kinks of one op
 
@@ -40,9 +41,12 @@ def survey(subject: Subject) -> Surroundings:
     )
     noise = 100 * subject.pullback.noise
     is_kink = (np.abs(bend) * TINY_STEP > noise) & (np.abs(wider_bend - bend) < 0.03 * np.abs(bend))
-    has_jump = np.any((move > 10 * noise) & (move > 0.7 * wider_move))
+    is_jump = (move > 10 * noise) & (move > 0.7 * wider_move)
+    if is_jump.any():  # or a slope so steep that only the last digits show it
+        least_move = sum(np.abs(subject.change(s * TINIEST_STEP * direction)) for s in (1, -1))
+        is_jump &= least_move > 0.1 * move
     sizes = np.nan_to_num(np.abs(finite(subject.value)) + finite(move) / TINY_STEP)
-    return Surroundings(np.flatnonzero(is_kink), bool(has_jump), sizes)
+    return Surroundings(np.flatnonzero(is_kink), bool(is_jump.any()), sizes)
 
 
 def beside(subject: Subject) -> list[Subject]:
@@ -58,6 +62,31 @@ def beside(subject: Subject) -> list[Subject]:
         return []
 
 
+def search_between_kinks(subject: Subject, kinks: Array) -> Measurement | None:
+    """Look for a fault at the very point, among the slopes that are the same all around it.
+
+    A kink excuses nothing else: no other input or output, and no kinks that cancel each other.
+    """
+    pullbacks = [subject.pullback]
+    if 0 < kinks.size < subject.value.size:
+        weights = subject.pullback.weights.copy()
+        weights[kinks] = 0
+        pullbacks.append(subject.pull(weights))
+    for pullback in pullbacks:
+        nearby = _gradients_nearby(subject, pullback.weights, directions=4)
+        sizes = np.maximum(np.abs(nearby).max(axis=0), np.abs(pullback.gradient))
+        has_kink = ~(np.ptp(nearby, axis=0) <= 1e-3 * sizes)
+        for _ in range(4):
+            fault = Search(subject.holding(has_kink), pullback, np.ones(sizes.size)).fault
+            if not fault:
+                break
+            fault = fault._replace(subject=subject)
+            if not is_hidden_kink(fault):
+                return fault
+            has_kink[fault.element] = True
+    return None
+
+
 def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFault | None:
     """At a kink, a rule may give any slope between those on the two sides."""
     suspect, its_output = _most_suspect(subject, sides)
@@ -68,8 +97,8 @@ def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFau
             continue
         steepest = _steepest(subject, row, movable)
         singles = {steepest, suspect} if output == its_output and suspect in movable else {steepest}
-        groups: list[Array] = [[single] for single in singles]
-        # The elements of a tie must also move together: each may get a share, but not all of it.
+        groups = [np.array([single]) for single in singles]
+        # The elements of a tie must also move together: each may get a part, but not the whole.
         for elements in [*groups, movable]:
             line = Line(subject, row, elements)
             left, right = line.one_sided(-1), line.one_sided(1)
@@ -102,17 +131,17 @@ def _most_suspect(subject: Subject, sides: list[Subject]) -> tuple[int, int]:
     return element, int(np.where(subject.is_used, finite(moves), -1).argmax())
 
 
-def _steepest(subject: Subject, row: Pullback, elements: Array) -> Array:
+def _steepest(subject: Subject, row: Pullback, elements: Array) -> int:
     """The element that the rule favours, or failing that, one that moves the output."""
     if row.gradient[elements].any():
-        return elements[np.abs(row.gradient[elements]).argmax()]
+        return int(elements[np.abs(row.gradient[elements]).argmax()])
     steps = TINY_STEP * _reach(subject)[elements]
 
     def movement(part: Array) -> float:
         line = Line(subject, row, elements[part], steps[part])
         return abs(line.rise(1)) + abs(line.rise(-1))
 
-    return elements[narrow(len(elements), movement)]
+    return int(elements[narrow(len(elements), movement)])
 
 
 def _is_a_slope_nearby(line: Line, gap: float) -> bool:
@@ -120,18 +149,28 @@ def _is_a_slope_nearby(line: Line, gap: float) -> bool:
 
     A kink that is neither convex nor concave has slopes that no one line shows.
     """
-    subject, count = line.subject, line.subject.point.size
+    nearby = _gradients_nearby(line.subject, line.pullback.weights, directions=16)
+    slopes = nearby[:, line.elements].sum(axis=1)
+    low, high = slopes.min(), slopes.max()
+    return bool(high - low > gap / 2 and low - 1e-3 * gap <= line.analytic <= high + 1e-3 * gap)
+
+
+def _gradients_nearby(subject: Subject, weights: Array, directions: int) -> Array:
+    """The rules' gradient a tiny step away, on both sides in each direction. A row for each."""
+    count = subject.point.size
     # A ramp breaks ties as a stable sort does.
-    shifts = [np.linspace(1, 2, count), *(subject.random(count) for _ in range(7))]
+    shifts = [np.linspace(1, 2, count), *(subject.random(count) for _ in range(directions - 1))]
     points = (subject.point + s * TINY_STEP * _reach(subject) * x for x in shifts for s in (1, -1))
     try:
-        slopes = [
-            subject.pull(line.pullback.weights, p).gradient[line.elements].sum() for p in points
-        ]
+        return np.array([subject.pull(weights, point).gradient for point in points])
     except Exception:  # the function ends here, as in `Subject.change`
-        return False
-    low, high = min(slopes), max(slopes)
-    return high - low > gap / 2 and low - 1e-3 * gap <= line.analytic <= high + 1e-3 * gap
+        return np.full((1, count), np.nan)
+
+
+def moves_with(subject: Subject, element: int) -> list[Pullback]:
+    """The graph with one element a tiny step up, and down."""
+    shift = TINY_STEP * _reach(subject) * (np.arange(subject.point.size) == element)
+    return [subject.pull(subject.pullback.weights, subject.point + s * shift) for s in (1, -1)]
 
 
 def _reach(subject: Subject) -> Array:

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from autonn.core.helpers import norm
-from autonn.core.values import Array
+from autonn.core.trees import leaves
+from autonn.core.types import Array
 from autonn.testing.checker.subject import Pullback, Subject, finite
 from autonn.testing.slopes import EPSILON, Difference, Estimate, at_zero, best_slope, fitted_slope
 
@@ -53,7 +54,11 @@ class Line:
     """The weighted sum of a subject's outputs, while some elements move in one direction."""
 
     def __init__(
-        self, subject: Subject, pullback: Pullback, elements: Array, direction: Array = 1.0
+        self,
+        subject: Subject,
+        pullback: Pullback,
+        elements: Array | int | np.intp,
+        direction: Array | float = 1.0,
     ) -> None:
         self.subject, self.pullback = subject, pullback
         self.elements, self.direction = np.atleast_1d(elements), np.zeros(subject.point.size)
@@ -64,7 +69,7 @@ class Line:
 
     def rise(self, step: float) -> float:
         # Subtract first and sum afterwards, so that outputs that stay put add no noise.
-        return self.pullback.weights @ self.subject.change(step * self.direction)
+        return float(self.pullback.weights @ self.subject.change(step * self.direction))
 
     def central(self, step: float) -> Difference:
         right, left = self.rise(step) / step, -self.rise(-step) / step
@@ -93,7 +98,9 @@ class Line:
             return abs(estimate.values - self.analytic) <= 2 * estimate.errors < (wanted_error or 0)
 
         shortcut = None if wanted_error is None else is_enough
-        (slope, error), step = best_slope(self.central, self.sizes, shortcut, 2, resolution)
+        (slope, error), step = best_slope(
+            self.central, self.sizes, shortcut, 2, resolution, expects_slope=self.analytic != 0
+        )
         if slope == 0:  # rounding may have swallowed just the slope that the rules give
             error += min(abs(self.analytic), resolution / step)
         if self.elements.size == 1 and SETTLED / 10 * abs(slope) < error < abs(slope) / 10:
@@ -112,13 +119,19 @@ class Line:
         return min([rough, *credible], key=lambda estimate: estimate.errors)
 
     def _rules_rounding(self) -> float:
-        """How much the rules' slope varies with the last digits of the point, as in chaos."""
-        points = (self.subject.point * (1 - n * 3 * EPSILON) for n in range(1, 9))
-        try:
-            pulled = [self.subject.pull(self.pullback.weights, point) for point in points]
-        except Exception:  # the function ends here, as in `Subject.change`
-            return 0.0
-        return np.ptp([finite(each.gradient) @ self.direction for each in pulled])
+        """How much the rules' slope varies with the last digits of the point, as in chaos.
+
+        Scaling g a little changes every rounding too, which shows a rule that works in float32.
+        """
+        subject, weights, slopes = self.subject, self.pullback.weights, []
+        for n in range(1, 9):
+            point, scale = subject.point * (1 - n * 3 * EPSILON), 1 + n * 3e-7
+            try:
+                gradient = subject.pull(scale * weights, point).gradient
+            except Exception:  # the function ends here, as in `Subject.change`
+                return 0.0
+            slopes.append(finite(gradient) @ self.direction / scale)
+        return float(np.ptp(slopes))
 
 
 class Search:
@@ -151,7 +164,7 @@ class Search:
         starts = (np.flatnonzero(is_open & ~is_zero), np.flatnonzero(is_open & is_zero))
         groups = deque(group for group in starts if group.size)
         # A large graph gets few probes. What they leave open, its ops must decide.
-        work = sum(node.value.size + 1000 for node in self.pullback.arrived)
+        work = sum(x.size + 1000 for node in self.pullback.arrived for x in leaves(node.value))
         for _ in range(int(np.clip(4e6 / (work + 1), 3, 64))):
             if not groups:
                 break

@@ -1,22 +1,27 @@
-"""What a check examines: a whole function, or one op, as a map from one vector to another."""
+"""What a check examines: a whole function, or one op, as a map from one real vector to another."""
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from autonn.core.backward import backpropagate
 from autonn.core.helpers import norm
 from autonn.core.node import Node
-from autonn.core.op import Op
-from autonn.core.tensor import Tensor, tracks, wrap
+from autonn.core.op import Op, result
+from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
 from autonn.core.trees import leaves
-from autonn.core.values import Array, as_array
+from autonn.core.types import Array, Value
+from autonn.core.values import as_array
+from autonn.testing.checker.crashes import run_backward
 from autonn.testing.slopes import EPSILON
 from autonn.transforms import gradients
+
+# Calls a function at the given values. Returns the leaves that held them, and what it returned.
+Run: TypeAlias = Callable[[list[Array]], tuple[list[Tensor], object]]
 
 
 class Pullback(NamedTuple):
@@ -31,21 +36,37 @@ class Pullback(NamedTuple):
 
 
 class Layout:
-    """Arrays laid end to end in one vector."""
+    """Arrays laid end to end in one vector. A complex number takes two places.
 
-    def __init__(self, arrays: Sequence[Any]) -> None:
+    The gradient for z is ∂L/∂Re z + i ∂L/∂Im z, so it is laid out just as z is.
+    """
+
+    def __init__(self, arrays: Sequence[Value]) -> None:
         self.shapes = [array.shape for array in arrays]
-        ends = list(itertools.accumulate((array.size for array in arrays), initial=0))
+        self.is_complex = [array.dtype.kind == "c" for array in arrays]
+        sizes = (array.size * (1 + (array.dtype.kind == "c")) for array in arrays)
+        ends = itertools.accumulate(sizes, initial=0)
         self.slices = [slice(*pair) for pair in itertools.pairwise(ends)]
 
     def split(self, vector: Array) -> list[Array]:
-        return [vector[s].reshape(shape) for s, shape in zip(self.slices, self.shapes, strict=True)]
+        parts = zip(self.slices, self.is_complex, self.shapes, strict=True)
+        return [
+            (vector[part].copy().view(complex) if is_complex else vector[part]).reshape(shape)
+            for part, is_complex, shape in parts
+        ]
 
-    def locate(self, element: int) -> tuple[int, tuple[int, ...]]:
-        """The array that an element of the vector belongs to, and its index there."""
-        which = next(i for i, part in enumerate(self.slices) if element < part.stop)
-        index = np.unravel_index(element - self.slices[which].start, self.shapes[which])
-        return which, tuple(map(int, index))
+    def which(self, element: int) -> int:
+        """The array that an element of the vector belongs to."""
+        return next(i for i, part in enumerate(self.slices) if element < part.stop)
+
+    def describe(self, element: int, names: Sequence[str]) -> str:
+        """Such as "the real part of input 0 at index (1, 2)"."""
+        which, part = self.which(element), ""
+        place = element - self.slices[which].start
+        if self.is_complex[which]:
+            place, part = place // 2, f"the {'imaginary' if place % 2 else 'real'} part of "
+        index = tuple(map(int, np.unravel_index(place, self.shapes[which])))
+        return part + names[which] + (f" at index {index}" if index else "")
 
     def largest(self, vector: Array) -> Array:
         """For each element, the largest finite size in its array."""
@@ -55,13 +76,26 @@ class Layout:
         return sizes
 
 
-class Subject:
-    """`function` of tensors, at the values `arrays`. Only the outputs in `is_used` count."""
+# Each of these is the other's rule. Being our own, they are safe from a fault in a built-in op.
+_join: Op = Op(
+    "outputs",
+    lambda *arrays, layout: joined(arrays),
+    backward=lambda g, out, *arrays, layout: _split(g, layout=layout),
+    complex=True,
+)
+_split: Op = Op(
+    "parts",
+    lambda vector, layout: tuple(layout.split(vector)),
+    lambda g, out, vector, layout: _join(*g, layout=layout),
+    complex=True,
+)
 
-    def __init__(
-        self, function: Callable[..., Any], arrays: Sequence[Array], is_used: Array = True
-    ) -> None:
-        self.function, self.inputs, self.point = function, Layout(arrays), joined(arrays)
+
+class Subject:
+    """A function, at the values `arrays`. Only the outputs in `is_used` count."""
+
+    def __init__(self, run: Run, arrays: Sequence[Array], is_used: Array | bool = True) -> None:
+        self.run, self.inputs, self.point = run, Layout(arrays), joined(arrays)
         results = self._call(self.point)[1]
         self.outputs, self.value = Layout(results), joined(results)
         self.is_used = is_used & np.isfinite(self.value)
@@ -80,41 +114,59 @@ class Subject:
         return draws + np.copysign(0.5, draws)
 
     def at(self, point: Array) -> Subject:
-        nearby = Subject(self.function, self.inputs.split(point), self.is_used)
+        nearby = Subject(self.run, self.inputs.split(point), self.is_used)
         nearby.can_move = self.can_move
         return nearby
 
-    def change(self, shift: Array) -> Array:
+    def holding(self, is_held: Array) -> Subject:
+        """The same, but these elements do not move."""
+        held = copy.copy(self)
+        held.can_move = self.can_move & ~is_held
+        return held
+
+    def change(self, shift: Array | float) -> Array:
         """How each output changes when the point moves by `shift`; NaN outside the domain."""
         try:
             value = joined(self._call(self.point + shift)[1]).reshape(self.value.shape)
         except Exception:  # it worked at the point itself, so the step is to blame
-            value = np.nan
+            value = np.full(self.value.shape, np.nan)
         return np.where(self.is_used, value - self.value, 0)
 
-    def pull(self, weights: Array, point: Array = None) -> Pullback:
+    def pull(self, weights: Array, point: Array | None = None) -> Pullback:
         # A fresh graph each time, since a custom op may keep something from its latest call.
         variables, results = self._call(self.point if point is None else point)
-        nodes, root = [tensor._node for tensor in variables], _gathered(results)
-        arrived = dict(backpropagate(root._node, weights.copy())) if tracks(root) else {}
+        nodes, root = list(map(node_of, variables)), _join(*results, layout=self.outputs)
+        arrived = run_backward(node_of(root), weights.copy()) if tracks(root) else {}
         # Every op rounds its value, and its gradient says how much that matters to the result.
-        parts = [np.float64(np.finfo(g.dtype).eps) * g * node.value for node, g in arrived.items()]
+        parts = [
+            float(np.finfo(g.dtype).eps) * np.abs(g).astype(float) * np.abs(node.value)
+            for node, g in arrived.items()
+            if not isinstance(g, tuple)  # each of several results has a node of its own
+        ]
         errors = finite(joined([EPSILON * weights * self.value, *parts]))
-        if arrived:
-            del arrived[root._node]
         noise, grain = norm(errors), np.abs(errors).max(initial=0)
         return Pullback(weights, gradient_of(nodes, arrived), noise, grain, nodes, arrived)
+
+    def ops(self) -> list[tuple[Op, Node, Array]]:
+        """The ops that a gradient passes through, each with its node and that gradient, flat."""
+        found = [
+            (node.op, node, joined(leaves(gradient)))
+            for node, gradient in self.pullback.arrived.items()
+            if node.op and node.op not in (result, _join, _split)
+        ]
+        return [(op, node, gradient) for op, node, gradient in found if gradient.any()]
 
     def gradient_subject(self) -> Subject:
         """The backward pass as a function, of the same inputs and of the outputs' gradient."""
 
-        def backward(*tensors: Tensor) -> Any:
-            root = _gathered(_results(self.function(*tensors[:-1])))
+        def run(arrays: list[Array]) -> tuple[list[Tensor], object]:
+            variables, returned = self.run(arrays[:-1])
+            root, g = _join(*_results(returned), layout=self.outputs), leaf(arrays[-1])
             if not tracks(root):
-                return [np.zeros(shape) for shape in self.inputs.shapes]
-            return gradients(root, tensors[:-1], tensors[-1], create_graph=True)
+                return [*variables, g], list(map(np.zeros_like, arrays[:-1]))
+            return [*variables, g], gradients(root, variables, g, create_graph=True)
 
-        subject = Subject(backward, [*self.inputs.split(self.point), self.pullback.weights])
+        subject = Subject(run, [*self.inputs.split(self.point), self.pullback.weights])
         subject.can_move[: self.point.size] = self.can_move
         return subject
 
@@ -137,21 +189,27 @@ class Subject:
             self.can_move[parts[which]] = False
         return held
 
-    def _call(self, point: Array) -> tuple[list[Any], list[Any]]:
+    def _call(self, point: Array) -> tuple[list[Tensor], list[Value]]:
         point.setflags(write=False)
-        variables = [wrap(array, Node(array, True)) for array in self.inputs.split(point)]
-        return variables, _results(self.function(*variables))
+        variables, returned = self.run(self.inputs.split(point))
+        return variables, _results(returned)
 
 
-def op_subject(node: Any, gradient: Array) -> Subject:
+def op_subject(op: Op, node: Node, gradient: Array) -> Subject:
     """One op of a graph on its own, but for the elements that `gradient` shows to be unused."""
     positions = tracked_positions(node)
 
-    def apply(*tensors: Tensor) -> Any:
-        operands = dict(enumerate(node.inputs)) | dict(zip(positions, tensors, strict=True))
-        return node.op(*operands.values(), **node.params)
+    def run(arrays: list[Array]) -> tuple[list[Tensor], object]:
+        variables = list(map(leaf, arrays))
+        operands = dict(enumerate(node.inputs)) | dict(zip(positions, variables, strict=True))
+        return variables, op.apply(list(operands.values()), node.params)
 
-    return Subject(apply, [node.inputs[i] for i in positions], np.ravel(gradient) != 0)
+    return Subject(run, [np.asarray(node.inputs[i]) for i in positions], gradient != 0)
+
+
+def leaf(array: Array) -> Tensor:
+    array.setflags(write=False)
+    return wrap(array, Node(array, True))
 
 
 def tracked_positions(node: Node) -> list[int]:
@@ -159,31 +217,23 @@ def tracked_positions(node: Node) -> list[int]:
 
 
 def gradient_of(nodes: list[Node], arrived: Mapping[Node, Array]) -> Array:
-    return joined([arrived[n] if n in arrived else np.zeros(n.value.shape) for n in nodes])
+    return joined([arrived[n] if n in arrived else np.zeros_like(n.value) for n in nodes])
 
 
-def joined(arrays: Sequence[Any]) -> Array:
-    plain = [x._value if isinstance(x, Tensor) else x for x in arrays]
-    return np.concatenate(plain, axis=None, dtype=float)
+def joined(arrays: Sequence[Value]) -> Array:
+    """All elements in one vector of float64, as `Layout` has them."""
+    values = [np.asarray(value_of(array)) for array in arrays]
+    reals = [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in values]
+    return np.concatenate(reals, axis=None, dtype=float)
 
 
 def finite(values: Array) -> Array:
     return np.where(np.isfinite(values), values, 0)
 
 
-def _results(returned: Any) -> list[Any]:
+def _results(returned: object) -> list[Value]:
     """The arrays and tensors in what a function returned."""
     found = [x if isinstance(x, Tensor) else as_array(x) for x in leaves(returned) if x is not None]
     if not found:
         raise TypeError("f returned nothing. Return the tensors whose gradients are to be checked.")
     return found
-
-
-def _gathered(results: list[Any]) -> Any:
-    """All results in one vector, by an op of our own, which a fault in another cannot spoil."""
-    layout = Layout(results)
-    rules = [
-        lambda g, *_, part=part, shape=shape: g[part].reshape(shape)
-        for part, shape in zip(layout.slices, layout.shapes, strict=True)
-    ]
-    return Op("outputs", lambda *arrays: joined(arrays), *rules)(*results)

@@ -2,15 +2,15 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
 
 from autonn import nn
-from autonn.core.values import Array
+from autonn.core.types import Array
 from autonn.nn.layers import ACTIVATIONS
-from autonn.testing.strategies.operands import Domain, as_strategy, values
+from autonn.testing.strategies.operands import Domain, Dtypes, as_strategy, values
 
 
 class Network(NamedTuple):
@@ -28,7 +28,7 @@ def networks(
     max_rows: int = 5,
     activations: Sequence[str | None] = (None, "tanh", "sigmoid", "relu"),
     domain: Domain = (-1, 1),
-    dtype: Any = np.float64,
+    dtype: Dtypes = np.float64,
 ) -> Network:
     """Triples (model, x, y): `Linear` layers and activations, with inputs and targets that fit.
 
@@ -39,15 +39,15 @@ def networks(
     >>> len(model), x.shape, y.shape
     (1, (1, 1), (1, 1))
     """
-    dtype = draw(as_strategy(dtype))
+    kind = draw(as_strategy(dtype))
 
     def array(*shape: int) -> Array:
-        return draw(values(int(np.prod(shape)), domain)).reshape(shape).astype(dtype)
+        return draw(values(int(np.prod(shape)), domain)).reshape(shape).astype(kind)
 
     widths = draw(st.lists(st.integers(1, max_width), min_size=2, max_size=max_layers + 1))
     layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise(widths):
-        linear = nn.Linear(inputs, outputs, dtype=dtype)
+        linear = nn.Linear(inputs, outputs, dtype=kind)
         for parameter in linear.parameters():
             parameter.assign(array(*parameter.shape))
         activation = draw(st.sampled_from(activations))

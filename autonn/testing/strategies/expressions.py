@@ -14,8 +14,9 @@ from hypothesis.extra import numpy as hnp
 
 import autonn as an
 from autonn.core.op import Op
-from autonn.core.values import Array
-from autonn.testing.strategies.operands import Domain, Shape, as_strategy, values
+from autonn.core.types import Array, Shape
+from autonn.testing.arguments import count_operands
+from autonn.testing.strategies.operands import Domain, Dtypes, as_strategy, values
 from autonn.testing.strategies.vocabulary import STEPS
 
 LARGEST_VALUE = 1e3
@@ -72,7 +73,7 @@ def programs(
     max_dims: int = 3,
     max_side: int = 4,
     domain: Domain | None = None,
-    dtype: Any = np.float64,
+    dtype: Dtypes = np.float64,
 ) -> st.SearchStrategy[Program]:
     """Random expression graphs with shared nodes, finite at their `inputs`.
 
@@ -134,7 +135,7 @@ def _template_of(op: Op, namespace: dict[str, Any]) -> str:
         name += "_" * bool(is_reserved)
         while namespace.setdefault(name, op) is not op:
             name += "_"
-    return f"{name}({', '.join(['{a}'] + ['{b}'] * (len(op.vjps) - 1))})"
+    return f"{name}({', '.join(['{a}'] + ['{b}'] * (count_operands(op) - 1))})"
 
 
 @dataclass

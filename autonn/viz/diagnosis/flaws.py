@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from autonn.core.node import Node
-from autonn.core.rules import operand_gradient as share
+from autonn.core.rules import operand_gradient
 from autonn.core.selection import unused_elements
 from autonn.core.types import Array
 from autonn.viz.graph.names import Names
@@ -19,7 +19,7 @@ _MASKING = ("where", "maximum", "minimum", "clip")  # ops that are given an inf 
 class Flaw(NamedTuple):
     """`op` made `value`, was given it as `operand`, or sent it back to `operand`.
 
-    With "sum", every rule gave a finite share, but their sum overflowed. `acquittal` says why
+    With "sum", every rule gave a finite gradient, but their sum overflowed. `acquittal` says why
     this flaw is not the one to mend.
     """
 
@@ -120,12 +120,12 @@ def _backward_flaw(graph: Graph) -> Flaw | None:
             spoilt[node] = None
     if not spoilt:
         return None
-    # A share can be sent long before its operand's turn comes, so go by the order of the senders.
+    # A gradient can be sent long before its operand's turn comes, so go by the order of the senders.
     for user in itertools.takewhile(lambda node: node not in spoilt, gradients):
         for position, operand in enumerate(graph.operands.get(user, ())):
-            if operand in spoilt and user.op and user.op.vjps[position]:
+            if operand in spoilt and user.op and user.op.rules[position]:
                 with np.errstate(all="ignore"):
-                    sent = share(user, position, gradients[user])
+                    sent = operand_gradient(user, position, gradients[user])
                 # The engine drops what a rule makes of elements that the result never used.
                 if (~np.isfinite(sent) & ~np.isfinite(gradients[operand])).any():
                     return Flaw("rule", user, sent, operand)

@@ -1,0 +1,280 @@
+"""`check_op`: the op laws, on calls that Hypothesis draws and shrinks."""
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from autonn.core.trees import leaves
+from autonn.core.types import Array, Params, Shape, Value
+from autonn.ops.compose import plain
+from autonn.testing.arguments import as_arrays, count_operands, is_array, map_arrays
+from autonn.testing.checker.crashes import describe_error
+from autonn.testing.isolation import Isolation, is_inexact
+from autonn.testing.laws.call import Call, Function, results_of
+from autonn.testing.laws.one_call import LAWS, LawReport, in_order, isolated_call, run_laws
+from autonn.testing.reproduce import with_code
+from autonn.testing.verdict import (
+    VERDICTS,
+    BrokenLaw,
+    Inconclusive,
+    NotFiniteAtKink,
+    gives_verdict,
+)
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+LEAST_CHECKED = 0.1  # of the calls drawn
+# These depend little on the values, and take long. So each runs on this part of the calls.
+SLOW_LAWS = {"vmap": 0.2, "compiled": 0.1, "scan": 0.03}
+REFUSALS = (ValueError, IndexError, TypeError, RuntimeError, AssertionError)  # of a shape, say
+NOT_FINITE = "the result holds NaN or inf"
+
+
+@gives_verdict
+def check_op(
+    op: Function,
+    /,
+    *operands: object,
+    domain: str | tuple[float, float] | None = None,
+    laws: Collection[str] = LAWS,
+    max_examples: int | None = None,
+    reference: Function | None = None,
+    **params: object,
+) -> LawReport:
+    """Run all the op laws on `op(*operands, **params)`, and raise at the simplest call that fails.
+
+    `operands` are strategies, each for one operand or for a tuple of them. Without any, they are
+    tensors from `domain`, in shapes that broadcast or multiply. With `reference`, a function of
+    the same arguments, the op must also give its values. The report says which calls were skipped.
+
+    >>> cube = an.Op("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
+    >>> an.testing.check_op(cube, max_examples=10, reference=lambda x: x * x * x).skipped
+    0
+    """
+    from autonn.testing.strategies import operands as strategies  # it explains a missing Hypothesis
+
+    if operands and domain is not None:
+        raise TypeError("domain= is for the default operands. Pass it to your strategies instead.")
+    has_domain = domain is not None or any(map(strategies.has_own_domain, operands))
+    trial = _Trial(op, params, in_order(laws), reference, is_chosen=bool(operands or domain))
+    if operands:
+        calls = strategies.calls(operands)
+    else:
+        count = count_operands(op, params)
+        calls = strategies.any_calls(count, domain)
+        trial.sweep(count, strategies.all_values(domain) if domain else [1.0, 0.5, 2.0])
+    trial.draw(calls, max_examples)
+    trial.require_forward_to_work(has_domain, is_guessed=not operands)
+    trial.require_enough_checked()
+    return trial.report
+
+
+class _Skip(NamedTuple):
+    """A call at which the forward function raised, or was not finite."""
+
+    operands: Sequence[object]
+    reason: str
+
+
+class _Trial:
+    """Runs the laws on many calls, and keeps account of those that it has to skip."""
+
+    def __init__(
+        self,
+        op: Function,
+        params: Params,
+        laws: list[str],
+        reference: Function | None,
+        is_chosen: bool,
+    ) -> None:
+        self.op, self.params, self.laws, self.reference = op, params, laws, reference
+        self.is_chosen = is_chosen  # whether the user said which operands suit the op
+        self.report = LawReport()
+        self.skips: list[_Skip] = []
+        self.taken: set[tuple[Shape, ...]] = set()  # the shapes at which forward has returned
+        self.latest = ""  # why the latest call was skipped, in full
+        self.has_slow_failure = False
+
+    def sweep(self, count: int, numbers: Sequence[float]) -> None:
+        """Run forward alone on single numbers and on a vector, so that luck has no part in this."""
+        with Isolation(seed=0) as isolation, np.errstate(all="ignore"):
+            for values in [np.array(numbers[:3]), *map(np.array, numbers)]:
+                operands = [values.copy() for _ in range(count)]
+                try:
+                    isolation.meet(lambda: self._note(operands, self.op(*operands, **self.params)))  # noqa: B023
+                except Exception as error:  # the calls that are drawn will judge it
+                    self.skips.append(_Skip(operands, describe_error(error)))
+                    if values.ndim == 0 and _shapes(operands) not in self.taken:
+                        return
+
+    def draw(self, calls: "SearchStrategy[Sequence[object]]", max_examples: int | None) -> None:
+        import hypothesis
+
+        most = max_examples or hypothesis.settings().max_examples
+        slow_laws = [law for law in self.laws if law in SLOW_LAWS]
+        quotas = {law: max(round(SLOW_LAWS[law] * most), min(3, most)) for law in slow_laws}
+        failures: list[Exception] = []
+
+        @hypothesis.settings(
+            max_examples=most,
+            derandomize=True,
+            deadline=None,
+            database=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        )
+        @hypothesis.given(calls)
+        def check(operands: Sequence[object]) -> None:
+            number = self.report.checked + 1
+            # Slow laws are spread evenly over the calls. Shrinking needs one only if it failed.
+            due = [law for law, quota in quotas.items() if number * quota % most < quota]
+            slow = (list(quotas) if self.has_slow_failure else []) if failures else due
+            try:
+                is_checked = self._check(operands, slow)
+            except Exception as error:
+                failures.append(error)
+                raise _Failed from None
+            hypothesis.assume(is_checked)
+
+        with suppress(hypothesis.errors.Unsatisfiable, hypothesis.errors.Flaky, _Failed):
+            check()
+        if failures:
+            raise failures[-1]  # Hypothesis runs the simplest one last
+
+    def _check(self, operands: Sequence[object], slow_laws: list[str]) -> bool:
+        with ExitStack() as stack:
+            try:
+                call = stack.enter_context(isolated_call(self.op, operands, self.params, self.laws))
+                results = call.run(call.function, [array.copy() for array in call.arrays])
+            except Exception as error:
+                return self._refused(operands, error)
+            if self.reference:
+                self._compare(operands, results, self.reference)
+            if not self._note(operands, results):
+                return self._skip(NOT_FINITE)
+            try:
+                run_laws(call, [law for law in self.laws if law not in SLOW_LAWS], self.report)
+                self._run_slow(call, slow_laws)
+            except Inconclusive as error:
+                return self._skip("the numbers cannot decide", error)
+            except NotFiniteAtKink as error:
+                if self.is_chosen:  # otherwise, a rule need not be defined where no slope is
+                    raise
+                return self._skip("the gradient is NaN or inf at a kink", error)
+        self.report.checked += 1
+        return True
+
+    def _run_slow(self, call: Call, laws: list[str]) -> None:
+        try:
+            run_laws(call, laws, self.report)
+        except Exception:
+            self.has_slow_failure = True
+            raise
+
+    def _note(self, operands: Sequence[object], returned: object) -> bool:
+        """Note that forward has returned, and say whether its result is finite."""
+        self.taken.add(_shapes(operands))
+        is_finite = all(np.isfinite(plain(result)).all() for result in results_of(returned))
+        if not is_finite:
+            self.skips.append(_Skip(operands, NOT_FINITE))
+        return is_finite
+
+    def _refused(self, operands: Sequence[object], error: Exception) -> bool:
+        if isinstance(error, VERDICTS):
+            raise self._with_code(error, operands) from error
+        if not isinstance(error, REFUSALS):
+            words = f"The forward function fails with {describe_error(error)}"
+            raise self._with_code(BrokenLaw(words), operands) from error
+        self.skips.append(_Skip(operands, describe_error(error)))
+        return self._skip(f"the op raises {type(error).__name__}", describe_error(error))
+
+    def _skip(self, reason: str, detail: object = None) -> bool:
+        self.report.reasons[reason] += 1
+        self.latest = str(detail or reason)
+        return False
+
+    def _compare(
+        self, operands: Sequence[object], results: list[Value], reference: Function
+    ) -> None:
+        try:
+            returned = reference(*as_arrays(operands), **self.params)
+        except REFUSALS:  # such a call does not suit the reference, and is not counted for it
+            return
+        expected = map_arrays(lambda data, _: plain(data), results_of(returned))
+        for ours, theirs in zip(map(plain, results), expected, strict=False):
+            if len(results) != len(expected) or not _agrees(ours, theirs):
+                error = BrokenLaw(
+                    f"The op's value and the reference's differ:\n{ours!r}\n{theirs!r}"
+                )
+                raise self._with_code(error, operands, "check_op")
+        self.report.held["reference"] += 1
+
+    def require_forward_to_work(self, has_domain: bool, is_guessed: bool) -> None:
+        """Skipping is for calls that do not suit the op, and must not hide a broken one."""
+        skips = sorted(self.skips, key=lambda skip: sum(map(np.prod, _shapes(skip.operands))))
+        for skip in skips:
+            shapes = _shapes(skip.operands)
+            if has_domain and shapes in self.taken and (is_guessed or self.report.checked):
+                problem = f"Inside the domain that you gave, {_describe(skip)}"
+            elif _are_vectors(shapes) and self._takes_only_single_numbers():
+                problem = f"The op takes single numbers, but on every vector {_describe(skip)}"
+            else:
+                continue
+            raise self._with_code(BrokenLaw(f"{problem}\n{self.report}"), skip.operands)
+
+    def _takes_only_single_numbers(self) -> bool:
+        is_single = [all(shape in ((), (1,)) for shape in shapes) for shapes in self.taken]
+        return any(is_single) and not any(map(_are_vectors, self.taken))
+
+    def require_enough_checked(self) -> None:
+        checked, drawn = self.report.checked, self.report.checked + self.report.skipped
+        if checked <= LEAST_CHECKED * drawn:
+            raise Inconclusive(
+                f"Only {checked} of {drawn} calls could be checked. Pass a domain=, or strategies "
+                f"for the operands. The last one: {self.latest}"
+            )
+        if self.reference and not self.report.held["reference"]:
+            raise Inconclusive("The reference raised on every call. It gets the op's arguments.")
+        self.report.require_something_held()
+
+    def _with_code(
+        self, error: Exception, operands: Sequence[object], check: str = "check_call"
+    ) -> Exception:
+        options = self.params | ({"reference": self.reference} if check == "check_op" else {})
+        return with_code(error, check, self.op, operands, options)
+
+
+class _Failed(Exception):
+    """Makes Hypothesis shrink. The verdict is raised outside, free of its frames and notes."""
+
+
+def _describe(skip: _Skip) -> str:
+    is_raised = skip.reason != NOT_FINITE
+    return f"the forward function fails with {skip.reason}" if is_raised else f"{NOT_FINITE}."
+
+
+def _shapes(operands: Sequence[object]) -> tuple[Shape, ...]:
+    """Those of the operands that hold floats."""
+    arrays = [plain(x) for x in leaves(operands) if is_array(x)]
+    return tuple(array.shape for array in arrays if is_inexact(array))
+
+
+def _are_vectors(shapes: tuple[Shape, ...]) -> bool:
+    """Whether the operands are vectors of one length, and perhaps some single numbers."""
+    others = set(shapes) - {()}
+    return len(others) == 1 and all(len(shape) == 1 and shape[0] > 1 for shape in others)
+
+
+def _agrees(ours: Array, theirs: Array) -> bool:
+    """To half the digits, since two formulas round differently. The reference may be undefined."""
+    if ours.shape != theirs.shape:
+        return False
+    epsilon = max((np.finfo(x.dtype).eps for x in (ours, theirs) if is_inexact(x)), default=0)
+    is_known = np.isfinite(theirs)
+    sizes = np.abs(1.0 * theirs[is_known])
+    allowed = np.sqrt(epsilon) * sizes + epsilon ** (2 / 3) * sizes.max(initial=1)
+    return bool(np.all(np.abs(1.0 * ours[is_known] - theirs[is_known]) <= allowed))
