@@ -1,18 +1,19 @@
-"""The compiler. `tracing` records what one call does, and `kernels` makes machine code of that.
+"""The compiler. docs/compiler.md follows one function through all of it.
 
-compiled   keeps the programs of a function, and records a new one when none fits
-record     takes a first call through `tracing`, `kernels` and `replay`
-replay     writes the Python that checks, runs and commits one call, and `repeat` many
-source     holds such Python while it is written
-history    remembers what has changed between the traces of a function
-origins    tells the user's code from a library's, so that `errors` can name the user's line
+frontend     runs a function once, to get a program, its guards and its effects
+program      NumPy calls and loops as plain data, with a printer and an interpreter
+kernels      turns a program into machine code
 
-A trace is the one call that is recorded, and a run is any call of the program. In a trace, a
-stand-in takes the place of what may differ between runs. To pin it is to make it a constant after
-all, which each run then checks. A run whose checks fail returns a `Miss`.
+compiled     `jit`
+dispatcher   keeps a function's programs, and decides when to trace it and when to run it plainly
+report       the text of `.report()`
+repeat       many training steps in one native call, for `fit`
+tracing      `trace`, which gives a function's program to other readers
+errors       why a call cannot be compiled
 """
 
 from autonn.compiler.compiled import jit
 from autonn.compiler.errors import TraceError
+from autonn.compiler.tracing import trace
 
-__all__ = ["TraceError", "jit"]
+__all__ = ["TraceError", "jit", "trace"]

@@ -1,36 +1,39 @@
-"""The compiler's error, and finding the user's line for it."""
+"""Why a call cannot be compiled, and how we tell the user."""
 
 import linecache
-import sys
-import traceback
-
-from autonn.compiler.origins import is_users
+from typing import NamedTuple
 
 
 class TraceError(RuntimeError):
-    """`jit` cannot promise the result of the plain function. The message says why, and where.
+    """A function under `jit(f, strict=True)` cannot be compiled. The message says why, and where.
 
-    >>> an.jit(lambda x: x if x > 0 else -x)(an.Tensor(1.0))  # doctest: +ELLIPSIS
+    >>> an.jit(lambda x: print(x), strict=True)(np.ones(2))  # doctest: +ELLIPSIS
     Traceback (most recent call last):
-    autonn.compiler.errors.TraceError: A branch on a value cannot be compiled...
+    autonn.compiler.errors.TraceError: <lambda> cannot be compiled, because it calls print...
     """
 
 
-def user_line() -> str:
-    """The innermost line on the stack that is in the user's own code."""
-    for frame, number in traceback.walk_stack(sys._getframe()):
-        if is_users(frame.f_globals):
-            file = frame.f_code.co_filename
-            return (
-                f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'
-            )
-    return ""
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.number).strip()
+        return f'  File "{self.file}", line {self.number}\n    {text}'.rstrip()
 
 
-def side_effect(function: object, change: str) -> TraceError:
-    code = getattr(function, "__code__", None)
-    place = f'\n  File "{code.co_filename}", line {code.co_firstlineno}' if code else user_line()
-    return TraceError(
-        f"While the function ran, {change}, which a compiled call would not repeat. Make that "
-        f"change outside the function, or keep the state in a tensor and use .assign().{place}"
-    )
+class Obstacle(NamedTuple):
+    """Something that a program could not repeat. `cause` completes "because it ..."."""
+
+    cause: str
+    remedy: str
+    line: Line | None
+
+    def __str__(self) -> str:
+        return f"because it {self.cause}. {self.remedy}." + (f"\n{self.line}" if self.line else "")
+
+    def error(self, name: str) -> TraceError:
+        return TraceError(f"{name} cannot be compiled, {self}")
+
+    def warning(self, name: str) -> str:
+        return f"{name} runs as plain Python, {self}"

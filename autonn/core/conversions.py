@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from autonn.core.base import TensorBase
 from autonn.core.context import context
 from autonn.core.types import Array
-from autonn.core.values import Tracer, array_view
+from autonn.core.values import array_view
 
 
 class Conversions(TensorBase):
@@ -80,10 +80,7 @@ class Conversions(TensorBase):
 
     def __repr__(self) -> str:
         start = f"{type(self).__name__}("
-        if context.trace and isinstance(self._value, Tracer):  # TEMPORARY
-            parts = ["<traced>"]
-        else:
-            parts = [np.array2string(self.numpy(), precision=4, separator=", ", prefix=start)]
+        parts = [np.array2string(self.numpy(), precision=4, separator=", ", prefix=start)]
         if self._name is not None:
             parts.append(f"name={self._name!r}")
         parts.append(f"shape={self.shape}, dtype={self.dtype}")

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from autonn.compiler import TraceError, jit
+from autonn.compiler import jit
 from autonn.core.context import context
 from autonn.core.tensor import Tensor, gradient_of, set_value, value_of
 from autonn.core.types import Array, Shape
@@ -86,12 +86,9 @@ def _apply_converted(
 def _update_compiled(group: Group, rate: float, *member: Tensor) -> None:
     by_shape, shape = _compiled_updates.setdefault(group, {}), member[0].shape
     if shape not in by_shape:
-        by_shape[shape] = jit(_update, strict=True)
-    try:
-        by_shape[shape](group.rule, rate, *member)
-    except TraceError:  # LLVM is missing, say. The user did not ask for jit, so is not warned.
-        by_shape[shape] = _update
-        _update(group.rule, rate, *member)
+        # If LLVM is missing, say, there is no warning: the user did not ask for jit.
+        by_shape[shape] = jit(_update, on_fallback=lambda message: None)
+    by_shape[shape](group.rule, rate, *member)
 
 
 def _bundles(members: list[Member]) -> list[tuple[list[Member], list[list[Array]]]]:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 
-from autonn.compiler import TraceError, jit
+from autonn.compiler import jit
 from autonn.core.types import Array
 from autonn.ops.sparse import is_sparse
 from autonn.train.batches import Block
@@ -15,19 +15,20 @@ class Compiler:
         self.caller, self.is_on = caller, is_on
 
     def __call__(self, function: Step) -> Step:
-        compiled = jit(function, strict=True)
+        compiled = jit(function, on_fallback=self._warn)
 
         def call(*batch: Array) -> tuple[Array, ...]:
-            if self.is_on and not any(map(is_sparse, batch)):
-                try:
-                    return compiled(*batch)
-                except TraceError as error:
-                    self.is_on = False
-                    message = f"{self.caller} cannot compile this, and runs it eagerly. {error}"
-                    warnings.warn(message, stacklevel=2)
-            return function(*batch)
+            is_compiled = self.is_on and not any(map(is_sparse, batch))
+            return compiled(*batch) if is_compiled else function(*batch)
 
         return call
+
+    def _warn(self, message: str) -> None:
+        if self.is_on:
+            self.is_on = False
+            warnings.warn(
+                f"{self.caller} cannot compile this, and runs it eagerly. {message}", stacklevel=2
+            )
 
 
 def calls(step: Step, count: int, block: Block) -> Iterator[Sequence[Array]]:

@@ -95,10 +95,10 @@ LAYERS = {
     ),
     "signals": (lambda: nn.Conv1d(2, 4, 3, stride=2, groups=2), (3, 2, 9)),
     "embedding": (lambda: nn.Embedding(3, 4), (2, 5), lambda layer, x: layer((x * 3).astype(int))),
-    "attention": (lambda: nn.MultiheadAttention(4, 2, dropout=0.2), (2, 5, 4), attend),
-    "rnn": (lambda: nn.RNN(2, 3, 2), (2, 3, 2), first),
-    "gru": (lambda: nn.GRU(2, 3, bidirectional=True), (2, 3, 2), first),
-    "lstm": (lambda: nn.LSTM(2, 3), (2, 3, 2), first),
+    "attention": (lambda: nn.MultiheadAttention(4, 2, dropout=0.2, batch_first=True), (2, 5, 4), attend),
+    "rnn": (lambda: nn.RNN(2, 3, 2, batch_first=True), (2, 3, 2), first),
+    "gru": (lambda: nn.GRU(2, 3, bidirectional=True, batch_first=False), (2, 3, 2), first),
+    "lstm": (lambda: nn.LSTM(2, 3, batch_first=True), (2, 3, 2), first),
 }  # fmt: skip
 
 

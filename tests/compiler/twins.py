@@ -50,7 +50,7 @@ def tell(story, traces=None):
     compiled, runs = [], []
 
     def jit(function):
-        compiled.append(an.jit(function))
+        compiled.append(an.jit(function, strict=True))
         return compiled[-1]
 
     for wrap in (lambda function: function, jit):

@@ -1,0 +1,236 @@
+"""Choosing how to make a call: by one of the function's programs, by a new one, or plainly."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from autonn.compiler import kernels
+from autonn.compiler.errors import Obstacle
+from autonn.compiler.frontend.journal import Resumed, journal
+from autonn.compiler.frontend.one_trace import one_trace
+from autonn.compiler.frontend.source import Miss
+from autonn.compiler.report import describe
+from autonn.core.context import context
+from autonn.core.helpers import collector_paused
+
+if TYPE_CHECKING:
+    from autonn.compiler.frontend.inputs import History
+    from autonn.compiler.frontend.replay import Replay
+    from autonn.compiler.frontend.traced_call import TracedCall
+
+MOST_PROGRAMS = 32  # for one function; the one that has gone unused longest makes room
+MOST_CHANGES = 8  # of one variable, before we stop compiling a program for each of its values
+PAUSE = 16  # plain calls before the third try. Each later pause is so many times longer.
+
+_FIRST_CALL, _NOT_TRIED = Miss("first call"), Miss("")
+_DEBUGGERS = ("bdb", "pdb", "IPython", "ipdb", "_pydevd", "pydevd", "debugpy")
+
+
+class Programs:
+    """The programs of one function, most recently used first."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        is_strict: bool,
+        on_fallback: Callable[[str], None] | None,
+    ) -> None:
+        self.function, self.is_strict, self.on_fallback = function, is_strict, on_fallback
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.replays: list[Replay] = []
+        self.latest: Callable[[Any, Any], Any] | None = None  # the first to try
+        self.pause: Iterator[bool] = iter(())  # an item for each call that is not to be traced
+        self.reasons: Counter[str] = Counter()  # for tracing
+        self.plain_calls: Counter[str] = Counter()  # by their causes, with all of `pause`
+        self.compile: Callable[..., Any] = kernels.compile_program
+        self._memory = kernels.Memory()
+        self._history: History | None = None
+        self._failures = 0
+        self._pause_cause = ""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Programs, (self.function, self.is_strict, None)  # another process compiles anew
+
+    def report(self) -> str:
+        """How often the function was traced and why, which calls ran plain, and its kernels."""
+        plain_calls = self.plain_calls - Counter(
+            {self._pause_cause: operator.length_hint(self.pause)}
+        )
+        executable = self.replays[0].executable if self.replays else None
+        return describe(self.name, self.reasons, plain_calls, executable)
+
+    def find(self, args: Any, kwargs: Any, miss: Miss | None) -> Any:
+        """Make a call that `latest` has not made."""
+        if context.trace:  # it becomes part of an outer function's program, or of a vmap
+            return self.function(*args, **kwargs)
+        with journal.new_call():
+            miss = None if miss is _NOT_TRIED else miss
+            for replay in self.replays[bool(miss) :]:
+                if miss and miss.error:
+                    break
+                result = replay.call(args, kwargs)
+                if type(result) is not Miss:
+                    self._promote(replay)
+                    return result
+                journal.start_over()
+                miss = result if result.error or not miss else miss
+            if miss and miss.error:
+                return self._call_after_error(args, kwargs, miss.error)
+            if next(self.pause, False):
+                return self._call_plainly(args, kwargs)
+            return self._call_when_free(args, kwargs, miss or _FIRST_CALL)
+
+    def _call_plainly(self, args: Any, kwargs: Any) -> Any:
+        context.trace = Resumed() if journal.waiting else None
+        try:
+            return self.function(*args, **kwargs)
+        finally:
+            context.trace = None
+
+    def _call_after_error(self, args: Any, kwargs: Any, error: Exception) -> Any:
+        """The program has changed nothing. The plain function may catch the error, or raise it."""
+        from autonn.compiler.frontend.signals import is_from_handler
+
+        if is_from_handler(error):
+            raise error
+        self.plain_calls[f"the program raised {type(error).__name__}"] += 1
+        return self._call_plainly(args, kwargs)
+
+    def _call_when_free(self, args: Any, kwargs: Any, miss: Miss) -> Any:
+        hook = sys.gettrace()
+        if str(getattr(hook, "__module__", "")).startswith(_DEBUGGERS) or not _can_watch():
+            self.plain_calls["a debugger is running"] += 1
+            return self._call_plainly(args, kwargs)
+        try:
+            kernels.start()
+        except kernels.Unavailable as error:
+            self._failures += 8  # so that it is not tried again
+            return self._fall_back(args, kwargs, "has no machine code here", str(error).rstrip("."))
+        if self._is_restless(miss):
+            cause = f"would be compiled again and again, as {miss.reason}"
+            return self._fall_back(args, kwargs, cause, _REMEDIES[miss.kind])
+        return self._trace(args, kwargs, miss)
+
+    def _is_restless(self, miss: Miss) -> bool:
+        """Whether so many programs have been made for one reason that the next would not pay."""
+        if miss.kind == "shape":
+            return self.reasons.total() >= MOST_PROGRAMS and not self.is_strict
+        most = MOST_CHANGES if miss.kind == "state" and not self.is_strict else MOST_PROGRAMS
+        if miss is _FIRST_CALL or self.reasons[miss.reason] < most:
+            return False
+        self._keep([])  # each call would have to try them all first
+        return True
+
+    def _trace(self, args: Any, kwargs: Any, miss: Miss) -> Any:
+        # These take a while to import, and many programs never need them.
+        from autonn.compiler.frontend.inputs import History
+        from autonn.compiler.frontend.traced_call import TracedCall
+
+        self._history, known = self._history or History(), self.replays[:]
+        traced = TracedCall(self.function, self._history, self._compile, self.is_strict)
+        try:
+            if not one_trace.begin(traced.stop, wait=self.is_strict):
+                self.plain_calls["another thread was tracing"] += 1
+                return self._call_plainly(args, kwargs)
+            if not set(known).issuperset(self.replays):  # another thread has just compiled one
+                one_trace.end()
+                return self.find(args, kwargs, None)
+            self.reasons[miss.reason if len(self.reasons) < 2 * MOST_PROGRAMS else "other"] += 1
+            traced.run(args, kwargs)
+            result = self._compile_and_run(traced, args, kwargs) if traced.results else None
+        finally:
+            one_trace.end()
+            traced.let_go()
+        if traced.obstacle:
+            self._note_failure(traced.obstacle, calls=1)
+        return traced.returned if traced.is_plain else result
+
+    def _compile(self, program: Any) -> Any:
+        return self.compile(program, self._memory)
+
+    def _compile_and_run(self, traced: TracedCall, args: Any, kwargs: Any) -> Any:
+        from autonn.compiler.frontend.replay import Replay
+
+        result: Any = _FIRST_CALL
+        try:
+            with collector_paused():
+                replay = Replay(traced, self._compile)
+            result = replay.first_call(traced, args, kwargs)
+            if type(result) is Miss and result.kind == "state" and not result.error:
+                remedy = "Make that change outside the function"  # its guards held before it ran
+                traced.obstacle = Obstacle(
+                    f"runs, and then {result.reason}", remedy, traced.trace.line
+                )
+            else:
+                self._keep([replay, *self.replays])
+        finally:
+            if type(result) is Miss:
+                traced.keep_as_plain()
+        return result
+
+    def _promote(self, replay: Replay) -> None:
+        self._keep([replay, *(other for other in self.replays if other is not replay)])
+
+    def _keep(self, replays: list[Replay]) -> None:
+        self.replays = replays[:MOST_PROGRAMS]
+        # Only `find` keeps a journal.
+        if any(replay.calls_ops for replay in replays):
+            self.latest = lambda args, kwargs: _NOT_TRIED
+        else:
+            self.latest = replays[0].call if replays else None
+
+    def _fall_back(self, args: Any, kwargs: Any, cause: str, remedy: str) -> Any:
+        from autonn.compiler.frontend.libraries import first_line
+
+        self._note_failure(Obstacle(cause, remedy, first_line(self.function)), calls=1)
+        return self._call_plainly(args, kwargs)
+
+    def _note_failure(self, obstacle: Obstacle, calls: int) -> None:
+        """The second call is traced too, since the first may only have been setting things up."""
+        if self.is_strict:
+            raise obstacle.error(self.name)
+        length = min(PAUSE**self._failures - 1, sys.maxsize)
+        is_first, self._failures = not self._pause_cause, self._failures + 1
+        place = f" (line {obstacle.line.number})" if obstacle.line else ""
+        self._pause_cause = f"it {obstacle.cause}{place}"
+        self.pause = itertools.repeat(True, length)
+        self.plain_calls[self._pause_cause] += calls + length
+        if is_first and self.on_fallback:
+            self.on_fallback(obstacle.warning(self.name))
+        elif is_first:
+            warnings.warn(obstacle.warning(self.name), stacklevel=_callers_level())
+
+
+_REMEDIES = {
+    "state": "Pass what changes as an argument, and as an array if it can be one",
+    "path": "Choose with np.where or a mask in place of a branch or a selection",
+    "shape": "Pad the data to a few shapes, or compile every shape with strict=True",
+}
+
+
+def _callers_level() -> int:
+    frame, level = sys._getframe(), 0
+    while frame.f_back and frame.f_globals.get("__name__") in (
+        __name__,
+        "autonn.compiler.compiled",
+    ):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def _can_watch() -> bool:
+    """False inside a debugger's prompt, where Python calls no hook."""
+    events: list[str] = []
+    outer = sys.gettrace()
+    try:
+        sys.settrace(lambda frame, event, argument: events.append(event))
+        (lambda: None)()
+    finally:
+        sys.settrace(outer)
+    return bool(events)

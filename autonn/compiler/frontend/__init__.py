@@ -1,0 +1,18 @@
+"""Running a function once, to get a program, its guards and its effects.
+
+docs/compiler.md follows one function through these files. In the order in which they build up:
+
+source, places      generated Python; the globals, cells, attributes and items that hold state
+libraries           the allow-list of pure code
+tracers, trace      objects that compute and record, and the record that they make
+calls, writes       recording one NumPy call; one write into an array
+patches             the functions that would not notice a tracer, such as np.asarray
+state               finds the places that the code can reach, from the names that it `mentions`
+watcher             sees each line just before it runs
+tensors             finds the tensors that the function reads and writes
+inputs              decides what is an input of the program, and what is a constant with a guard
+hooks               records ops, with `hosts` for draws and rates, `loops`, and the `journal`
+results             rebuilds what the function returned, with `graphs` and `lazy_nodes`
+traced_call         sets all this up and takes it down, with `signals` and `contents`
+replay, guards      the Python function and the machine code that make a compiled call
+"""

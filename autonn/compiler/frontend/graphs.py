@@ -1,0 +1,147 @@
+"""Writing the recipe for the graph behind a call's results, as the plain function records it.
+
+The values in that graph are outputs of the program. But a training step has run its backward pass
+already, and its graph is seldom used again. It keeps only its batch and the weights that it read.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from autonn.compiler.frontend.hooks import is_users
+from autonn.compiler.frontend.lazy_nodes import (
+    Kept,
+    LazyNode,
+    Recipe,
+    Step,
+    release_old,
+    serial_offset,
+)
+from autonn.compiler.frontend.tracers import each, is_traced
+from autonn.core.node import Node, by_age, next_serial
+from autonn.core.tensor import node_of
+
+if TYPE_CHECKING:
+    from autonn.compiler.frontend.results import Results
+
+
+class Graphs:
+    """Gives each call the nodes of its results."""
+
+    def __init__(self, results: Results) -> None:
+        self._results, self._source, self._tensors = results, results.source, results.tensors
+        self._is_step = self._tensors.took_gradient
+        self._roots: dict[Node, str] = {}  # with the name of each in the generated code
+        self._kept: dict[str, Kept] = {}  # by expression
+
+    def node(self, node: Node | None) -> str:
+        """An expression for `node` in each call."""
+        results = self._results
+        if node is None:
+            return "None"
+        if shadow := self._tensors.outer_nodes.get(node):
+            return results.assign(f"{self._source.refer(node_of)}({shadow.expression})")
+        if node not in self._roots:
+            self._roots[node] = results.assign(f"{results.allocator(LazyNode)}()")
+        return self._roots[node]
+
+    def finish(self) -> None:
+        """Write the lines that fill in those nodes, now that all of them are known."""
+        if not self._roots:
+            return
+        results, refer, count = self._results, self._source.refer, 0
+        while count < len(self._roots):  # the closure of an op may hold further tensors
+            count, nodes = len(self._roots), self._history()
+            numbers = {node: number for number, node in enumerate(nodes)}
+            steps = [self._step(node, numbers) for node in nodes]
+        kept = "".join(f"{expression}, " for expression in self._kept)
+        results.lines.append(f"kept = ({kept}(serial := {refer(next_serial)}()),)")
+        for node, name in self._roots.items():
+            recipe, offset = Recipe(steps, numbers[node]), serial_offset(numbers[node], len(steps))
+            results.lines += [
+                f"{name}.recipe = {refer(recipe)}; {name}.kept = kept",
+                f"{name}.value = {results.value(node.value)}",
+                f"{name}.serial = serial" + (f" + {offset}" if offset else ""),
+            ]
+        if self._is_step and not results.hooks.watcher.retains_graph:
+            self._release_earlier()
+
+    def _release_earlier(self) -> None:
+        refer, spared = self._source.refer, 2 * len(self._roots)
+        held = refer(deque())
+        for name in self._roots.values():
+            self._results.last_lines += [
+                f"{held}.append({refer(weakref.ref)}({name}))",
+                f"if len({held}) > {spared}:",
+                f"    if {held}[0]() is None: {held}.popleft()",
+                f"    else: {refer(release_old)}({held}, {spared})",
+            ]
+
+    def _history(self) -> list[Node]:
+        """As `history`, but it stops at the graphs that are older than the call."""
+        nodes, seen = list(self._roots), {None, *self._roots}
+        for node in nodes:  # grows as we go
+            for source in () if node in self._tensors.outer_nodes else node.sources:
+                if source and source not in seen:
+                    seen.add(source)
+                    nodes.append(source)
+        return sorted(nodes, key=by_age)
+
+    def _step(self, node: Node, numbers: dict[Node, int]) -> Step:
+        refer, op = self._source.refer, node.op
+        outer = self._tensors.outer_nodes.get(node)
+        if outer and (op or not self._is_step):
+            return Step(existing=self._keep(f"{refer(node_of)}({outer.expression})"))
+        if not op:
+            shadow = node.owner and self._tensors.shadows.get(id(node.owner()))
+            owner: Any = None
+            if shadow:
+                reference = f"{refer(weakref.ref)}({shadow.expression})"
+                owner = weakref.ref(shadow.tensor) if shadow.is_fixed else self._keep(reference)
+            value = self._template(node.value)
+            existing = self._result(node)
+            return Step(
+                value=value, tracks=node.tracks, name=node.name, owner=owner, existing=existing
+            )
+        is_repeatable = not (op in self._results.hooks.unrepeatable_ops or is_users(op.forward))
+        is_computed = self._is_step and is_repeatable and node not in self._roots
+        inputs = [
+            None if source and x is source.value else self._template(x)
+            for x, source in zip(node.inputs, node.sources, strict=True)
+        ]
+        return Step(
+            op=self._template(op),
+            sources=tuple(source and numbers[source] for source in node.sources),
+            inputs=tuple(inputs),
+            params=self._template(node.params),
+            value=None if is_computed else self._template(node.value),
+            name=node.name,
+            scope=node.scope,
+            existing=self._result(node),
+        )
+
+    def _result(self, node: Node) -> Kept | None:
+        """Whichever result is followed first must find the others."""
+        if node not in self._roots or len(self._roots) == 1:
+            return None
+        return self._keep(f"{self._source.refer(weakref.ref)}({self._roots[node]})")
+
+    def _template(self, tree: object) -> Any:
+        """`tree` with `Kept` in place of all that belongs to one call."""
+        results = self._results
+
+        def kept(leaf: object) -> object:
+            if is_traced(leaf):
+                return (
+                    self._keep(results.value(leaf))
+                    if results.trace.is_live(leaf)
+                    else leaf.concrete
+                )
+            return self._keep(results.rebuild(leaf)) if results.belongs_to_call(leaf) else leaf
+
+        return each(kept, tree)
+
+    def _keep(self, expression: str) -> Kept:
+        return self._kept.setdefault(expression, Kept(len(self._kept)))

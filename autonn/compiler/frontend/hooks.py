@@ -1,0 +1,207 @@
+"""What the engine sees of a trace, as `context.trace`: hooks for ops, host inputs and loops."""
+
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FrameType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from autonn.compiler.frontend import calls, loops
+from autonn.compiler.frontend.contents import real, replace_inside, replace_locals, walk
+from autonn.compiler.frontend.hosts import Hosts
+from autonn.compiler.frontend.journal import Entry, journal, name_of_call
+from autonn.compiler.frontend.libraries import Role, frames_inside, role_of_object
+from autonn.compiler.frontend.places import Place, read, write
+from autonn.compiler.frontend.tracers import (
+    Function,
+    data_of,
+    each,
+    flattened,
+    is_traced,
+    takes_over,
+)
+from autonn.compiler.frontend.watcher import Watcher
+from autonn.compiler.program import PRIMITIVES, Origin, Program
+from autonn.core.gradients import Sparse
+from autonn.core.op import Op
+from autonn.core.tensor import Tensor
+from autonn.core.trees import map_leaves
+from autonn.core.types import Params
+from autonn.core.values import as_array
+
+
+class Hooks:
+    def __init__(self, watcher: Watcher, compile_loop: Callable[[Program], Any]) -> None:
+        self.watcher, self.state, self.trace = watcher, watcher.state, watcher.trace
+        self.hosts = Hosts(self.state)
+        self.compile_loop = compile_loop
+        self.whole_ops: set[Op] = set()  # the user's ops that a program calls in Python
+        self.unrepeatable_ops: set[Op] = set()  # those that may give another result next time
+        self._is_self_contained: dict[Function, bool] = {}
+
+    @property
+    def has_given_up(self) -> bool:
+        return not self.trace.is_recording()
+
+    def through(self, op: Op, function: Function) -> Function:
+        """An op's forward function or one of its rules, made to run under this trace."""
+        return partial(self._run_op, op, function) if self.trace.is_recording() else function
+
+    def host_input(self, function: Function, args: tuple[Any, ...]) -> Any:
+        if self.trace.origin and self.trace.origin.op:
+            self.unrepeatable_ops.add(self.trace.origin.op)
+        return self.hosts.call(function, args)
+
+    def loop(self, body: Function, carry: Any, xs: Any, length: int, reverse: bool) -> Any:
+        """Record a loop, and return its last carry and stacked results. None if it cannot be."""
+        return loops.record_loop(self, body, carry, xs, length, reverse)
+
+    def varies(self, array: object) -> bool:
+        """Whether `array` depends on the inputs of the innermost loop."""
+        is_live = self.trace.is_live(array)
+        return is_live and array.depth == len(self.trace.programs) - 1  # type: ignore[attr-defined]
+
+    # Ops
+
+    def _run_op(self, op: Op, function: Function, /, *args: Any, **params: Any) -> Any:
+        trace, is_forward, outer = self.trace, function is op.forward, self.trace.origin
+        if op not in self.watcher.new_ops and id(op) not in self.state.reached:
+            self.state.add(op, op.name)
+            self.state.follow()
+        trace.is_in_gradient |= not is_forward
+        trace.count_op()
+        if outer is None:
+            operands = tuple(map(trace.operand, args)) if is_forward else ()
+            known = each(trace.operand, params) if is_forward else {}
+            trace.origin = Origin(trace.line, op, known, operands, not is_forward)
+        try:
+            result = self._record_op(op, function, args, params)
+            if outer is None and is_forward and trace.origin:
+                trace.origin.results = tuple(map(trace.operand, flattened(result)))
+            return result
+        finally:
+            trace.origin = outer
+
+    def _record_op(self, op: Op, function: Function, args: Any, params: Params) -> Any:
+        """Line by line if that can be done, and otherwise as one call."""
+        trace = self.trace
+        if type(function) is np.ufunc or (
+            isinstance(function, Hashable) and function in PRIMITIVES
+        ):
+            return trace.apply(function, args, params)
+        if trace.skip_op or not self._can_run_whole(function, args, params):
+            return function(*args, **params)
+        name, by_user = name_of_call(op, function), is_users(function)
+        mark, draws = self.state.mark(), self.hosts.count
+        with self._skippable(mark, sys._getframe()) as skip:
+            # A forward function that runs whole may leave something for its rules.
+            if op in self.whole_ops or journal.has_next(name):
+                skip()
+                result = journal.call(name, function, *each(data_of, args), **each(data_of, params))
+            else:
+                result = self._try_op(name, function, args, params, skip)
+                if by_user and not trace.is_skipping_op and self.state.changes(mark):
+                    skip()
+                if not trace.is_skipping_op:
+                    return result
+                journal.done += [Entry(name, map_leaves(data_of, result), None)] * by_user
+        if self.hosts.count != draws or (by_user and trace.programs[1:]) or self.state.changes():
+            cause = f"uses {op}, which cannot be traced, with random draws, in an.scan or after an assignment"
+            trace.give_up(cause, "Write the op in NumPy functions, with no branch")
+        if not trace.is_recording():
+            return map_leaves(data_of, result)
+        if by_user:
+            self.whole_ops.add(op)
+            self.unrepeatable_ops.add(op)
+            function = partial(journal.call, name, function)
+        whole, result = partial(_as_arrays_after, function), _as_arrays(map_leaves(data_of, result))
+        return calls.record(trace, whole, args, params, result, name=name, has_effects=by_user)
+
+    def _try_op(self, name: str, function: Function, args: Any, params: Params, skip: Any) -> Any:
+        try:
+            return function(*args, **params)
+        except (TypeError, AttributeError):
+            if is_users(function) or not self.trace.is_recording():
+                raise
+        skip()  # a built-in op may need real arrays, and it does no harm to start it again
+        return function(*each(data_of, args), **each(data_of, params))
+
+    def _can_run_whole(self, function: Function, args: Any, params: Params) -> bool:
+        """Whether a later call could use this very function, as it holds nothing of this call."""
+        if any(map(takes_over, args)) or any(map(is_users, filter(callable, flattened(params)))):
+            return False
+        if not isinstance(function, Hashable) or is_users(function):
+            is_bare = type(function) is FunctionType and not (
+                function.__closure__ or function.__defaults__
+            )
+            return is_bare or id(function) in self.state.reached
+        if function not in self._is_self_contained:
+            inside = walk([function], lambda thing: isinstance(thing, Op))
+            self._is_self_contained[function] = not any(map(_belongs_to_call, inside))
+        return self._is_self_contained[function]
+
+    @contextmanager
+    def _skippable(self, mark: list[int], outer: FrameType) -> Iterator[Callable[[], None]]:
+        """Inside, an obstacle only makes the op go on as plain Python. It then gets no guards."""
+        trace, state = self.trace, self.state
+        withdrawn: list[Place] = []
+
+        def skip() -> None:
+            trace.is_skipping_op = True
+            for change in state.changes(mark):
+                replace_inside(change.holder if type(change) is Place else change[0], real)
+            state.rewind(mark)
+            for place in state.places.values():
+                if place.shown is not place.original and place.is_untouched():
+                    write(place.holder, place.key, place.original)
+                    withdrawn.append(place)
+            for frame in frames_inside(outer):
+                replace_locals(frame, real)
+
+        try:
+            trace.skip_op = skip
+            yield skip
+        except Exception as error:
+            trace.skip_op, trace.is_skipping_op = None, False
+            cause = f"catches a {type(error).__name__} from an op"
+            trace.give_up(cause, "Catch it outside, or test with `if`", is_urgent=False)
+            raise
+        finally:
+            trace.skip_op, trace.is_skipping_op = None, False
+            for place in withdrawn:
+                if read(place.holder, place.key) is place.original:
+                    write(place.holder, place.key, place.shown)
+
+
+def is_users(function: object) -> bool:
+    """Whether calling this may run code that is not on the allow-list."""
+    if type(function) is partial:
+        return any(map(is_users, filter(callable, (function.func, *function.args))))
+    function = getattr(function, "__func__", function)
+    is_class = isinstance(function, type)
+    return (
+        not is_class
+        and type(function) is not np.ufunc
+        and role_of_object(function) is Role.FOLLOWED
+    )
+
+
+def _belongs_to_call(thing: object) -> bool:
+    is_function = type(thing) is FunctionType
+    return is_traced(thing) or isinstance(thing, Tensor) or (is_function and is_users(thing))
+
+
+def _as_arrays_after(function: Function, /, *args: Any, **params: Any) -> object:
+    return _as_arrays(function(*args, **params))
+
+
+def _as_arrays(result: Any) -> object:
+    """What an op's function returned, with arrays of their own in place of numbers and lists."""
+    if result is None or type(result) is Sparse:
+        return result
+    if isinstance(result, tuple) or (type(result) is list and any(x is None for x in result)):
+        return tuple(map(_as_arrays, result))
+    return result if isinstance(result, np.generic) else np.array(as_array(result))

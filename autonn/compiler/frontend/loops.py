@@ -1,0 +1,122 @@
+"""Recording the loop of `an.scan`. Its body is traced once, as a program inside the program.
+
+The trace needs the real results of the whole loop, so the loop is then compiled and run by itself.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autonn.compiler.frontend.contents import contents_of, differ, walk
+from autonn.compiler.frontend.libraries import Role, role_of_object
+from autonn.compiler.frontend.trace import Trace
+from autonn.compiler.frontend.tracers import Function, Traced, data_of, tracer_type
+from autonn.compiler.program import Constant, Loop, Mismatch, Program, Variable
+from autonn.core.node import Node
+from autonn.core.tensor import Tensor
+from autonn.core.trees import leaves
+from autonn.ops import random
+
+if TYPE_CHECKING:
+    from autonn.compiler.frontend.hooks import Hooks
+
+_PURE_BODY = "Put what changes into the carry, and return what you want to keep"
+
+
+def record_loop(
+    hooks: Hooks, body: Function, carry: list[Any], xs: list[Any], length: int, reverse: bool
+) -> tuple[list[Traced], list[Traced]] | None:
+    trace = hooks.trace
+    firsts = [*map(data_of, carry), *(data_of(x)[-1 if reverse else 0] for x in xs)]
+    if not trace.is_recording():
+        body(firsts[: len(carry)], firsts[len(carry) :])
+        return None
+    generator, hosts = random.get_state(), len(hooks.hosts.calls)
+    program = _record_body(hooks, body, firsts, len(carry))
+    if not trace.is_recording():
+        return None
+    # The loop is about to make the draws of its first step again.
+    after_first_step = random.get_state()
+    for call in hooks.hosts.calls[hosts:]:
+        random.set_state(generator)
+        call.results.clear()
+    operands = [[trace.variable(x) for x in group] for group in (carry, xs)]
+    trace.data_for_loops.update(zip(leaves(operands), map(data_of, [*carry, *xs]), strict=True))
+    depth = len(trace.programs) - 1
+    trace.program_at(depth).loop(program, *operands, length, reverse)
+    try:
+        results = _run(hooks, trace.programs[depth].instructions[-1])  # type: ignore[arg-type]
+    except Exception as error:  # the plain loop goes on from its second step, and may meet it too
+        random.set_state(after_first_step)
+        cause = f"has an an.scan that stops at a later step ({error})"
+        trace.give_up(cause, "Keep shapes the same in every step", is_urgent=False)
+        return None
+    return results[: len(carry)], results[len(carry) :]
+
+
+def _record_body(hooks: Hooks, body: Function, firsts: list[Any], carries: int) -> Program:
+    trace, program = hooks.trace, Program()
+    has_changed = _watch(body, hooks)
+    outer = trace.origin, trace.is_in_gradient
+    trace.programs.append(program)
+    try:
+        trace.origin = None  # the ops inside tell more than the loop's own
+        firsts = [_frozen(data) for data in firsts]
+        inputs = [_traced(trace, data, program.input(data)) for data in firsts]
+        carry, ys = body(inputs[:carries], inputs[carries:])
+        program.outputs = [trace.variable(x) for x in (*carry, *ys)]
+    finally:
+        trace.programs.pop()
+        trace.origin, trace.is_in_gradient = outer
+        # It ran for one step, so what else it did would be done once and not in every step.
+        if trace.is_recording() and (has_changed() or hooks.state.changes()):
+            trace.give_up("changes a variable or a container inside an.scan", _PURE_BODY)
+    return program
+
+
+def _watch(body: Function, hooks: Hooks) -> Callable[[], bool]:
+    """A test for a change in what the user's functions hold. `State` has only older objects."""
+
+    def is_skipped(thing: object) -> bool:
+        return id(thing) in hooks.state.reached or issubclass(type(thing), Tensor | Node)
+
+    functions = (x for x in walk([body], is_skipped) if type(x) is FunctionType)
+    held = list(walk([x for x in functions if role_of_object(x) is Role.FOLLOWED], is_skipped))
+    before = [contents_of(thing) for thing in held]
+    has_iterator = any(hasattr(type(thing), "__next__") for thing in held)
+    return lambda: has_iterator or any(map(differ, before, map(contents_of, held)))
+
+
+def _frozen(data: Any) -> Any:
+    array = np.asarray(data).view()
+    array.setflags(write=False)
+    return array if array.ndim else array[()]
+
+
+def _traced(trace: Trace, data: Any, variable: Variable) -> Traced:
+    tracer: Traced = tracer_type(data)(trace, data, variable)  # type: ignore[misc]
+    tracer.depth = len(trace.programs) - 1
+    return tracer
+
+
+def _run(hooks: Hooks, loop: Loop) -> list[Traced]:
+    trace, hook = hooks.trace, sys.gettrace()
+    inputs = [
+        x.source.data if type(x.source) is Constant else trace.data_for_loops[x]
+        for x in loop.operands
+    ]
+    sys.settrace(None)  # which makes all Python code slow
+    try:
+        with trace.suspended():
+            outputs = hooks.compile_loop(loop.as_program()).run(*inputs)
+    finally:
+        sys.settrace(hook)
+    if type(outputs) is Mismatch:
+        raise outputs
+    pairs = zip(loop.results, outputs, strict=True)
+    return [_traced(trace, variable.typed(data.copy()), variable) for variable, data in pairs]

@@ -1,0 +1,72 @@
+"""The names that each line of a function mentions, read from its bytecode."""
+
+import dis
+import functools
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from types import CodeType
+
+from autonn.compiler.frontend.state import ANY_FIELD, ANY_NAME
+
+_TAKE_A_NAME = ("getattr", "hasattr", "setattr")
+_READ_ANY_ATTRIBUTE = ("__dict__", "format", "format_map")
+
+
+@dataclass
+class Mentions:
+    globals: list[str] = field(default_factory=list)
+    attributes: list[str] = field(default_factory=list)  # and the variables of its closure
+    assigned: list[str] = field(default_factory=list)  # those among both that it assigns to
+    imports: list[str] = field(default_factory=list)
+    compares_identity: bool = False  # whether it has `a is b`, where b is no constant
+
+
+@functools.lru_cache(maxsize=1024)
+def mentions_of(code: CodeType, file: str) -> dict[int, Mentions]:
+    """By line number. Equal code from two files is told apart by `file`."""
+    lines: dict[int, Mentions] = defaultdict(Mentions)
+    instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    number = code.co_firstlineno
+    for position, instruction in enumerate(instructions):
+        number = (instruction.positions and instruction.positions.lineno) or number
+        line, operation, name = lines[number], instruction.opname, instruction.argval
+        if operation == "IMPORT_NAME":
+            line.imports.append(name)
+        elif "GLOBAL" in operation or operation == "LOAD_NAME":
+            _add_global(line, name, instructions[position + 1 : position + 12])
+        elif instruction.opcode in dis.hasname or instruction.opcode in dis.hasfree:
+            line.attributes.append(ANY_NAME if name in _READ_ANY_ATTRIBUTE else name)
+        elif operation == "MATCH_CLASS":
+            line.attributes.append(ANY_NAME)
+        elif operation.startswith("FORMAT"):
+            line.attributes.append(ANY_FIELD)
+        elif operation == "IS_OP":
+            line.compares_identity |= "CONST" not in instructions[position - 1].opname
+        if operation.startswith(("STORE", "DELETE")) and type(name) is str:
+            line.assigned.append(name)
+    return dict(lines)
+
+
+def _add_global(line: Mentions, name: str, following: list[dis.Instruction]) -> None:
+    if name == "type" and [x.argval for x in following[:1]] == ["self"]:
+        if following[1].opname.endswith("CALL"):
+            return  # `self` is never a tracer
+    if name in _TAKE_A_NAME and (start := _start_of_name(following)):
+        line.attributes.append(start + ANY_NAME)
+    elif name.isidentifier():  # pytest adds others to an `assert`, to explain a failure
+        line.globals.append(name)
+        line.attributes += [ANY_FIELD] * (name in ("str", "repr", "format"))
+
+
+def _start_of_name(arguments: list[dis.Instruction]) -> str | None:
+    """The "layer" in getattr(self.model, f"layer{i}"), if the call is as simple as that."""
+    rest = arguments[1:] if arguments[0].opname.startswith("LOAD") else []
+    while rest and rest[0].opname == "LOAD_ATTR":
+        rest = rest[1:]
+    if len(rest) < 2 or rest[0].opname != "LOAD_CONST" or type(rest[0].argval) is not str:
+        return None
+    is_sliced = any("SLICE" in x.opname or type(x.argval) is slice for x in rest)
+    if is_sliced or rest[1].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return None
+    return re.split(r"\W", rest[0].argval)[0]

@@ -1,0 +1,131 @@
+"""The Python function that makes one compiled call: check the guards, run the program, store.
+
+A program writes only to arrays that nobody else can see, and the tensors are pointed at those in
+the last few lines. So a call that stops at any moment has happened wholly or not at all.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autonn.compiler.frontend.calls import raises_on_nan
+from autonn.compiler.frontend.guards import Guards
+from autonn.compiler.frontend.journal import journal
+from autonn.compiler.frontend.results import Results
+from autonn.compiler.frontend.source import Miss, Source, indented
+from autonn.compiler.frontend.traced_call import TracedCall
+from autonn.compiler.kernels.internals import ERROR_SETTINGS
+from autonn.compiler.program import Mismatch, Program
+from autonn.core.context import context
+from autonn.core.fields import VALUE
+
+_GUARD_ERRORS = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
+
+
+class Replay:
+    """A compiled program. `call(args, kwargs)` gives the function's result, or a `Miss`."""
+
+    def __init__(self, traced: TracedCall, compile: Callable[[Program], Any]) -> None:
+        trace, source, results = traced.trace, traced.trace.source, traced.results
+        assert results
+        self.program = trace.program
+        self.program.outputs = list(results.outputs)
+        self.executable = compile(self.program)
+        self.calls_ops = bool(traced.hooks.whole_ops)
+        self._repeatable = _repeatable(traced, results)
+        guards = Guards(traced.state, traced.tensors.places, source).line(source)
+        inputs = [trace.inputs[variable].expression for variable in self.program.inputs]
+        save, undo = traced.hooks.hosts.saving_lines(source)
+        self.lines = [
+            *_mode_guards(source),
+            guards,
+            "try:",
+            *indented([*source.lines, *_layout_guards(traced)]),
+            f"except {source.refer(_GUARD_ERRORS)}:",
+            f"    return {source.refer(Miss('an argument changed'))}",
+            *save,
+            "is_done = False",
+            "try:",
+            f"    outputs = run({', '.join(inputs)})",
+            f"    if type(outputs) is {source.refer(Mismatch)}:",
+            *indented(indented([*undo, f"return {source.refer(_miss)}(outputs)"])),
+            # An op may have changed something that the function went on to read.
+            *indented(
+                [guards.replace("return", f"{'; '.join([*undo, ''])}return")] * self.calls_ops
+            ),
+            f"    [{', '.join(results.outputs.values())}] = outputs",
+            *indented([*results.lines, "is_done = True", *results.stores]),
+            "except BaseException as error:",
+            "    if is_done:",
+            *indented(indented([*results.stores, "raise"])),
+            *indented([*undo, "if not isinstance(error, Exception): raise"]),
+            f"    return {source.refer(Miss)}('the program raised an error', error=error)",
+            *results.last_lines,
+        ]
+        run = source.refer(self.executable.run)
+        self.call = source.define(f"args, kwargs, run={run}", self.lines)
+
+    @functools.cached_property
+    def repeater(self) -> Any:
+        """What makes many calls in one native call, or None."""
+        return self._repeatable and self.executable.repeater(*self._repeatable)
+
+    def first_call(self, traced: TracedCall, args: Any, kwargs: Any) -> Any:
+        """The call that was traced, now by the program, so that all calls round alike.
+
+        What the trace has drawn, and what the user's ops have returned, is used again.
+        """
+        hosts = traced.hooks.hosts.calls
+        try:
+            for host in hosts:
+                host.replay()
+            journal.start_over()
+            return self.call(args, kwargs)
+        finally:
+            for host in hosts:
+                host.settle()
+
+
+def _miss(mismatch: Mismatch) -> Miss:
+    return Miss(mismatch.reason, kind="shape" if mismatch.instruction is None else "path")
+
+
+def _mode_guards(source: Source) -> list[str]:
+    modes, settings = source.refer(context), source.refer(ERROR_SETTINGS)
+    is_other_mode = f"{modes}.trace or {modes}.recording is not {context.recording}"
+    has_changed = f"{settings}.get(None) is not {source.refer(ERROR_SETTINGS.get(None))}"
+    is_raising = f"{has_changed} and {source.refer(raises_on_nan)}()"
+    return [
+        f"if {is_other_mode}: return {source.refer(Miss('no_grad() began or ended'))}",
+        f"if {is_raising}: return {source.refer(Miss('np.errstate changed'))}",
+    ]
+
+
+def _layout_guards(traced: TracedCall) -> list[str]:
+    """Only if it matters, since a program takes its inputs in any layout."""
+    trace = traced.trace
+    miss = trace.source.refer(Miss("the order of an array in memory changed"))
+    return [
+        f"if {expression}.strides != {data.strides} and {expression}.shape == {data.shape}: return {miss}"
+        for expression, data in trace.inputs.values()
+        if trace.depends_on_layout and np.ndim(data) > 1
+    ]
+
+
+def _repeatable(traced: TracedCall, results: Results) -> tuple[dict[int, int], list[int]] | None:
+    """For `repeat`: which output is which input of the next call, and which ones are returned."""
+    trace, shadows = traced.trace, traced.tensors.shadows.values()
+    inputs = {variable: position for position, variable in enumerate(trace.program.inputs)}
+    outputs = {variable: position for position, variable in enumerate(results.outputs)}
+    if traced.tensors.adds_to_gradient or any(shadow.became for shadow in shadows):
+        return None
+    carried = {
+        inputs[shadow.input]: outputs[results.variable(shadow.fields[VALUE])]
+        for shadow in shadows
+        if shadow.input and VALUE in shadow.written
+    }
+    if results.returned is None or not outputs.keys() >= set(results.returned):
+        return None
+    return carried, [outputs[variable] for variable in results.returned]

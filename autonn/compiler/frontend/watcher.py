@@ -1,0 +1,130 @@
+"""Watching the function run, as a debugger does, to find what it reads before it reads it.
+
+Python calls the watcher before each line. The first time, the watcher hands the names on that line
+to `State`. So a line that never runs, such as a `print` under `if verbose`, does not matter.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import CodeType, FrameType
+from typing import Any
+
+from autonn.compiler.errors import Line
+from autonn.compiler.frontend.libraries import Role, is_installed, is_standard, role_of
+from autonn.compiler.frontend.mentions import Mentions, mentions_of
+from autonn.compiler.frontend.state import ANY_FIELD, ANY_NAME, State
+from autonn.core.op import Op
+from autonn.core.tensor import Tensor
+
+Hook = Callable[[FrameType, str, Any], Any]
+
+_NEW_OP, _BACKWARD = Op.__init__.__code__, Tensor.backward.__code__
+
+
+class Watcher:
+    """`on_call` is the hook for `sys.settrace`."""
+
+    def __init__(self, state: State) -> None:
+        self.state, self.trace = state, state.trace
+        self.assigned: dict[str, Line | None] = {}  # the names that the code may assign to
+        self.compares_identity = self.retains_graph = False
+        self.on_plain_line: Callable[[], None] | None = None  # for after the trace has given up
+        self.new_ops: set[Op] = set()
+        self._roles: dict[int, tuple[Role, object]] = {}  # by the id of the globals, with those
+        self._callers: list[Line | None] = []  # the lines to come back to
+        self._aside = ExitStack()
+
+    def on_call(self, frame: FrameType, event: str, argument: object) -> Hook | None:
+        namespace = frame.f_globals
+        if id(namespace) not in self._roles:
+            self._roles[id(namespace)] = role_of(namespace), namespace
+        role = self._roles[id(namespace)][0]
+        if role is Role.ENGINE or role is Role.NUMERICAL:
+            if frame.f_code is _NEW_OP:
+                self.new_ops.add(frame.f_locals["self"])
+            elif frame.f_code is _BACKWARD:
+                self.retains_graph |= bool(frame.f_locals["retain_graph"])
+            return None
+        if not self.trace.is_recording():
+            return None
+        if role is Role.FOLLOWED:
+            return self._follow(frame)
+        if role is Role.FRAMEWORK:
+            self._scan_framework(frame.f_code, namespace["__name__"])
+        elif role is Role.ASIDE:
+            self._aside.enter_context(self.trace.suspended())
+            frame.f_trace_lines = False
+            return self._until_return
+        else:
+            self.trace.give_up(f"calls {frame.f_code.co_name}", "Do that outside the function")
+        return None
+
+    def _until_return(self, frame: FrameType, event: str, argument: object) -> Hook:
+        if event == "return":
+            self._aside.close()
+        return self._until_return
+
+    def _scan_framework(self, code: CodeType, module: str) -> None:
+        if id(code) in self.state.scanned:
+            return
+        self.state.scanned[id(code)] = code
+        names = [
+            *code.co_names,
+            *(x for x in code.co_consts if type(x) is str and x.isidentifier()),
+        ]
+        self.state.mention(names, by_framework=True)
+        for name in names:
+            self.assigned.setdefault(name, None)
+        if module == "copy":
+            self.state.mention([ANY_NAME])
+        elif module == "dataclasses" and "getattr" in code.co_names:
+            self.state.mention([ANY_FIELD])
+        self.state.follow()
+
+    def _follow(self, frame: FrameType) -> Hook | None:
+        code = frame.f_code
+        if code not in self.state.codes:  # so we know neither its closure nor its defaults
+            if not is_standard(frame.f_globals):  # else a trusted library is using it
+                cause = f"comes to {code.co_name} in a way that cannot be checked"
+                self.trace.cannot_record(cause, "Call it by its name")
+            return None
+        self._callers.append(self.trace.line)
+        return self._on_event
+
+    def _on_event(self, frame: FrameType, event: str, argument: object) -> Hook:
+        if event == "return":
+            self.trace.line = self._callers.pop()
+        elif event == "line" and self.trace.is_recording():
+            self._on_line(frame)
+        if self.on_plain_line:
+            self.on_plain_line()
+        return self._on_event
+
+    def _on_line(self, frame: FrameType) -> None:
+        trace, code, number = self.trace, frame.f_code, frame.f_lineno
+        # The user knows the innermost line of their own code best.
+        if len(self._callers) == 1 or not is_installed(code.co_filename):
+            trace.line = Line(code.co_filename, number)
+        trace.is_in_gradient &= trace.origin is not None
+        key = id(code), number, id(frame.f_globals)
+        if key not in self.state.scanned:
+            self.state.scanned[key] = code
+            self.state.codes.update({x: None for x in code.co_consts if type(x) is CodeType})
+            self._scan(mentions_of(code, code.co_filename).get(number, Mentions()), frame)
+
+    def _scan(self, line: Mentions, frame: FrameType) -> None:
+        state = self.state
+        self.assigned.update(dict.fromkeys(line.assigned, self.trace.line))
+        self.compares_identity |= line.compares_identity or "is_" in line.attributes
+        for name in line.globals:
+            state.add_place(frame.f_globals, name, name)
+            if name not in frame.f_globals:
+                state.add_place(frame.f_builtins, name, name)
+        for name in line.imports:
+            if name not in sys.modules:
+                self.trace.cannot_record(f"imports {name}", "Import it outside the function")
+            for module in (name, name.partition(".")[0]):
+                state.add(sys.modules.get(module), module)
+        state.mention(line.attributes)
+        state.follow()
