@@ -10,10 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from autonn.compiler import kernels
+from autonn.compiler import frontend, kernels
 from autonn.compiler.errors import Obstacle
 from autonn.compiler.frontend.journal import Resumed, journal
+from autonn.compiler.frontend.libraries import first_line
 from autonn.compiler.frontend.one_trace import one_trace
+from autonn.compiler.frontend.signals import is_from_handler
 from autonn.compiler.frontend.source import Miss
 from autonn.compiler.report import describe
 from autonn.core.context import context
@@ -95,8 +97,6 @@ class Programs:
 
     def _call_after_error(self, args: Any, kwargs: Any, error: Exception) -> Any:
         """The program has changed nothing. The plain function may catch the error, or raise it."""
-        from autonn.compiler.frontend.signals import is_from_handler
-
         if is_from_handler(error):
             raise error
         self.plain_calls[f"the program raised {type(error).__name__}"] += 1
@@ -128,19 +128,14 @@ class Programs:
         return True
 
     def _trace(self, args: Any, kwargs: Any, miss: Miss) -> Any:
-        # These take a while to import, and many programs never need them.
-        from autonn.compiler.frontend.inputs import History
-        from autonn.compiler.frontend.traced_call import TracedCall
-
-        self._history, known = self._history or History(), self.replays[:]
-        traced = TracedCall(self.function, self._history, self._compile, self.is_strict)
-        try:
-            if not one_trace.begin(traced.stop, wait=self.is_strict):
-                self.plain_calls["another thread was tracing"] += 1
-                return self._call_plainly(args, kwargs)
-            if not set(known).issuperset(self.replays):  # another thread has just compiled one
-                one_trace.end()
+        self._history = self._history or frontend.History()
+        traced = frontend.TracedCall(self.function, self._history, self._compile, self.is_strict)
+        if not one_trace.begin(traced.stop):
+            if one_trace.wait():  # that trace may have made this program, or made it miss
                 return self.find(args, kwargs, None)
+            self.plain_calls["another function was being traced"] += 1
+            return self._call_plainly(args, kwargs)
+        try:
             self.reasons[miss.reason if len(self.reasons) < 2 * MOST_PROGRAMS else "other"] += 1
             traced.run(args, kwargs)
             result = self._compile_and_run(traced, args, kwargs) if traced.results else None
@@ -155,12 +150,10 @@ class Programs:
         return self.compile(program, self._memory)
 
     def _compile_and_run(self, traced: TracedCall, args: Any, kwargs: Any) -> Any:
-        from autonn.compiler.frontend.replay import Replay
-
         result: Any = _FIRST_CALL
         try:
             with collector_paused():
-                replay = Replay(traced, self._compile)
+                replay = frontend.Replay(traced, self._compile)
             result = replay.first_call(traced, args, kwargs)
             if type(result) is Miss and result.kind == "state" and not result.error:
                 remedy = "Make that change outside the function"  # its guards held before it ran
@@ -186,8 +179,6 @@ class Programs:
             self.latest = replays[0].call if replays else None
 
     def _fall_back(self, args: Any, kwargs: Any, cause: str, remedy: str) -> Any:
-        from autonn.compiler.frontend.libraries import first_line
-
         self._note_failure(Obstacle(cause, remedy, first_line(self.function)), calls=1)
         return self._call_plainly(args, kwargs)
 

@@ -3,16 +3,20 @@
 The guards are checked once before a block of steps, and the tensors change once, after it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autonn.compiler.frontend.replay import Replay
 from autonn.compiler.frontend.source import Miss
 from autonn.compiler.program import Mismatch
 from autonn.core.tensor import value_of
 from autonn.core.types import Array
+
+if TYPE_CHECKING:
+    from autonn.compiler.frontend.replay import Replay
 
 FEWEST_STEPS = 32  # in a block; fewer take less time as single calls
 

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from autonn.compiler import frontend
 from autonn.compiler.errors import Line, Obstacle, TraceError
+from autonn.compiler.frontend.one_trace import one_trace
 from autonn.compiler.program import (
     Call,
     Constant,
@@ -36,16 +38,12 @@ def trace(function: Callable[..., object], *arrays: Array) -> Program:
         e: float64[2] = tanh(d)  # tanh
         return e
     """
-    # These take a while to import, and many programs never need them.
-    from autonn.compiler.frontend.inputs import History
-    from autonn.compiler.frontend.one_trace import one_trace
-    from autonn.compiler.frontend.traced_call import TracedCall
-
-    traced = TracedCall(function, History(), Interpreter, is_strict=True)
+    traced = frontend.TracedCall(function, frontend.History(), Interpreter, is_strict=True)
     copies = [np.array(array) for array in arrays]  # so that each is an input of its own
     try:
-        if not one_trace.begin(traced.stop, wait=True):
-            raise TraceError(f"{traced.name} cannot be traced while another function is.")
+        while not one_trace.begin(traced.stop):
+            if not one_trace.wait():
+                raise TraceError(f"{traced.name} cannot be traced while another function is.")
         traced.run(tuple(copies), {})
         traced.keep_as_plain()
     finally:

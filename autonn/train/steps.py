@@ -10,6 +10,7 @@ import numpy as np
 from autonn.core.tensor import Tensor
 from autonn.core.trees import leaves
 from autonn.core.types import Array
+from autonn.core.values import as_array
 from autonn.nn.losses import Tally, tallying
 from autonn.nn.module import Module
 from autonn.ops.checks import require
@@ -50,7 +51,7 @@ def measuring(model: Module, loss: Loss, metrics: Metrics, has_weights: bool) ->
                 cost, ratio = _unweighted(loss(prediction, target), len(target), tallies)
         require(np.abs(cost.numpy()) < np.inf, cost.numpy(), NotFinite)
         ratios = [ratio, *[mean(prediction, target, tallies) for mean in means]]
-        report = [np.asarray(number, float) for pair in ratios for number in pair]
+        report = [as_array(number).astype(float) for pair in ratios for number in pair]
         if keeps_outputs:
             report += [*map(plain, leaves(prediction)), target]
         return cost, tuple(report)

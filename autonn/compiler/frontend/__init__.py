@@ -16,3 +16,16 @@ results             rebuilds what the function returned, with `graphs` and `lazy
 traced_call         sets all this up and takes it down, with `signals` and `contents`
 replay, guards      the Python function and the machine code that make a compiled call
 """
+
+import importlib
+from typing import Any
+
+from autonn.compiler.kernels.loading import llvm_lock
+
+
+def __getattr__(name: str) -> Any:
+    """Most of the front end is imported on first use, since many programs never need it."""
+    if name not in ("History", "Replay", "TracedCall"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with llvm_lock:  # which `fork` waits for; a child would wait for ever for half an import
+        return getattr(importlib.import_module(f"{__name__}.replay"), name)

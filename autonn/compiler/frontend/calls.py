@@ -84,7 +84,9 @@ def compute(trace: Trace, function: Function, args: Any, kwargs: Params) -> Any:
     else:
         traced = _record_rewritten(trace, function, args, kwargs, result)
     for position, (data, tracer) in enumerate(zip(results, leaves(traced), strict=True)):
-        if type(tracer) is TracedArray and (data.base is not None or _holding(data, operands) is not None):
+        if type(tracer) is TracedArray and (
+            data.base is not None or _holding(data, operands) is not None
+        ):
             _note_view(tracer, operands, (function, args, kwargs, position))
     return bool(traced) if type(result) is bool else traced  # code tests a bool with `is`
 

@@ -13,12 +13,19 @@ class OneTrace:
         self._thread: int | None = None
         self._stop: Callable[[], None] | None = None
 
-    def begin(self, stop: Callable[[], None], wait: bool) -> bool:
+    def begin(self, stop: Callable[[], None]) -> bool:
         """Whether this thread may trace now. `stop` takes that trace down."""
-        is_own = self._thread == threading.get_ident()
-        if is_own or not self._lock.acquire(timeout=LONGEST_WAIT * wait):
+        if not self._lock.acquire(blocking=False):
             return False
         self._thread, self._stop = threading.get_ident(), stop
+        return True
+
+    def wait(self) -> bool:
+        """Wait for another thread's trace to end, and say whether it has."""
+        lock = self._lock
+        if self._thread == threading.get_ident() or not lock.acquire(timeout=LONGEST_WAIT):
+            return False
+        lock.release()
         return True
 
     def end(self) -> None:

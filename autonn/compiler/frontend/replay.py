@@ -12,6 +12,7 @@ import numpy as np
 
 from autonn.compiler.frontend.calls import raises_on_nan
 from autonn.compiler.frontend.guards import Guards
+from autonn.compiler.frontend.inputs import History
 from autonn.compiler.frontend.journal import journal
 from autonn.compiler.frontend.results import Results
 from autonn.compiler.frontend.source import Miss, Source, indented
@@ -20,6 +21,8 @@ from autonn.compiler.kernels.internals import ERROR_SETTINGS
 from autonn.compiler.program import Mismatch, Program
 from autonn.core.context import context
 from autonn.core.fields import VALUE
+
+__all__ = ["History", "Replay", "TracedCall"]
 
 _GUARD_ERRORS = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
