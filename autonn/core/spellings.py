@@ -25,7 +25,8 @@ SPELLINGS = {
     # Making tensors
     "`torch.tensor(data)`, `torch.from_numpy(a)`, `torch.as_tensor(a)`, `torch.FloatTensor(a)`, "
     "`torch.LongTensor(a)`": "`an.Tensor(data)`; plain arrays work as inputs too",
-    "`torch.zeros(2, 3)`, `torch.ones(3)`, `torch.arange(3)`": "NumPy's: `np.zeros((2, 3))`",
+    "`torch.zeros(2, 3)`, `torch.ones(3)`, `torch.arange(3)`": "NumPy's, as in `np.zeros((2, 3))`. "
+    "To fill one with tensors, start from `an.Tensor(np.zeros(3))`",
     "`t.new_zeros(3)`, `t.new_ones(3)`": "`an.Tensor(np.zeros(3, t.dtype))`",
     "`torch.randn_like(t)`, `torch.rand_like(t)`": "`an.randn(*t.shape, dtype=t.dtype)`",
     "`requires_grad=` in `randn` and the like": "`an.Parameter(an.randn(3))`",
@@ -45,7 +46,7 @@ SPELLINGS = {
     "`t.contiguous()`": "nothing, since `reshape` copies where it must: leave it out",
     "`torch.cat(parts, dim=1)`": "`np.concatenate(parts, axis=1)`",
     "`t.chunk(3, dim=1)`": "`np.split(t, 3, axis=1)`, for 3 parts",
-    "`t.split(n, dim=1)`, `torch.split(t, n, dim=1)`": "`np.split(t, t.shape[1] // n, axis=1)`",
+    "`t.split(n, 1)`, `torch.split(t, n, 1)`": "`np.split(t, range(n, t.shape[1], n), 1)`",
     "`t.unbind(1)`": "`np.unstack(t, axis=1)`",
     "`t.gather(1, i)`, `torch.gather(t, 1, i)`": "`np.take_along_axis(t, i, 1)`",
     # Values
@@ -69,8 +70,9 @@ SPELLINGS = {
     "`float(loss)`": "`loss.item()`",
     # Changes in place, and gradients
     "`t.data`": "`t.detach()` to read it; to change it, `t.assign(values)` or `nn.init` on `t`",
-    "`t.copy_(v)`, `t.fill_(v)`, `t.zero_()`, `t.clamp_(a, b)`": "`t.assign(v)`. The tensors of a "
+    "`t.copy_(v)`, `t.fill_(v)`, `t.clamp_(a, b)`": "`t.assign(v)`. The tensors of a "
     "`state_dict()` are copies, so call `load_state_dict` afterwards",
+    "`t.zero_()`": "`t.assign(0)`; for a gradient, `t.grad = None`",
     "`t.normal_()`, `t.uniform_()`": "`nn.init.normal_(t)`, `nn.init.uniform_(t)`",
     "`t.add_(v)`, `t.sub_(v)`, `t.mul_(v)`, `t.div_(v)`": "`t += v` and so on, inside "
     "`with an.no_grad():` for a parameter",

@@ -37,6 +37,24 @@ def test_a_missing_attribute_gives_our_spelling(owner, name, ours):
                 getattr(thing, name)
 
 
+# The calls that the table advises. Those on files and pictures have tests of their own.
+REMEDIES = [
+    code
+    for ours in SPELLINGS.values()
+    for code in re.findall(r"`((?:t|np|an|nn|model)[.\[ ][^`]*[)\]])`", ours)
+    if not re.search("path|draw|explain|jit", code)
+]
+
+
+@pytest.mark.parametrize("code", REMEDIES)
+def test_a_remedy_can_be_followed(code):
+    shape = (1, 2, 3) if re.search("swapaxes|transpose", code) else (2, 3)
+    t, i = an.Parameter(np.ones(shape)), np.zeros((2, 1), int)
+    names = {"np": np, "an": an, "nn": nn, "t": t, "u": t, "i": i, "mask": t > 0}
+    numbers = dict.fromkeys(["n", "k", "a", "b", "v", "values", "data"], 2)
+    exec(code, names | numbers | {"model": nn.Linear(1, 1), "dtype": np.float32})
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
