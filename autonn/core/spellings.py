@@ -6,6 +6,7 @@
 import functools
 import re
 from collections.abc import Callable
+from inspect import getattr_static
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
@@ -166,6 +167,12 @@ class _Unsettable(_Missing):
         self.__get__(instance, type(instance))
 
 
+def _names_present(thing: object) -> list[str]:
+    """`dir`, without the missing attributes, so that an editor does not offer them."""
+    names = object.__dir__(thing)
+    return [name for name in names if not isinstance(getattr_static(thing, name, None), _Missing)]
+
+
 def teaches(prefix: str) -> Callable[[Class], Class]:
     """Give a class a helpful error for each attribute after `prefix` that it lacks."""
 
@@ -173,6 +180,7 @@ def teaches(prefix: str) -> Callable[[Class], Class]:
         for name in _advice(prefix):
             if not hasattr(kind, name):
                 setattr(kind, name, (_Unsettable if name == "data" else _Missing)(prefix, name))
+        kind.__dir__ = _names_present  # type: ignore[method-assign, assignment]
         return kind
 
     return decorate

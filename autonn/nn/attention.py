@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 from autonn.core.types import Array, Operand, Shape, Value
 from autonn.nn.base import (
     Layer,
+    Result,
     broadcasts_to,
     checked_layout,
     converted,
@@ -100,6 +102,12 @@ def _with_nan(rows: Value, is_spoiled: Array) -> Value:
 # Attention itself
 
 
+def _each(function: Callable[[Any], Result], inputs: Sequence[Operand]) -> list[Result]:
+    """`function` of the query, the key and the value. In self-attention, these are all one."""
+    query, key, value = inputs
+    return [function(query)] * 3 if query is key is value else list(map(function, inputs))
+
+
 def _attend(
     query: Value, key: Value, value: Value, mask: _Mask, scale: float, dropout_p: float
 ) -> tuple[Value, Value]:
@@ -158,7 +166,7 @@ def scaled_dot_product_attention(
     scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
     if mask.allowed is None:
         return _attend(q, k, v, mask, scale, dropout_p)[0]
-    (q, k, v), broken = zip(*map(_cleaned, (q, k, v)), strict=True)
+    (q, k, v), broken = zip(*_each(_cleaned, (q, k, v)), strict=True)
     out, _ = _attend(q, k, v, mask, scale, dropout_p)
     return _with_nan(out, _spoiled_queries(mask.allowed, *broken))
 
@@ -240,13 +248,13 @@ class MultiheadAttention(Layer):
             _causal_mask(is_causal, scores)
         )
         if mask.allowed is not None:
-            inputs, broken = zip(*map(_cleaned, inputs), strict=True)
+            inputs, broken = zip(*_each(_cleaned, inputs), strict=True)
         q, k, v = self._heads(inputs)
         dropout_p = self.dropout if self.training else 0.0
         heads, weights = _attend(q, k, v, mask, q.shape[-1] ** -0.5, dropout_p)
         out = self.out_proj(heads.swapaxes(-3, -2).reshape(shape))
         if mask.allowed is not None:
-            for_heads = [flags[..., None, :] for flags in broken * (3 // len(broken))]
+            for_heads = [flags[..., None, :] for flags in broken]
             is_spoiled = _spoiled_queries(mask.allowed, *for_heads)
             out = _with_nan(out, is_spoiled.any(axis=-2))  # type: ignore[arg-type]
             weights = _with_nan(weights, is_spoiled) if need_weights else weights
@@ -258,28 +266,23 @@ class MultiheadAttention(Layer):
         """From the layer's layout to batch first, or back."""
         return x if self.batch_first or x.ndim != 3 else x.swapaxes(0, 1)
 
-    def _inputs(self, query: Operand, key: Operand, value: Operand) -> tuple[Value, ...]:
-        """The three, checked and with the batch first. In self-attention, just the one."""
-        is_self = query is key is value
-        given = [
-            converted(x, self.out_proj.weight.dtype)
-            for x in (query, key, value)[: 1 if is_self else 3]
-        ]
-        inputs = tuple(map(self._swapped, given))
-        q, k, v = [x.shape for x in inputs] * (3 // len(inputs))
+    def _inputs(self, *given: Operand) -> Sequence[Value]:
+        """The query, the key and the value, checked and with the batch first."""
+        inputs = _each(lambda x: self._swapped(converted(x, self.out_proj.weight.dtype)), given)
+        q, k, v = (x.shape for x in inputs)
         is_aligned = len(q) == len(k) in (2, 3) and q[:-2] == k[:-2] and k[:-1] == v[:-1]
         if not (is_aligned and (q[-1], k[-1], v[-1]) == self._widths):
             layout = "(batch, {}, {})" if self.batch_first else "({}, batch, {})"
             expected = ", ".join(map(layout.format, ("queries", "keys", "keys"), self._widths))
-            got = ", ".join(str(x.shape) for x in given)
+            got = ", ".join(str(np.shape(x)) for x in given)
             raise shape_error("Attention", expected, got, "a query, a key and a value")
         return inputs
 
-    def _heads(self, inputs: tuple[Value, ...]) -> list[Value]:
+    def _heads(self, inputs: Sequence[Value]) -> list[Value]:
         """The projected query, key and value, each as (batch, heads, time, features)."""
         size, packed, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
         thirds = [slice(start, start + size) for start in (0, size, 2 * size)]
-        if len(inputs) == 1 and packed is not None:  # self-attention takes one product, not three
+        if inputs[0] is inputs[1] is inputs[2] and packed is not None:  # one product, not three
             together = linear(inputs[0], packed, bias)
             parts = [together[..., third] for third in thirds]
         else:

@@ -50,7 +50,7 @@ REMEDIES = [
 def test_a_remedy_can_be_followed(code):
     shape = (1, 2, 3) if re.search("swapaxes|transpose", code) else (2, 3)
     t, i = an.Parameter(np.ones(shape)), np.zeros((2, 1), int)
-    names = {"np": np, "an": an, "nn": nn, "t": t, "u": t, "i": i, "mask": t > 0}
+    names = {"np": np, "an": an, "nn": nn, "t": t, "u": t, "i": i, "mask": t > 0, "parts": [t]}
     numbers = dict.fromkeys(["n", "k", "a", "b", "v", "values", "data"], 2)
     exec(code, names | numbers | {"model": nn.Linear(1, 1), "dtype": np.float32})
 
@@ -92,6 +92,11 @@ def test_methods_are_the_functions(name):
     arguments = (0,) if "max" in name or "sum" in name else (3,) if name == "pow" else ()
     found, expected = getattr(t, name)(*arguments), function(t, *arguments)
     assert type(found) is type(expected) and found.tolist() == expected.tolist()
+
+
+def test_completion_offers_only_what_is_there():
+    for thing in (an.randn(2, 2), nn.Linear(1, 1)):
+        assert "to" not in dir(thing) and all(hasattr(thing, name) for name in dir(thing))
 
 
 def test_a_module_may_use_those_names_itself():
