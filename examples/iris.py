@@ -47,8 +47,10 @@ def main(picture="iris.svg"):
     print(an.testing.check_equations(model, x, y))
 
     prediction = model(an.Tensor(x, name="x")).named("prediction")
-    an.draw(nn.mse_loss(prediction, an.Tensor(y, name="y")).named("loss"), picture)
-    print(f"\nThe graph is in {picture}")
+    loss, page = nn.mse_loss(prediction, an.Tensor(y, name="y")), Path(picture).with_suffix(".html")
+    an.draw(loss.named("loss"), picture)
+    an.draw(loss, page)
+    print(f"\nThe graph is in {picture}. To step through it, open {page} in a browser.")
     return np.mean(accuracies)
 
 

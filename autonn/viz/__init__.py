@@ -8,6 +8,16 @@ find.
 from autonn.viz.diagnosis.report import Diagnosis, diagnose
 from autonn.viz.equations.explanation import Explanation, explain
 from autonn.viz.pictures.drawing import draw
-from autonn.viz.pictures.network import draw_network
+from autonn.viz.pictures.networks.choice import draw_network
+from autonn.viz.pictures.page.exploring import Page, explore
 
-__all__ = ["Diagnosis", "Explanation", "diagnose", "draw", "draw_network", "explain"]
+__all__ = [
+    "Diagnosis",
+    "Explanation",
+    "Page",
+    "diagnose",
+    "draw",
+    "draw_network",
+    "explain",
+    "explore",
+]

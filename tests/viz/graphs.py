@@ -1,6 +1,8 @@
 """Graphs to look at, and ways to read a picture."""
 
+import html
 import json
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -23,11 +25,32 @@ def painted(picture):
 
 
 def pixels_on_a_slide(picture):
-    """The size of the smallest text, when the picture fills 1920×1080."""
-    svg = ElementTree.fromstring(picture.pipe("svg"))
-    *_, width, height = map(float, svg.get("viewBox").split())
-    smallest = min(float(x.get("font-size")) for x in svg.iterfind(".//{*}text"))
-    return smallest * min(1920 / width, 1080 / height)
+    """The size of the smallest text when the picture fills 1920×1080, by the DOT's numbers."""
+    places = " ".join(re.findall(r'\b(?:pos|bb)="([^"]*)"', picture.source))
+    xs, ys = np.array(re.findall(r"([\d.]+),([\d.]+)", places), float).T
+    smallest = min(map(int, re.findall(r'point-size="(\d+)"', picture.source)))
+    return smallest * min(1920 / xs.max(), 1080 / (ys.max() + 140))
+
+
+def words(label):
+    return [html.unescape(x).strip() for x in re.findall(r">([^<>]+)<", label) if x.strip()]
+
+
+def wiring(picture):
+    """For each forward arrow, the first words of the boxes at its ends, and its own words."""
+    nodes, _, edges = painted(picture)
+    names = {node["_gvid"]: words(node["label"])[0] for node in nodes}
+    return [
+        (names[edge["tail"]], names[edge["head"]], *words(edge.get("label", "")))
+        for edge in edges
+        if edge.get("constraint") != "false"
+    ]
+
+
+def places(picture):
+    """The middle of each box, by its first words. y counts upwards."""
+    nodes = painted(picture)[0]
+    return {words(x["label"])[0]: tuple(map(float, x["pos"].split(","))) for x in nodes}
 
 
 def normal(*shape):
@@ -45,6 +68,47 @@ def recurrence(steps=30):
     for x in normal(steps, 7, 5):
         h = an.tanh(h @ w + x @ u).named("h")
     return (h * h).sum()
+
+
+class Block(nn.Module):
+    def __init__(self, width=8):
+        self.norm = nn.LayerNorm(width)
+        self.attention = nn.MultiheadAttention(width, 2, batch_first=True)
+        self.mlp = nn.Sequential(nn.LayerNorm(width), nn.MLP([width, 2 * width, width], "gelu"))
+
+    def forward(self, x):
+        h = self.norm(x)
+        x = x + self.attention(h, h, h)[0]
+        return x + self.mlp(x)
+
+
+class Transformer(nn.Module):
+    def __init__(self):
+        self.embedding, self.blocks = nn.Embedding(9, 8), [Block() for _ in range(6)]
+
+    def forward(self, tokens):
+        x = self.embedding(tokens)
+        for block in self.blocks:
+            x = block(x)
+        return x
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        self.conv, self.norm = nn.Conv2d(3, 3, 3, padding=1), nn.BatchNorm2d(3)
+        self.pool = nn.MaxPool2d(3, stride=1, padding=1)
+
+    def forward(self, x):
+        return x + self.pool(self.norm(self.conv(x)))
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        self.body, self.left, self.right = nn.Linear(2, 3), nn.Linear(3, 3), nn.Linear(3, 3)
+
+    def forward(self, x):
+        h = an.tanh(self.body(x))
+        return self.left(h), self.right(h)
 
 
 def chain(length):

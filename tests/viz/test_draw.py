@@ -1,6 +1,7 @@
 import gc
 import itertools
 import re
+import sys
 
 import graphviz
 import numpy as np
@@ -10,14 +11,19 @@ import autonn as an
 from autonn import Parameter, nn
 from autonn.core.trees import leaves
 from tests.viz.graphs import (
+    Residual,
+    Transformer,
     chain,
     network,
     normal,
     painted,
     pixels_on_a_slide,
+    places,
     recurrence,
     tangle,
     texts,
+    wiring,
+    words,
 )
 
 
@@ -84,7 +90,7 @@ def frozen_start():
         (lambda: nn.Conv1d(5, 6, 3), (9, 5, 8), {"x": "data"}),
         (lambda: nn.LayerNorm(5), (9, 5), {"x": "normalised data"}),
         (lambda: nn.Sequential(nn.Linear(5, 6), nn.Dropout()), (9, 5), {"x": "data", "k": "mask"}),
-        (lambda: nn.RNN(5, 6), (9, 1, 5), {"x": "data", "k": "constant"}),
+        (lambda: nn.RNN(5, 6, batch_first=True), (9, 1, 5), {"x": "data", "k": "constant"}),
     ],
 )
 def test_only_data_is_called_data(build, shape, given):
@@ -92,17 +98,18 @@ def test_only_data_is_called_data(build, shape, given):
     total = leaves(model(normal(*shape)))[0].sum()
     lines = re.findall(r"(\S+) +\S+, (?!parameter)(.*)", str(an.explain(total)).split("Forward")[0])
     assert dict(lines) == given
-    assert {*given, *given.values()} <= set(texts(an.draw(total)))
+    assert {*given, *given.values()} <= set(texts(an.draw(total, depth=9)))
 
 
-def test_a_closed_module_names_its_other_results_and_hides_its_constants():
-    class Three(nn.Module):
+def test_a_closed_module_shows_its_results_and_hides_its_constants():
+    class Five(nn.Module):
         def forward(self, x):
-            return np.sin(x).named("s"), np.cos(x).named("c"), nn.dropout(x)
+            return [(x * k).named(name) for k, name in enumerate("pqrs")] + [nn.dropout(x)]
 
-    shown = texts(an.draw(sum(Three()(Parameter(normal(5)))).sum(), depth=0))
-    assert "also s, c" in shown
-    assert "k" not in shown
+    picture = an.draw(np.stack(Five()(Parameter(normal(5)))).sum(), depth=0)
+    assert {("Five", "r"), ("Five", "s"), ("r", "Loss"), ("Five", "Loss")} <= set(wiring(picture))
+    assert "also p, q" in texts(picture)
+    assert "k" not in texts(picture)
 
 
 def test_a_vanishing_gradient_is_a_staircase():
@@ -158,12 +165,8 @@ def test_one_node_for_a_tensor_and_an_edge_for_each_use():
 def test_operand_order_shows(op):
     a, b = Parameter(np.eye(2) + 1, name="a"), Parameter(np.eye(2) + 2, name="b")
     a + b  # so that a is the older one
-    nodes, _, edges = painted(an.draw(op(b, a)))
-    names = {node["_gvid"]: re.search("<b>(.)</b>", node["label"]) for node in nodes}
-    assert {x["label"]: names[x["tail"]][1] for x in edges if x.get("label")} == {
-        "1st": "b",
-        "2nd": "a",
-    }
+    arrows = wiring(an.draw(op(b, a)))
+    assert {("b", op.name, "1st"), ("a", op.name, "2nd")} <= set(arrows)
 
 
 @pytest.mark.parametrize("look", [lambda t: an.draw(t).source, an.explain, an.diagnose])
@@ -197,19 +200,8 @@ def test_a_lone_leaf_is_drawn():
     assert "w" in texts(an.draw(Parameter([1, 2], name="w")))
 
 
-class Block(nn.Module):
-    def __init__(self):
-        self.norm, self.attention = nn.LayerNorm(8), nn.MultiheadAttention(8, 2)
-        self.mlp = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8))
-
-    def forward(self, x):
-        h = self.norm(x)
-        x = x + self.attention(h, h, h)[0]
-        return x + self.mlp(x)
-
-
 def transformer():
-    return nn.Sequential(nn.Embedding(9, 8), *(Block() for _ in range(6)))([[1, 2, 3]]).mean()
+    return Transformer()([[1, 2, 3]]).mean()
 
 
 def nested():
@@ -229,24 +221,34 @@ def long_body():
     return x.sum()
 
 
+def lstm(*args, **options):
+    return nn.LSTM(5, 8, *args, **options, batch_first=True)
+
+
+@pytest.mark.parametrize("letter", [0.45, 0.62])  # narrower than Arial, and wider than DejaVu Sans
 @pytest.mark.parametrize(
     ("build", "loops"),
     [
         (recurrence, {"×30"}),
         (lambda: chain(10_000), {"×5,000"}),
-        (lambda: nn.LSTM(5, 8)(normal(6, 30, 5))[0].sum(), {"×30"}),
-        (lambda: nn.GRU(5, 8)(normal(6, 30, 5))[0][:, -1].sum(), {"×30"}),
-        (lambda: nn.LSTM(5, 8, 2, bidirectional=True)(normal(6, 9, 5))[0].sum(), {"×2", "×9"}),
         (transformer, {"×6"}),
         (nested, {"×12", "×20"}),
         (long_body, {"×7"}),
+        (lambda: network([4, 9, 8, 7, 6, 3])[1], set()),
     ],
 )
-def test_loops_fold(build, loops):
+def test_loops_fold_and_text_stays_legible(build, loops, letter, use_font):
+    use_font(letter)
     picture = an.draw(build())
     assert loops <= set(texts(picture))
     assert len(painted(picture)[0]) <= 60
     assert pixels_on_a_slide(picture) >= 12
+
+
+def test_the_loops_of_an_opened_layer_fold():
+    result = lstm(2, bidirectional=True)(normal(6, 9, 5))[0].sum()
+    assert "×9" not in texts(an.draw(result))
+    assert {"×2", "×9"} <= set(texts(an.draw(result, open="LSTM")))
 
 
 def test_a_pass_of_a_loop_starts_where_the_program_starts_it():
@@ -258,12 +260,12 @@ def test_a_pass_of_a_loop_starts_where_the_program_starts_it():
     assert ["tanh" in lines[0], "⊙" in lines[1], "+" in lines[2]] == [True] * 3
 
 
-def test_a_tag_names_all_the_parameters_of_a_module_that_is_used_again():
+def test_a_module_that_is_used_again_has_one_box_of_parameters():
     critic, maker = nn.MLP([4, 8, 1]), nn.MLP([2, 8, 4])
     real, fake = critic(normal(8, 4)), critic(maker(normal(8, 2)))
-    loss = sum(nn.binary_cross_entropy_with_logits(x, np.ones((8, 1))) for x in (real, fake))
-    assert "b₂" not in texts(an.draw(loss, depth=0))
-    assert "W₁ … b₂" in texts(an.draw(loss, depth=0))
+    picture = an.draw(real.sum() - fake.sum(), depth=0)
+    assert texts(picture).count("W₁ … b₂") == 1
+    assert wiring(picture).count(("W₁ … b₂", "MLP#1")) == 2
 
 
 def test_large_numbers_are_written_out():
@@ -298,7 +300,8 @@ def test_depth_opens_modules_and_then_loops():
 
 @pytest.mark.parametrize("count", [3, 8, 15, 30, 60, 200, 3000])
 @pytest.mark.parametrize("seed", range(3))
-def test_any_graph_has_few_boxes_and_none_overlap(count, seed):
+def test_any_graph_has_few_boxes_and_none_overlap(count, seed, use_font):
+    use_font(None)
     nodes, _, _ = painted(an.draw(tangle(count, seed)))
     assert len(nodes) <= 150
     for a, b in itertools.combinations(nodes, 2):
@@ -325,8 +328,8 @@ def test_a_compiled_function_draws_as_the_plain_one(trains):
 
 @pytest.mark.parametrize("look", [an.draw, an.explain, an.diagnose])
 def test_a_missing_graph_is_explained(look):
-    with pytest.raises(an.TraceError, match="outside jit"):
-        an.jit(lambda w: look(w * w))(Parameter(1.0))
+    with pytest.raises(an.TraceError):
+        an.jit(lambda w: look(w * w), strict=True)(Parameter(1.0))
     with pytest.raises(ValueError, match="no_grad"):
         look(an.Tensor(1.0) * 2)
     with pytest.raises(TypeError, match="takes a tensor"):
@@ -340,3 +343,111 @@ def test_bad_arguments_are_refused(tmp_path):
         an.draw(Parameter(1.0), depth=-1)
     with pytest.raises(ValueError, match=r"at most 250,000.*detach"):
         an.draw(chain(250_002))
+
+
+def test_a_missing_pygraphviz_is_named_and_equations_do_without(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    result = Parameter(2.0) ** 2
+    for look in (an.draw, an.explore):
+        with pytest.raises(ImportError, match=r"need pygraphviz.*Windows on ARM, musl"):
+            look(result)
+    assert "Backward" in str(an.explain(result))
+    assert "NaN" in str(an.diagnose(result))
+
+
+@pytest.mark.parametrize("tracks", [False, True])
+def test_a_residual_block_has_a_box_for_each_layer_and_a_skip_arrow(tracks):
+    block, x = Residual(), normal(2, 3, 6, 6)
+    picture = an.draw(block(Parameter(x, name="x", dtype="float32") if tracks else x).mean())
+    assert {("x", "conv"), ("x", "add")} <= set(wiring(picture))
+    shown = texts(picture)
+    assert [shown.count(word) for word in ("x", "Conv2d", "BatchNorm2d", "MaxPool2d")] == [1] * 4
+    assert not {"reshape", "scatter_add", "concatenate"} & set(shown)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, np.ndarray.tolist, an.Tensor])
+def test_one_input_of_three_layers_is_one_box(kind):
+    layers, x = [nn.Linear(5, 6) for _ in range(3)], kind(normal(7, 5))
+    assert wiring(an.draw(sum(layer(x) for layer in layers))).count(("x", "matmul", "1st")) == 3
+
+
+def test_data_that_differs_only_slightly_stays_apart():
+    w, x = Parameter(normal(5)), normal(5)
+    assert {"x₁", "x₂"} <= set(texts(an.draw(w * x + w * (x + 1e-12))))
+
+
+def test_a_diamond_has_its_branches_side_by_side_and_a_slope_on_every_edge():
+    a, b = Parameter(2.0, name="a"), Parameter(3.0, name="b")
+    picture = an.draw((a * b).named("p") * (a + b).named("s"))
+    assert {arrow for arrow in wiring(picture) if arrow[2:]} == {
+        ("a", "multiply", "×3"), ("b", "multiply", "×2"), ("a", "add", "×1"), ("b", "add", "×1"),
+        ("p", "multiply", "×5"), ("s", "multiply", "×6"),
+    }  # fmt: skip
+    (px, py), (sx, sy) = (places(picture)[name] for name in "ps")
+    assert abs(px - sx) < 60 < abs(py - sy)
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_an_expression_in_numbers_is_drawn_whole(repeats):
+    x = Parameter(0.5)
+    for pick in [0] * 25 if repeats else np.random.default_rng(1).integers(0, 4, 25):
+        x = (np.sin, np.cos, an.tanh, np.negative)[pick](x)
+    assert len(painted(an.draw(x))[0]) == 51
+
+
+def test_a_frame_shows_the_bias_of_its_own_neuron():
+    def neuron(j):
+        products = (Parameter(0.1, name=f"w{j}{k}") * (k + 2.0) for k in range(6))
+        return an.tanh(sum(products, Parameter(0.2, name=f"bias{j}")))
+
+    shown = texts(an.draw(np.stack([neuron(j) for j in range(5)]).sum()))
+    assert {"×5", "w45"} <= set(shown)
+    assert [word for word in shown if word.startswith("bias")] == ["bias4"]
+
+
+def test_a_loop_says_which_weights_its_passes_share():
+    shared, h = Parameter(normal(5, 5), name="S"), normal(7, 5)
+    weights = [Parameter(normal(5, 5), name=f"own{k}") for k in range(20)]
+    for weight in weights:
+        h = an.tanh(h @ shared @ weight)
+    picture = an.draw(h.sum() + weights[0].sum())
+    cards = {words(x["label"])[0]: words(x["label"]) for x in painted(picture)[0]}
+    assert "in 20 passes" in cards["S"]
+    assert "this pass only" in cards["own19"]
+    assert [arrow[1] for arrow in wiring(picture) if arrow[0] == "own0"] == ["sum"]
+
+
+def test_opened_layers_have_the_names_of_a_textbook():
+    cell, model = nn.LSTMCell(3, 4), Transformer()
+    state = cell(normal(2, 3), (normal(2, 4), normal(2, 4)))
+    assert "i" not in texts(an.draw(state))
+    assert set("ifgoch") <= set(texts(an.draw(state, open=cell)))
+    loss = model([[1, 2, 3]]).mean()
+    shown = texts(an.draw(loss, open="blocks.2.attention"))
+    assert {"Q₃", "K₃", "V₃", "A₃", "a loop, with pass 3 shown"} <= set(shown)
+    assert "Q₆" in texts(an.draw(loss, open=nn.MultiheadAttention))
+    both = texts(an.draw(loss, open=["blocks.0.attention", model.blocks[4].attention]))
+    assert {"Q₁", "Q₅"} <= set(both)
+    assert "blocks.5.attention" in texts(an.draw(loss, open="blocks"))
+    with pytest.raises(ValueError, match=r"open names 'block.2'.*blocks\.0\.norm"):
+        an.draw(loss, open="block.2")
+
+
+def test_several_tensors_make_one_picture():
+    w = Parameter([1.0, 2.0], name="w")
+    shown = texts(an.draw({"twice": w * 2, "total": w.sum(), "absent": None}))
+    assert {"twice", "Forward and backward pass of total = 3"} <= set(shown)
+    assert shown.count("w") == 1
+    shown = texts(an.draw((w.sum(), [w.max(), an.Tensor([5.0], name="label")])))
+    assert "Forward pass of u₁, u₂, label" in shown
+
+
+def test_stored_gradients_show_a_forgotten_zero_grad():
+    w, fresh = Parameter(3.0, name="w"), Parameter(0.0, name="fresh")
+    for _ in range(7):
+        (w * w).backward()
+    result = w * w + fresh
+    assert {"42", ".grad is None"} <= set(texts(an.draw(result, grads="stored")))
+    assert "42" not in texts(an.draw(result))
+    with pytest.raises(ValueError, match="'stored'"):
+        an.draw(result, grads="kept")

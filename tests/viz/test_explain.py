@@ -1,7 +1,9 @@
 import ast
 import contextlib
 import gc
+import io
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -18,15 +20,17 @@ from tests.viz.graphs import chain, network, normal, recurrence, tangle
 SIGNS = {"−": "-", " ⊙ ": "*", " · ": "*", "ᵀ": ".mT", "²": "**2", "³": "**3", "^": "**"}
 SIGNS |= {"≤": "<=", "≥": ">=", "≠": "!=", " = ": "==", " and ": "*", " or ": "|"}
 NAMES = {"∇": "grad_", **{chr(ord("₀") + k): f"_{k}" for k in range(10)}}
-BUILT_IN_OPS = {op.name: op for op in gc.get_objects() if type(op) is an.Op}
+BUILT_IN_OPS = {op.name: op for op in gc.get_objects() if issubclass(type(op), an.Op)}
 
 
 def python(text):
     """A printed formula as Python."""
-    text = re.sub(r"(\w+)′\(([^)]*)\)", r"slope_\1_\2", text)
+    text = re.sub(
+        r"(\w+)′\(([^)]*)\)", lambda x: re.sub(r"[^\w\u0302]", "_", f"slope_{x[0]}"), text
+    )
     for sign, code in (SIGNS | NAMES).items():
         text = text.replace(sign, code)
-    return re.sub(r"('.*?')|(?<=[\w)\]]) (?=[\w(\[])", lambda found: found[1] or "@", text)
+    return re.sub(r"('.*?')|(?<=[\w\u0302)\]]) (?=[\w(\[])", lambda found: found[1] or "@", text)
 
 
 class Brackets(ast.NodeTransformer):
@@ -50,7 +54,7 @@ class Brackets(ast.NodeTransformer):
 
 
 def scatter_add(*pieces, shape, index=None, indices=None):
-    total = np.zeros(shape)
+    total = np.zeros(shape, np.result_type(*pieces))
     for piece, place in zip(pieces, indices or [index], strict=True):
         np.add.at(total.reshape(-1), np.arange(total.size).reshape(shape)[place], piece)
     return total
@@ -61,11 +65,12 @@ def concatenate(*args, **options):  # the op takes its operands one by one
 
 
 FUNCTIONS = {
-    "Σ": np.sum, "Σ_rows": lambda x: x.sum(0), "σ": special.expit, "NaN": np.nan, "at": np.s_,
+    "Σ": np.sum, "Σ_rows": lambda x: x.sum(0), "σ": special.expit, "NaN": np.nan, "Φ": special.ndtr,
+    "φ": lambda x: np.exp(-x * x / 2) / np.sqrt(2 * np.pi), "softmax": an.softmax, "at": np.s_,
     "truth": lambda x: 1.0 * (x != 0), "invert": np.logical_not,
     "scatter_add": scatter_add, "concatenate": concatenate,
     "stack": lambda *x, axis: np.stack(x, axis),
-    "einsum": lambda *x, subscripts: np.einsum(subscripts, *x),
+    "einsum": lambda *x, **given: np.einsum(*given.values(), *x),
 }  # fmt: skip
 
 
@@ -93,12 +98,13 @@ class Scope(dict):
         return call
 
 
+@np.errstate(all="ignore")  # a textbook's formula has no guard against log(0)
 def evaluate(explanation, ops=()):
     """Run the printed text, which sees nothing of the engine's backward pass."""
     scope = Scope(FUNCTIONS | {op.name: op for op in ops})
     scope.update({python(name): value for name, value in explanation.given.items()})
     for line in str(explanation).split("\nForward\n")[1].splitlines():
-        if found := re.match(r" +(\S+) (\+?=) (.+?)(  |$)", line):
+        if found := re.match(r" +(\S+(?:, \S+)?) (\+?=) (.+?)(  |$)", line):
             tree = Brackets().visit(ast.parse(python(found[3]), mode="eval"))
             value = eval(compile(ast.fix_missing_locations(tree), line, "eval"), {}, scope)
             name = python(found[1])
@@ -167,7 +173,7 @@ def test_every_layer_is_written_out_and_gives_the_gradients(name):
 
 def test_shared_and_tangled_values_give_the_gradients():
     for result in (recurrence(), tangle(60)):
-        nodes = an.core.node.history(result._node)
+        nodes = an.core.node.history(an.core.tensor.node_of(result))
         expected = dict(an.core.backward.backpropagate(nodes[-1], np.float64(1)))
         scope = evaluate(an.explain(result, depth=9))
         leaves = [node for node in expected if not node.op]
@@ -230,7 +236,7 @@ def test_constants_of_layers_and_of_rules_have_names_of_their_own():
     t = Parameter(normal(9), name="t")
     result = np.where(np.arange(9) > 2, t[np.arange(9) // 2], 0).std()
     text = assert_gives_the_gradients(result, {"t": t})
-    assert {"k", "k₂", "r₁"} <= set(text.split())
+    assert {"k", "k₂"} <= set(text.split())
 
 
 def test_long_graphs_fold():
@@ -241,8 +247,8 @@ def test_long_graphs_fold():
 
 
 def test_a_stack_of_folded_passes_is_elided():
-    text = str(an.explain(nn.RNN(3, 4)(normal(2, 200, 3))[0].sum()))
-    assert "stack(a₁, ..., a₂₀₀, axis=1)" in text
+    text = str(an.explain(nn.RNN(3, 4, batch_first=True)(normal(2, 200, 3))[0].sum()))
+    assert "stack(h₁, ..., h₂₀₀, axis=0)" in text
     assert len(text.splitlines()) < 60
 
 
@@ -281,3 +287,75 @@ def test_many_leaves_of_one_op_fold_until_depth_opens_them():
 
 def test_small_raised_and_lowered_letters_become_plain_tex():
     assert an.explain(Parameter(1.0, name="hₜ₋₁") * Parameter(2.0, name="ℓ²")).latex().isascii()
+
+
+def backward_text(result):
+    return str(an.explain(result)).split("Backward")[1]
+
+
+def test_formulas_are_the_textbooks_with_no_guards():
+    v, matrix = Parameter(normal(5), name="v"), Parameter(normal(5, 5), name="A")
+    text = assert_gives_the_gradients(v @ matrix @ v, {"v": v, "A": matrix})
+    assert "∇v = u + A ∇u" in text
+    assert "∇A = outer(v, ∇u)" in text
+    assert "∇v = ∇u · v / u" in backward_text(np.linalg.norm(v) ** 2)
+    p = Parameter([0.2, 0.7, 0.4, 0.9, 0.5], name="p")
+    text = backward_text(nn.binary_cross_entropy(p, [0, 1, 1, 0, 1]))
+    assert "(p − y) / (p ⊙ (1 − p))" in text
+
+
+def test_a_guard_that_matters_is_printed():
+    x = Parameter(np.zeros(5), name="x")
+    assert_gives_the_gradients(np.linalg.norm(x), {"x": x})
+
+
+@pytest.mark.parametrize(
+    ("output", "loss", "target"),
+    [
+        (None, nn.cross_entropy, np.arange(6) % 3),
+        (None, nn.CrossEntropyLoss(label_smoothing=0.1), np.arange(6) % 3),
+        ("sigmoid", nn.binary_cross_entropy, np.eye(6, 3)),
+        (None, nn.binary_cross_entropy_with_logits, np.eye(6, 3)),
+    ],
+)
+def test_the_error_of_a_cross_entropy_is_output_less_target(output, loss, target):
+    model = nn.MLP([4, 5, 3], "tanh", output, dtype=float)
+    leaves = dict(zip(["W₁", "b₁", "W₂", "b₂"], model.parameters(), strict=True))
+    cost = loss(model(normal(6, 4)), target)
+    assert "δ₂ = (a₂ − y) / n" in assert_gives_the_gradients(cost, leaves)
+    assert evaluate(an.explain(cost))["C"] == pytest.approx(cost.item())
+
+
+def test_a_weighted_cross_entropy_is_not_passed_off_as_the_plain_one():
+    z = Parameter(normal(6, 3), name="p")
+    cost = nn.cross_entropy(z, np.arange(6) % 3, weight=[1.0, 2.0, 5.0])
+    assert "− y) / n" not in assert_gives_the_gradients(cost, {"p": z})
+
+
+def test_different_things_have_different_names():
+    x = Parameter(normal(5), name="x")
+    slopes = an.leaky_relu(x, 0.1) + an.leaky_relu(x, 0.2) + an.gelu(x) + an.gelu(x, "tanh")
+    left_sides = re.findall(r"(\S+′\(.*?\)) =", backward_text(slopes.sum()))
+    assert len(set(left_sides)) == 4
+    twins = [an.Op("f", lambda x, k=k: k * x, lambda g, out, x, k=k: k * g) for k in (2, 3)]
+    assert "f₂(u" in str(an.explain(twins[1](twins[0](x))))
+    product = Parameter(1.0, name="h1") * Parameter(2.0, name="h") * Parameter(3.0, name="h")
+    given = an.explain(product).latex().split("Forward")[0]
+    assert re.findall(r"h_\{\d\}", given) == ["h_{1}", "h_{2}", "h_{3}"]
+
+
+def test_layers_name_their_own_values():
+    state = an.Tensor(normal(2, 4), name="before", dtype="float32")
+    text = str(an.explain(nn.LSTMCell(3, 4)(normal(2, 3), (normal(2, 4), state))[0].sum()))
+    assert {"c = f ⊙ before + i ⊙ g", "h = o ⊙ tanh(c)"} <= set(re.split(r"\s\s+", text))
+    x = normal(2, 3, 4)
+    text = str(an.explain(nn.MultiheadAttention(4, 2, batch_first=True)(x, x, x)[0].sum()))
+    assert {"O = A V", "∇V = Aᵀ ∇O"} <= set(re.split(r"\s\s+", text))
+    assert r"\hat{x}" in an.explain(nn.LayerNorm(4)(Parameter(x)).sum()).latex()
+
+
+def test_the_text_can_be_piped_under_cp1252(monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr(sys, "stdout", output)
+    print(an.explain(network()[1]), flush=True)
+    assert b"grad W2 = delta2^T a1" in output.buffer.getvalue()

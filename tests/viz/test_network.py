@@ -3,7 +3,7 @@ import pytest
 
 import autonn as an
 from autonn import nn
-from tests.viz.graphs import painted, texts
+from tests.viz.graphs import Residual, Transformer, TwoHeads, normal, painted, places, texts, wiring
 
 
 def test_lines_show_the_sign_and_size_of_their_weights(tmp_path, monkeypatch):
@@ -30,19 +30,96 @@ class Pair(nn.Module):
     def __init__(self, width):
         self.hidden, self.out = nn.Linear(2, 3), nn.Linear(width, 1, bias=False)
 
+    def forward(self, x):
+        return self.out(an.relu(self.hidden(x)))
+
 
 def test_modules_of_the_user_and_spoilt_weights_are_drawn():
     model = Pair(3)
     model.out.weight.assign(np.nan)
-    assert {"hidden: 3 units", "⚠ Among the parameters: 3 NaN"} <= set(
+    assert {"hidden: 3 units", "Linear + relu", "⚠ Among the parameters: 3 NaN"} <= set(
         texts(an.draw_network(model))
     )
 
 
 def test_other_models_are_refused():
-    with pytest.raises(ValueError, match="hidden has 3 outputs, but layer out has 4 inputs"):
+    with pytest.raises(ValueError, match=r"runs the model.*example=x"):
         an.draw_network(Pair(4))
     with pytest.raises(ValueError, match="has none"):
         an.draw_network(nn.ReLU())
     with pytest.raises(TypeError, match="use draw"):
         an.draw_network(an.Parameter(1.0))
+
+
+def test_a_list_of_matrices_is_a_network():
+    assert "A 2–3–1 network" in texts(an.draw_network([np.ones((3, 2)), [[1, 2, 3]]]))
+    with pytest.raises(ValueError, match=r"out × in.*\(2, 3\), \(3, 1\)"):
+        an.draw_network([np.ones((2, 3)), np.ones((3, 1))])
+
+
+def test_layers_are_drawn_in_the_order_in_which_they_run():
+    class Reversed(nn.Module):
+        def __init__(self):
+            self.last, self.first = nn.Linear(5, 1), nn.Linear(2, 5)
+
+        def forward(self, x):
+            return self.last(self.first(x))
+
+    assert "A 2–5–1 network" in texts(an.draw_network(Reversed()))
+
+
+@pytest.mark.parametrize("example", [None, np.ones((4, 2)), [[0, 1]]])
+def test_parallel_heads_are_no_chain(example):
+    assert sorted(wiring(an.draw_network(TwoHeads(), example=example))) == [
+        ("body", "left"), ("body", "right"), ("input", "body"), ("left", "output"),
+        ("right", "output"),
+    ]  # fmt: skip
+
+
+def test_a_skip_is_an_arrow_and_a_norm_joins_its_layer():
+    picture = an.draw_network(Residual(), example=normal(1, 3, 8, 8))
+    assert sorted(wiring(picture)) == [
+        ("+", "output"), ("conv", "+"), ("input", "+"), ("input", "conv"),
+    ]  # fmt: skip
+    assert {"Conv2d 3×3", "BatchNorm2d", "MaxPool2d", "3×8×8"} <= set(texts(picture))
+
+
+def test_a_stack_folds_and_tokens_reach_their_embedding():
+    picture = an.draw_network(Transformer(), example=[[1, 2, 3]])
+    assert {("input", "embedding"), ("embedding", "+"), ("attention", "+")} <= set(wiring(picture))
+    assert {"×6", "Block"} <= set(texts(picture))
+    assert texts(picture).count("MultiheadAttention") == 1
+
+
+def test_a_u_net_is_a_u_of_blocks_sized_by_their_shapes():
+    class UNet(nn.Module):
+        def __init__(self):
+            self.top, self.bottom = nn.Conv2d(1, 4, 1), nn.Conv2d(4, 8, 2, stride=2)
+            self.up, self.end = nn.ConvTranspose2d(8, 4, 2, stride=2), nn.Conv2d(8, 1, 1)
+
+        def forward(self, x):
+            x = self.top(x)
+            return self.end(np.concatenate([x, self.up(self.bottom(x))], 1))
+
+    picture = an.draw_network(UNet(), example=normal(1, 1, 16, 16))
+    heights = {name: y for name, (_, y) in places(picture).items()}
+    assert heights["top"] == pytest.approx(heights["end"], abs=2)
+    assert heights["bottom"] < heights["top"] - 30
+    _, top, bottom, *_ = painted(picture)[0]
+    assert float(bottom["height"]) < float(top["height"])
+
+
+def test_the_trial_run_leaves_no_mark():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
+    model[0].weight.requires_grad = model[0].bias.requires_grad = False
+    state = {path: x.numpy() for path, x in model.state_dict().items()}
+    an.seed(1)
+    with an.no_grad():
+        shown = texts(an.draw_network(model, example=np.ones((1, 3))))
+    after = normal(3)
+    an.seed(1)
+    np.testing.assert_equal(after, normal(3))
+    assert (shown.count("Linear"), shown.count("Dropout")) == (2, 1)
+    np.testing.assert_equal({path: x.numpy() for path, x in model.state_dict().items()}, state)
+    assert [x.requires_grad for x in model.parameters()] == [False] * 2 + [True] * 4
+    assert all(module.training for module in model.modules())

@@ -14,6 +14,7 @@ def test_the_notebook_runs_and_shows_what_it_says(monkeypatch):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     kinds = [kind for output in outputs for kind in output.get("data", {})]
     assert (kinds.count("image/svg+xml"), kinds.count("text/latex")) == (5, 3)
+    assert kinds.count("text/html") == 1
     assert [output for output in outputs if output.get("name") == "stderr"] == []
     printed = "".join(output.get("text", "") for output in outputs)
     xor, deep, mended = map(float, re.findall(r": (\S+)", printed))

@@ -4,16 +4,17 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from autonn.core.console import encodable
 from autonn.core.helpers import collector_paused, counted
 from autonn.core.node import Node
-from autonn.core.tensor import Tensor
-from autonn.core.values import Array
+from autonn.core.types import Array
 from autonn.viz.equations.derivation import LONGEST, Equation, Equations
 from autonn.viz.equations.notation import as_latex, as_text
+from autonn.viz.equations.terms import names_in
 from autonn.viz.graph.names import Name, Names
 from autonn.viz.graph.origins import is_frozen
-from autonn.viz.graph.outline import Frame, Outline, Step
-from autonn.viz.graph.recorded import Graph
+from autonn.viz.graph.outline import Frame, Openable, Outline, Step, any_part
+from autonn.viz.graph.recorded import Graph, Tensors
 from autonn.viz.graph.summaries import shape_text
 
 MOST_STEPS = 100  # of ops and closed parts, unless `depth` asks for more
@@ -37,7 +38,7 @@ class Explanation:
     given: dict[str, Array]
 
     def __repr__(self) -> str:
-        return "\n\n".join(_text(title, lines) for title, lines in self.sections.items())
+        return encodable("\n\n".join(_text(*section) for section in self.sections.items()))
 
     def latex(self, *, document: bool = False) -> str:
         """An `align*` environment for amsmath, or with `document` a whole file to compile."""
@@ -54,12 +55,12 @@ class Explanation:
 
 
 @collector_paused()
-def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
+def explain(tensor: Tensors, *, open: Openable = (), depth: int | None = None) -> Explanation:
     """The equations that computed `tensor`, and those that give its gradients.
 
     They come from running each op's own rules, so custom ops are explained too. Print the result,
-    take its `.latex()`, or let a notebook show it. Long graphs fold, and `depth` opens them as it
-    does for `draw`.
+    take its `.latex()`, or let a notebook show it. Long graphs fold, and `open` and `depth` open
+    them as they do for `draw`.
 
     >>> w = an.Parameter(3.0, name="w")
     >>> print(an.explain(np.exp(w * w).named("y")))  # doctest: +ELLIPSIS
@@ -71,36 +72,40 @@ def explain(tensor: Tensor, *, depth: int | None = None) -> Explanation:
     graph = Graph(tensor, "explain")
     names = Names(graph)
     most_steps = MOST_STEPS if depth is None else MOST_STEPS_ASKED
-    _, steps = Outline(names).openings(most_steps, depth)[0]
+    _, steps = Outline(names, open=open).openings(most_steps, depth, any_part)[0]
     equations = Equations(names, steps, all_leaves=depth is not None)
-    forward = list(_lines(equations, steps, is_forward=True))
-    backward = list(_lines(equations, steps[::-1], is_forward=False))
-    if any(isinstance(line, Equation) and line.relation == "+=" for line in backward):
-        backward.insert(0, "A gradient that += adds to starts at 0.")
-
-    given = _given(equations, steps)
-    cost = names[graph.root] if graph.is_scalar else "cost"
-    has_delta = any(isinstance(x, Equation) and as_text(x.left)[0] == "δ" for x in backward)
-    sections: dict[str, list[Line]] = {
-        "Given": [
-            Equation(name, None, f"{shape_text(value) or 'number'}, {role}", "")
-            for name, (value, role) in given.items()
-        ],
-        "Forward": forward,
-        f"Backward, where ∇v is ∂{cost}/∂v{' and δ is ∇z' * has_delta}": backward,
-    }
-    return Explanation(sections, {as_text(name): value for name, (value, _) in given.items()})
+    sections = {"Forward": list(_lines(equations, steps, is_forward=True))}
+    if graph.has_backward_pass:
+        sections |= _backward_section(equations, steps)
+    given = _given(equations, steps, [line for lines in sections.values() for line in lines])
+    listed: list[Line] = [
+        Equation(name, None, f"{shape_text(value) or 'number'}, {role}", "")
+        for name, (value, role) in given.items()
+    ]
+    values = {as_text(name): value for name, (value, _) in given.items()}
+    return Explanation({"Given": listed, **sections}, values)
 
 
-def _given(equations: Equations, steps: list[Step]) -> dict[Name, tuple[Array, str]]:
+def _backward_section(equations: Equations, steps: list[Step]) -> dict[str, list[Line]]:
+    graph, lines = equations.graph, list(_lines(equations, steps[::-1], is_forward=False))
+    if any(isinstance(line, Equation) and line.relation == "+=" for line in lines):
+        lines.insert(0, "A gradient that += adds to starts at 0.")
+    cost = equations.names[graph.root] if graph.is_scalar else "cost"
+    has_delta = any(isinstance(x, Equation) and as_text(x.left)[0] == "δ" for x in lines)
+    return {f"Backward, where ∇v is ∂{cost}/∂v{' and δ is ∇z' * has_delta}": lines}
+
+
+def _given(
+    equations: Equations, steps: list[Step], lines: list[Line]
+) -> dict[Name, tuple[Array, str]]:
     """The value and the role of each name that the equations use and do not define."""
     graph, names = equations.graph, equations.names
-    defined = {graph.ops[step.part.stop - 1] for step in steps}
-    used = [operand for node in equations.shown for operand in equations.listed(node)]
-    given = {names[x]: (x.value, _role(names, x)) for x in [*used, graph.root] if x not in defined}
-    given.pop(Name(""), None)  # plain numbers stand for themselves
+    defined = equations.shown | {graph.ops[step.part.stop - 1] for step in steps}
+    mentioned = [name for x in lines if isinstance(x, Equation) for name in names_in(x.right)]
+    used = [*(equations.nodes[x] for x in mentioned if x in equations.nodes), *graph.roots]
+    given = {names[x]: (x.value, _role(names, x)) for x in used if x not in defined}
     given |= {name: (value, "constant") for name, value in equations.constants.items()}
-    if not graph.is_scalar:
+    if graph.has_backward_pass and not graph.is_scalar:
         given[names.gradient(graph.root)] = graph.gradients[graph.root], "the seed of backward()"
     return given
 
@@ -121,19 +126,21 @@ def _lines(equations: Equations, steps: list[Step], is_forward: bool) -> Iterato
         yield from _loop_ends(before, frames)
         for frame in frames:
             if frame.part.kind == "loop" and frame not in before:
-                yield f"A loop {frame.part.title}, of which this is the last pass:"
-        node = graph.ops[part.stop - 1]
+                is_last = frame.shown == frame.part.passes - 1
+                which = "the last pass" if is_last else f"pass {frame.shown + 1:,}"
+                yield f"A loop {frame.part.title}, of which this is {which}:"
+        nodes = graph.ops[part.start : part.stop]
         if part.kind != "op":
             what = f"{part.title} {part.detail}".strip() or "a stretch"
             what = f"{what} ({counted(len(part), 'op')})"
-            name = names[node] if is_forward else names.gradient(node)
+            name = names[nodes[-1]] if is_forward else names.gradient(nodes[-1])
             yield f"… {what} gives {name}" if is_forward else f"… {name} goes back through {what}"
         elif is_forward:
             where = frames[-1].part.title if frames and frames[-1].part.kind == "module" else ""
-            for line in equations.forward(node):
+            for line in (line for node in nodes for line in equations.forward(node)):
                 yield line._replace(note=", ".join(filter(None, [line.note, where])))
         else:
-            yield from equations.backward(node)
+            yield from (line for node in nodes[::-1] for line in equations.backward(node))
         before = frames
     yield from _loop_ends(before, ())
 

@@ -11,6 +11,8 @@ from autonn.viz.equations.terms import Call, Term, is_number
 from autonn.viz.graph.names import Name
 from autonn.viz.graph.summaries import number, printable
 
+_HAT = "\N{COMBINING CIRCUMFLEX ACCENT}"
+
 # How tightly each kind of term binds. A product of matrices is bracketed among other products.
 SUM, NEGATIVE, PRODUCT, MATRIX_PRODUCT, POWER, ATOM = range(6)
 
@@ -118,7 +120,7 @@ class Text:
 
     def name(self, name: Name) -> str:
         base = self.literal(name.base)
-        is_plain = re.fullmatch(r"[^\W\d][\w.]*", base)
+        is_plain = re.fullmatch(rf"[^\W\d][\w.{_HAT}]*", base)
         return str(name._replace(base=base if is_plain else f"“{base}”"))
 
     def literal(self, text: str) -> str:
@@ -176,6 +178,8 @@ class Latex(Text):
         if not digits and (numbered := re.fullmatch(r"([^\W\d_])([1-9][0-9]*)", base)):
             base, digits = numbered.groups()
         text = self.literal(base) if len(base) > 1 else self._escaped(base)
+        if base[1:] == _HAT:
+            text = rf"\hat{{{self._escaped(base[0])}}}"
         return r"\nabla " * bool(name.prefix) + text + (f"_{{{digits}}}" if digits else "")
 
     def _escaped(self, text: str) -> str:

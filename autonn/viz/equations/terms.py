@@ -14,7 +14,8 @@ from autonn.core.context import context
 from autonn.core.dispatch import ArrayMethods, name_of
 from autonn.core.op import Op
 from autonn.core.trees import builder_of, leaves, map_leaves
-from autonn.core.values import Array, Tracer
+from autonn.core.types import Array
+from autonn.core.values import Tracer
 from autonn.viz.graph.names import Name
 
 # A `Name`, a `Call`, a constant, or a tuple or list of terms.
@@ -24,7 +25,7 @@ Term: TypeAlias = Any
 _WRITTEN_OUT = {
     "add", "sub", "hadamard", "scale", "divide", "power", "negative", "square", "matmul", "slice",
     "gather", "transpose", "reshape", "broadcast_to", "sum", "zero_where", "astype", "copy",
-    "dropout",
+    "diagonal", "dropout", "kink", "no_slope_where", "unless_turning",
 }  # fmt: skip
 
 
@@ -38,7 +39,7 @@ class Call:
 class Symbol(Tracer, ArrayMethods, NDArrayOperatorsMixin):
     """An array, and the term that says how it was computed."""
 
-    def __init__(self, value: Array, term: Term) -> None:
+    def __init__(self, value: Array | float, term: Term) -> None:
         self.value, self.term = np.asarray(value), term
         self.shape, self.ndim, self.size = self.value.shape, self.value.ndim, self.value.size
         self.dtype = self.value.dtype
@@ -63,7 +64,7 @@ class Symbol(Tracer, ArrayMethods, NDArrayOperatorsMixin):
         return len(self.value)
 
     def astype(self, dtype: Any, copy: bool = True) -> "Symbol":
-        is_silent = np.dtype(dtype).kind == "f"  # a formula has no precision
+        is_silent = np.dtype(dtype).kind in "fc"  # a formula has no precision
         term = self.term if is_silent else Call("astype", (self.term, np.dtype(dtype)))
         return Symbol(self.value.astype(dtype), term)
 
@@ -81,10 +82,24 @@ def term_of(thing: Any) -> Term:
     return thing.term if isinstance(thing, Symbol) else thing
 
 
+def names_in(term: Term) -> Iterator[Name]:
+    if isinstance(term, Name):
+        yield term
+    elif isinstance(term, Call):
+        yield from names_in((*term.args, *term.options.values()))
+    elif isinstance(term, tuple | list):
+        for part in term:
+            yield from names_in(part)
+
+
 def apply(name: str, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
     """Call `function` on the values, and give the result the term `name(*args, **options)`."""
     result = function(*map_leaves(value_of, args), **map_leaves(value_of, options))
     call = Call(name, map_leaves(term_of, tuple(args)), map_leaves(term_of, options))
+    if name in ("multiply", "matmul") and any(map(_is_unused, args)) and not np.any(result):
+        return np.broadcast_to(result.dtype.type(0), result.shape)
+    if name in ("add", "subtract") and _is_unused(args[1]) and np.shape(args[0]) == result.shape:
+        return args[0]
     if _is_array(result):
         return Symbol(result, _simplified(call, map_leaves(value_of, args), result))
     if (build := builder_of(result)) and all(map(_is_array, result)):
@@ -96,6 +111,13 @@ def apply(name: str, function: Callable[..., Any], args: Any, options: dict[str,
 
 def _is_array(thing: Any) -> bool:
     return isinstance(thing, np.ndarray | np.generic)
+
+
+def _is_unused(thing: object) -> bool:
+    """Whether it is the zeros that stand for the gradient of a result that nothing used."""
+    return (
+        isinstance(thing, np.ndarray) and thing.ndim > 0 and not (any(thing.strides) or thing.any())
+    )
 
 
 def is_number(term: Term) -> bool:
@@ -122,6 +144,10 @@ def _simplified(call: Call, values: Any, result: Array) -> Term:
         is_scaling = np.ndim(value) == 0 or np.ndim(values[1]) == 0
         factors = args[::-1] if is_number(args[1]) else args
         return Call("scale" if is_scaling else name, factors)
+    if name == "divide" and _is(args[1], 1):
+        return first
+    if name == "negative" and isinstance(first, Call) and first.function == "negative":
+        return first.args[0]
     if name == "square":
         return Call("power", (first, 2))
     if name == "power" and _is(args[1], 1):
@@ -165,9 +191,12 @@ class _OpNoter:
     def through(self, op: Op, forward: Callable[..., Any]) -> Callable[..., Any]:
         def noted(*args: Any, **params: Any) -> Any:
             value = forward(*map_leaves(value_of, args), **map_leaves(value_of, params))
-            if any(isinstance(leaf, Symbol) for leaf in leaves((args, params))):
-                return Symbol(value, op_term(op, args, params, params))
-            return value
+            if not any(isinstance(leaf, Symbol) for leaf in leaves((args, params))):
+                return value
+            term = op_term(op, args, params, params, op.name)
+            if isinstance(value, tuple):
+                return tuple(Symbol(x, Call("index", (term, k))) for k, x in enumerate(value))
+            return Symbol(value, term)
 
         return noted
 
@@ -177,17 +206,19 @@ class _OpNoter:
 
 @contextmanager
 def noting_ops() -> Iterator[None]:
-    context.trace = _OpNoter()
+    outer, context.trace = context.trace, _OpNoter()
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
-        context.trace = None
+        context.trace = outer
 
 
-def op_term(op: Op, operands: Any, params: dict[str, Any], shown: dict[str, Any]) -> Term:
-    """The term for a call of `op`, with the `shown` ones of its params."""
-    if op.name in _WRITTEN_OUT:
+def op_term(
+    op: Op, operands: Any, params: dict[str, Any], shown: dict[str, Any], name: str
+) -> Term:
+    """The term for a call of `op` under this `name`, with the `shown` ones of its params."""
+    if name in _WRITTEN_OUT:
         with suppress(Exception):  # a custom op may have the same name, and do anything
             return term_of(op.forward(*operands, **params))
     options = map_leaves(term_of, shown)
@@ -197,4 +228,4 @@ def op_term(op: Op, operands: Any, params: dict[str, Any], shown: dict[str, Any]
         options["index"] = Call("index", (Name("at"), options["index"]))
     elif op.name == "scatter_add":
         options["indices"] = tuple(Call("index", (Name("at"), x)) for x in options["indices"])
-    return Call(op.name, map_leaves(term_of, tuple(operands)), options)
+    return Call(name, map_leaves(term_of, tuple(operands)), options)

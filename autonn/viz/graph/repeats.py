@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autonn.core.values import Array
+from autonn.core.types import Array
 
 FEWEST_SAVED = 5  # ops; a frame that hides fewer is more clutter than they are
 _GUESSES = 8  # periods to try for each length of pattern

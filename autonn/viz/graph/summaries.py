@@ -1,16 +1,18 @@
 """Arrays, numbers and names in a few characters."""
 
-import math
+import cmath
 
 import numpy as np
 
-from autonn.core.values import Array
+from autonn.core.types import Array
 
 MOST_SHOWN = 4  # along each axis
 
 
-def number(x: float, digits: int = 3) -> str:
+def number(x: complex, digits: int = 3) -> str:
     """To `digits` digits, but whole where that is no longer than the exponent: 143, not 1.4e2."""
+    if isinstance(x, complex | np.complexfloating):
+        return f"{number(x.real, digits)}{'−' if x.imag < 0 else '+'}{number(abs(x.imag), digits)}i"
     x = float(x) + 0.0  # the sum turns −0 into 0
     text = f"{x:.{digits}g}"
     if "e+" in text and abs(x) < 10**6:
@@ -35,22 +37,32 @@ def is_small(array: Array) -> bool:
 
 
 def joined(arrays: list[Array]) -> Array:
-    return np.concatenate(arrays or [[]], axis=None)
+    return np.concatenate(arrays or [np.empty(0)], axis=None)
 
 
 def is_finite(value: Array) -> bool:
-    return math.isfinite(value) if np.ndim(value) == 0 else bool(np.isfinite(value).all())
+    return cmath.isfinite(value) if np.ndim(value) == 0 else bool(np.isfinite(value).all())
+
+
+def real(array: Array) -> Array:
+    """Complex numbers have no order, so they are summarised by their moduli."""
+    return np.abs(array) if array.dtype.kind == "c" else array
 
 
 def flaws_text(value: Array) -> str:
     """Such as "2 NaN, 1 inf". It is empty where all is finite."""
+    if is_finite(value):
+        return ""
+    value = real(value)
     counts = {"NaN": np.isnan(value), "inf": value == np.inf, "−inf": value == -np.inf}
     return ", ".join(f"{where.sum():,} {flaw}" for flaw, where in counts.items() if where.any())
 
 
 def range_text(value: Array, digits: int = 3) -> str:
     """The range of the finite elements. It is empty where there are none."""
-    finite = value[np.isfinite(value)]
+    if value.dtype.kind == "c":
+        return (moduli := range_text(real(value), digits)) and f"|·| {moduli}"
+    finite = value if is_finite(value) else value[np.isfinite(value)]
     if finite.size == 0:
         return "" if value.size else "empty"
     low, high = number(finite.min(), digits), number(finite.max(), digits)

@@ -1,7 +1,6 @@
 """What is written in each box."""
 
 import re
-from typing import Any
 
 import numpy as np
 
@@ -9,8 +8,9 @@ from autonn.core.helpers import counted
 from autonn.core.node import Node
 from autonn.viz.diagnosis.flaws import Flaw
 from autonn.viz.equations.notation import as_text
+from autonn.viz.graph.names import Names
 from autonn.viz.graph.origins import is_frozen
-from autonn.viz.graph.recorded import op_name, op_title, settings
+from autonn.viz.graph.recorded import op_name, settings
 from autonn.viz.graph.summaries import (
     flaws_text,
     is_finite,
@@ -23,11 +23,10 @@ from autonn.viz.graph.summaries import (
 from autonn.viz.pictures import markup as m
 from autonn.viz.pictures.gauge import Gauge
 from autonn.viz.pictures.markup import cell, table, text
-from autonn.viz.pictures.view import Arrow, Box, View
+from autonn.viz.pictures.placement import Key
+from autonn.viz.pictures.view import Box, View
 
 _PLAIN = re.compile(r"(groups|stride|dilation)=\(?1(, 1)*\)?")  # settings that change nothing
-
-Key = tuple[str, Any]  # the kind of a label, and the box, arrow or frame that it belongs to
 
 
 class Labels:
@@ -37,15 +36,24 @@ class Labels:
 
     def of_boxes(self) -> dict[Key, str]:
         view = self.view
-        texts: dict[Key, str] = {("tag", arrow): self._tag(arrow) for arrow in view.arrows}
-        texts |= {("card", box): self._leaf(box) for box in view.leaves}
+        texts: dict[Key, str] = {("card", box): self._leaf(box) for box in view.leaves}
         texts |= {("card", box): self._op(box) for box in view.ops}
-        for box in view.values.values():
+        for box in view.values:
             [node] = box.nodes
-            look = m.RESULT if node is self.graph.root else m.VALUE
+            look = m.RESULT if node in self.graph.roots else m.VALUE
             texts["card", box] = m.card(self._value_rows(node, m.INK), self._look(box, look))
             if rows := self.gauge.rows(box.nodes, str(self.names.gradient(node))):
                 texts["gradient", box] = m.card(rows, m.GRADIENT)
+        return texts
+
+    def of_arrows(self) -> dict[Key, str]:
+        texts: dict[Key, str] = {}
+        for arrow in self.view.arrows:
+            others = title_of(self.names, arrow.others) if arrow.others else ""
+            role, slope = f"{others} {arrow.role}".strip(), self.gauge.slope(arrow)
+            words = role and text(role + " " * bool(slope), m.MUTED, most=24)
+            if words := words + (slope and text(slope, m.ORANGE_INK, bold=True)):
+                texts["label", arrow] = table([cell(words)])
         return texts
 
     def culprits(self, box: Box) -> list[Node]:
@@ -53,7 +61,7 @@ class Labels:
         blamed = [flaw for flaw in self.flaws if not flaw.acquittal] or self.flaws
         return [flaw.op for flaw in blamed if flaw.kind != "given" and flaw.op in box.nodes]
 
-    def _look(self, box: Box, look: dict[str, Any]) -> dict[str, Any]:
+    def _look(self, box: Box, look: m.Look) -> m.Look:
         return look | m.FLAWED if self.values and self._is_alarming(box.nodes) else look
 
     def _is_alarming(self, nodes: list[Node]) -> bool:
@@ -70,41 +78,36 @@ class Labels:
             note = f"{self.graph.parameter_title(first)} {'frozen' * is_frozen(first)}".strip()
             if first in self.names.origins:
                 note = self.names.origins[first].words
-            rows = self._value_rows(first, colour, note * (note != str(self.names[first])))
+            rows = self._value_rows(
+                first, colour, note * (note not in (str(self.names[first]), "data"))
+            )
         else:
             rows = self._group_rows(box.nodes, colour)
+        if sharing := self._sharing(box):
+            rows.append(cell(text(sharing, m.MUTED), colspan=2))
         return m.card(rows + self.gauge.rows(box.nodes), self._look(box, look))
 
+    def _sharing(self, box: Box) -> str:
+        """For a parameter of a loop, whether the passes that are hidden use it too."""
+        arrows, leaf = self.view.outgoing[box], box.nodes[0]
+        frames = arrows[0].target.frames if arrows and leaf.tracks else ()
+        loops = [frame.part for frame in frames if frame.part.kind == "loop"]
+        if not loops or arrows[0].use.user not in arrows[0].target.nodes:
+            return ""
+        loop, places = loops[-1], [self.graph.index[user] for user, _ in self.graph.uses[leaf]]
+        inside = [place - loop.start for place in places if loop.start <= place < loop.stop]
+        passes = len({place * loop.passes // len(loop) for place in inside})
+        return "this pass only" if passes == 1 else f"in {passes:,} passes"
+
     def _op(self, box: Box) -> str:
-        node, part = box.nodes[0], self.view.steps[box.step].part
-        if part.kind == "op":
-            title = op_title(node)
-            details = [f"{key}={_setting(x)}" for key, x in settings(node).items()]
-            details = [detail for detail in details if not _PLAIN.fullmatch(detail)][:3]
-        else:
-            title = part.title or "…"
-            details = [part.detail] * bool(part.detail) + [counted(len(part), "op")]
-            last, uses = box.nodes[-1], self.graph.uses  # only its last result has a box
-            if others := [x for x in box.nodes[:-1] if uses[x][-1][0].serial > last.serial]:
-                details.append(f"also {self._title(others)}")
-        rows = [cell(text(title, "white", bold=part.kind != "op"))]
+        title, *details = op_lines(self.view, box)
+        rows = [cell(text(title, "white", bold=box.is_closed, most=40))]
         rows += [cell(text(detail, "white", most=24)) for detail in details]
         for name in dict.fromkeys(map(op_name, self.culprits(box))):
             # On yellow, as the box's red is just another dark in grey and to the red-blind.
-            words = text(f" ⚠ {'starts here' if part.kind == 'op' else name} ", bold=True)
+            words = text(f" ⚠ {name if len(box.nodes) > 1 else 'starts here'} ", bold=True)
             rows.append(cell(words, bgcolor=m.ALARM_FILL))
         return table([cell(table(rows))], cellpadding=8)
-
-    def _tag(self, arrow: Arrow) -> str:
-        title = self._title(arrow.source.nodes if arrow.source.kind == "leaf" else [arrow.node])
-        return table(
-            [cell(text(f" {title} ", size=16, bold=True, most=26))], cellpadding=2, **m.TAG
-        )
-
-    def _title(self, nodes: list[Node]) -> str:
-        """Such as "W₁", "W₁, b₁" or "W₁ … b₃"."""
-        ends = [str(self.names[node]) or "…" for node in dict.fromkeys([nodes[0], nodes[-1]])]
-        return (", " if len(nodes) == 2 else " … ").join(ends)
 
     def _value_rows(self, node: Node, colour: str, note: str = "") -> list[str]:
         name, value = str(self.names[node]), node.value
@@ -122,7 +125,11 @@ class Labels:
     def _group_rows(self, nodes: list[Node], colour: str) -> list[str]:
         count = counted(sum(node.value.size for node in nodes), "number")
         return [
-            cell(text(self._title(nodes), colour, 17, bold=True, most=24), colspan=2, align="left"),
+            cell(
+                text(title_of(self.names, nodes), colour, 17, bold=True, most=24),
+                colspan=2,
+                align="left",
+            ),
             cell(text(count, m.MUTED), colspan=2, align="left"),
             *self._range_rows(nodes),
         ]
@@ -137,7 +144,28 @@ class Labels:
         return [cell(text(words), colspan=2) for words in (finite, flaws) if words]
 
 
-def _setting(param: Any) -> str:
+def title_of(names: Names, nodes: list[Node]) -> str:
+    """Such as "W₁", "W₁, b₁" or "W₁ … b₃"."""
+    ends = [str(names[node]) or "…" for node in dict.fromkeys([nodes[0], nodes[-1]])]
+    return (", " if len(nodes) == 2 else " … ").join(ends)
+
+
+def op_lines(view: View, box: Box, values: bool = True) -> list[str]:
+    """What the box of an op or of a closed part says, line by line. Settings are `values` too."""
+    part, names = box.part, view.names
+    if part is not None and box.is_closed:
+        lines = [part.title or "…", part.detail, counted(len(part), "op") * (not part.is_one_box)]
+        if others := view.outputs[box][: -len(view.results[box])]:
+            lines.append(f"also {title_of(names, others)}")
+        return [line for line in lines if line]
+    titles = [*dict.fromkeys(map(names.op_title, box.nodes))]
+    if len(titles) > 1 or not values:
+        return titles
+    details = [f"{key}={_setting(x)}" for key, x in settings(box.nodes[0]).items()]
+    return [names.op_title(box.nodes[0]), *[x for x in details if not _PLAIN.fullmatch(x)][:3]]
+
+
+def _setting(param: object) -> str:
     if isinstance(param, np.ndarray) and not is_small(param):
         return "array"
     if isinstance(param, tuple | list):

@@ -1,275 +1,256 @@
-"""Positions for boxes, frames and arrows, in points from the top left.
+"""Wrapping a long picture into rows, as text wraps into lines, so that it fills a slide.
 
-Graphviz only measures and paints. Its `dot` layout cannot wrap a long graph or keep parameters
-above their ops inside frames, and some such graphs crash it.
+Graphviz places each row, but cannot wrap. So we choose where to cut, stack the rows, and lead each
+link that was cut around the end of its row. A link to the next pass of a loop goes around likewise.
 """
 
+import bisect
 import itertools
-import math
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
-from autonn.viz.graph.outline import Frame
-from autonn.viz.pictures.geometry import Point, Rect
-from autonn.viz.pictures.grid import Column, Grid, Way, columns_of, rows_of
-from autonn.viz.pictures.view import Arrow, View
+from autonn.viz.pictures.geometry import Curve, Point, Rect, linked, through
+from autonn.viz.pictures.row import MARGIN, Captions, Link, Row, Tile, place_row, stub
 
 SLIDE_WIDTH, SLIDE_HEIGHT = 1920, 1080
 HEADING_HEIGHT = 140
 LEGIBLE, LARGE_ENOUGH = 0.81, 0.9  # pixels on a slide for each point; the smallest text has 15
-GAP, MARGIN = 30, 11  # between columns; around a frame's contents
-_ARROW, _TRACK, _ROW_GAP, _ROLE_WIDTH = 22, 9, 34, 36
-
-# The width and height of each label, by a key such as ("card", box) or ("title", frame).
-Sizes = dict[tuple[str, Any], Point]
+HEAD = 9  # the length of an arrow's head, for which a tile must leave room before its entrance
+_GAP, _TRACK = 30, 9  # between tiles; between links that run side by side
 
 
-@dataclass
-class Panel:
-    """As much of a frame as lies in one row. `title` is the key of its label."""
+class Panel(NamedTuple):
+    """As much of a frame as lies in one row."""
 
-    frame: Frame
-    level: int
-    title: tuple[str, Frame]
+    frame: Hashable
+    row: int
     rect: Rect
-    foot_top: float = 0
-    steps: list[int] = field(default_factory=list)
-    panels: list["Panel"] = field(default_factory=list)
+    foot_top: float
+    is_continued: bool
 
 
 class Layout:
-    def __init__(self, grid: Grid, sizes: Sizes) -> None:
-        self.grid, self.view, self.sizes = grid, grid.view, sizes
-        self.cards = {box: Rect(*sizes["card", box]) for box in self.view.boxes}
-        self.gradients = {
-            box: Rect(*sizes["gradient", box]) for box in self.cards if ("gradient", box) in sizes
+    """Where everything goes. `rows` holds the tiles of each row, in the order of computation."""
+
+    def __init__(
+        self, rows: list[list[Tile]], links: list[Link], captions: Mapping[Hashable, Captions]
+    ) -> None:
+        self.row_of = {tile: number for number, tiles in enumerate(rows) for tile in tiles}
+        self.tiles: dict[Tile, Rect] = {}
+        self.panels: list[Panel] = []
+        self.curves: dict[Link, Curve] = {}
+        self.labels: dict[Link, Point] = {}
+        self.width = self.height = 0.0
+        # A link between rows has two halves. The links from one tile share the first half.
+        cut = [link for link in links if self.row_of[link.source] != self.row_of[link.target]]
+        self._leaving = {link.source: Link(link.source, stub(), weight=0) for link in cut}
+        stubs = {(link.source, self.row_of[link.target]): stub() for link in cut}
+        self._arriving = {
+            link: replace(link, source=stubs[link.source, self.row_of[link.target]]) for link in cut
         }
-        self.tags = {a: Rect(*sizes["tag", a]) for a, way in grid.ways.items() if way is Way.TAG}
-        self.panels: list[Panel] = []  # the outermost ones
-        self._ports: dict[Arrow, float] = {}  # where an arrow comes down into its op
-        self._exits: dict[Arrow, float] = {}  # where it sets out for its track
-        self._tracks: dict[Arrow, float] = {}
-        self._gutters: dict[int, float] = {}  # beside each step, a way to other lanes
-        self._started: set[Frame] = set()
-        self._row_ends: list[Point] = []
-        self.height = 0.0
-        for row in grid.rows:
-            width, panels = self._place_across(row)
-            self.height = self._place_down(row, panels, self.height) + _ROW_GAP
-            self._row_ends.append((width, self.height - _ROW_GAP / 2))
-        self.height -= _ROW_GAP
-        self.width = max((width for width, _ in self._row_ends), default=1)
-        self.paths = {arrow: self._path(arrow, way) for arrow, way in grid.ways.items()}
+        self._ways_back: dict[Tile, list[Point]] = {}
+        self._lanes = self._choose_lanes(cut)
+        whole: dict[int, list[Link]] = defaultdict(list)
+        for link in links:
+            whole[self.row_of[link.source]] += [link] * (link not in self._arriving)
+        for number, tiles in enumerate(rows):
+            self._add_row(number, tiles, whole[number], captions)
+        for link in cut:
+            self._join_halves(link)
+        self.curves = {link: self.curves[link] for link in links}
+        self._lead_to_boxes()
 
     @property
     def scale(self) -> float:
         """How much the picture grows when it fills a slide."""
-        return min(SLIDE_WIDTH / (self.width + GAP), SLIDE_HEIGHT / (self.height + HEADING_HEIGHT))
+        return _scale(self.width, self.height)
 
-    def _foot_size(self, panel: Panel) -> Point:
-        """A frame that is continued has had its equations already."""
-        has_foot = panel.title[0] == "title" and ("foot", panel.frame) in self.sizes
-        return self.sizes["foot", panel.frame] if has_foot else (0, 0)
+    def _choose_lanes(self, cut: list[Link]) -> dict[Tile, int]:
+        """Links run down the left margin. Those that pass the same row need different lanes."""
+        rows: dict[Tile, set[int]] = defaultdict(set)
+        for link in cut:
+            start, end = self.row_of[link.source], self.row_of[link.target]
+            rows[link.source].update(range(min(start + 1, end), max(start, end) + 1))
+        lanes: dict[Tile, int] = {}
+        for tile in sorted(rows, key=lambda tile: len(rows[tile])):
+            busy = {lane for other, lane in lanes.items() if rows[other] & rows[tile]}
+            lanes[tile] = next(lane for lane in itertools.count() if lane not in busy)
+        return lanes
 
-    def _from_above(self, step: int) -> list[Arrow]:
-        return [a for a in self.view.incoming[step] if self.grid.ways[a] in (Way.OVER, Way.TAG)]
-
-    def _above(self, step: int) -> list[Rect]:
-        """The leaves and tags that sit above an op, in the order of its operands."""
-        rects = {}
-        for arrow in self._from_above(step):
-            source = arrow.source
-            if arrow in self.tags:
-                rects[id(arrow)] = self.tags[arrow]
-            elif source.step == step and self._is_above(arrow):
-                rects[id(source)] = self.cards[source]
-        return list(rects.values())
-
-    # From left to right
-
-    def _place_across(self, row: list[Column]) -> tuple[float, list[Panel]]:
-        starts = [self.cards[self.grid.left[k]] for k in row[0].values() if k in self.grid.left]
-        x = max((rect.width for rect in starts), default=0)
-        for rect in starts:
-            rect.left = x - rect.width
-        stack: list[Panel] = []
-        panels = []
-        for column in [*row, {}]:
-            frames = self.view.steps[min(column.values())].frames if column else ()
-            while stack and frames[len(stack) - 1 : len(stack)] != (stack[-1].frame,):
-                panel = stack.pop()
-                width = max(self.sizes[panel.title][0], self._foot_size(panel)[0])
-                x = max(x, panel.rect.left + MARGIN + width) + MARGIN
-                panel.rect.width = x - panel.rect.left
-            if not column:
-                break
-            opens_frame = len(frames) > len(stack)
-            x += MARGIN if opens_frame else GAP
-            for frame in frames[len(stack) :]:
-                title = "continued" if frame in self._started else "title", frame
-                self._started.add(frame)
-                panels.append(Panel(frame, len(stack), title, Rect(0, 0, x)))
-                (stack[-1].panels if stack else self.panels).append(panels[-1])
-                stack.append(panels[-1])
-                x += MARGIN
-            if stack:
-                stack[-1].steps += column.values()
-            x = max(self._place_step(step, x, opens_frame) for step in column.values())
-            for step in column.values():
-                if self._changes_lane(step):
-                    x = self._gutters[step] = x + _TRACK
-        return x + MARGIN, panels
-
-    def _changes_lane(self, step: int) -> bool:
-        places = self.grid.places
-        return any(
-            self.grid.ways[arrow] is Way.OVER
-            and places[arrow.target.step].lane != places[step].lane
-            for arrow in self.view.outgoing[step]
+    def _add_row(
+        self,
+        number: int,
+        tiles: list[Tile],
+        links: list[Link],
+        captions: Mapping[Hashable, Captions],
+    ) -> None:
+        leaving = [link for tile, link in self._leaving.items() if self.row_of[tile] == number]
+        arriving = [link for link in self._arriving.values() if self.row_of[link.target] == number]
+        started = {panel.frame for panel in self.panels}
+        feet = {
+            x: (0, 0) if x in started else captions[x].foot for tile in tiles for x in tile.frames
+        }
+        tracks: dict[Hashable, dict[Tile, float]] = defaultdict(dict)  # heights above each foot
+        for link in filter(lambda link: link.loops, links):
+            mine = tracks[_innermost_frame(link)]
+            mine.setdefault(link.source, _TRACK * len(mine))
+        margins = {x: MARGIN * (2 if tracks[x] else 1) for x in feet}
+        rooms = {
+            x: (w, h + (_TRACK * len(tracks[x]) + 6) * bool(tracks[x]))
+            for x, (w, h) in feet.items()
+        }
+        row = place_row(
+            tiles,
+            [*(link for link in links if not link.loops), *leaving, *arriving],
+            {x: Captions(captions[x].title, rooms[x], margins[x]) for x in feet},
+            first=[link.source for link in arriving],
+            last=[link.target for link in leaving],
         )
+        left, top = _TRACK * (1 + max(self._lanes.values(), default=-1)), self.height
+        self._take(row, left, top)
+        foot_tops = {x: top + row.frames[x].bottom - margins[x] - feet[x][1] for x in feet}
+        self.panels += [
+            Panel(x, number, row.frames[x].moved(left, top), foot_tops[x], x in started)
+            for x in feet
+        ]
+        for link in filter(lambda link: link.loops, links):
+            frame = _innermost_frame(link)
+            y = foot_tops[frame] - tracks[frame][link.source]
+            self._lead_back(link, y, [self.tiles[tile] for tile in tiles])
+        right, bottom = left + row.width, top + row.height + MARGIN / 2
+        for link in sorted(leaving, key=lambda link: -self.tiles[link.target].y):  # lowest inmost
+            right, bottom = right + _TRACK, bottom + _TRACK
+            lane = left - _TRACK * (1 + self._lanes[link.source])
+            corners = [(right, self.curves[link][-1][1]), (right, bottom), (lane, bottom)]
+            self._ways_back[link.source] = corners
+        self.width, self.height = max(self.width, right), bottom + MARGIN
 
-    def _place_step(self, step: int, left: float, opens_frame: bool) -> float:
-        """Returns where it ends."""
-        op, value = self.cards[self.view.ops[step]], self.view.values.get(step)
-        arrows, above = self._from_above(step), self._above(step)
-        spacing = _ROLE_WIDTH if any(arrow.role for arrow in arrows) else 16
-        op.width = max(op.width, spacing * len(arrows) + 8)
-        has_role_on_left = any(a.role for a in self.view.incoming[step] if a not in arrows)
-        op.left = left + has_role_on_left * (20 if opens_frame else 4)
-        if above and (not value or above[0].width < op.width):  # there is room to centre it
-            op.left = max(op.left, left + (above[0].width - op.width) / 2)
-        for k, arrow in enumerate(arrows):
-            self._ports[arrow] = op.x + spacing * (k - (len(arrows) - 1) / 2)
-        right = max(left, op.x - sum(rect.width + MARGIN for rect in above) / 2 + MARGIN / 2)
-        for rect in above:
-            rect.left, right = right, right + rect.width + MARGIN
-        if not value:
-            return max(op.right, right - MARGIN)
-        rects = [self.cards[value], self.gradients.get(value, self.cards[value])]
-        width = max(rect.width for rect in rects)
-        for rect in rects:
-            rect.left, rect.width = op.right + _ARROW, width
-        return max(rects[0].right, right - MARGIN)
+    def _take(self, row: Row, left: float, top: float) -> None:
+        self.tiles |= {tile: rect.moved(left, top) for tile, rect in row.tiles.items()}
+        for link, curve in row.curves.items():
+            self.curves[link] = [(x + left, y + top) for x, y in curve]
 
-    # From top to bottom
+    def _lead_back(self, link: Link, track: float, obstacles: list[Rect]) -> None:
+        """Down beside the source's column of tiles, along the track, and up to the target."""
+        start, end = self.tiles[link.source], self.tiles[link.target]
+        right = max(x.right for x in obstacles if abs(x.x - start.x) < 2 and x.top >= start.top) + 6
+        left = min(x.left for x in obstacles if abs(x.x - end.x) < 2 and x.top >= end.top) - 6
+        high, low = start.top + link.source.exit.y, end.top + link.target.entrance.y
+        corners = [(right, high), (right, track), (left, track), (left, low)]
+        self.curves[link] = through((start.right, high), *corners, (end.left, low))
 
-    def _place_down(self, row: list[Column], panels: list[Panel], top: float) -> float:
-        depths = sorted({panel.level for panel in panels})
-        levels = [[panel for panel in panels if panel.level == depth] for depth in depths]
-        for level in levels:
-            for panel in level:
-                panel.rect.top = top
-            top += max(self.sizes[panel.title][1] for panel in level) + MARGIN
-        for lane in sorted({lane for column in row for lane in column}):
-            top = self._place_lane([column[lane] for column in row if lane in column], top) + MARGIN
-        top -= MARGIN
-        for panel in panels:
-            panel.foot_top = top
-        top += max((self._foot_size(panel)[1] for panel in panels), default=0)
-        for level in reversed(levels):
-            top += MARGIN
-            for panel in level:
-                panel.rect.height = top - panel.rect.top
-        return top
+    def _join_halves(self, link: Link) -> None:
+        first, second = self.curves[self._leaving[link.source]], self.curves[self._arriving[link]]
+        corners = self._ways_back[link.source]
+        way = through(first[-1], *corners, (corners[-1][0], second[0][1]), second[0])
+        self.curves[link] = linked(first, way, second)
 
-    def _place_lane(self, steps: list[int], top: float) -> float:
-        """Leaves come first, then the tracks, the line of ops and values, and the gradients."""
-        above = [rect for step in steps for rect in self._above(step)]
-        top += max((rect.height for rect in above), default=0)
-        for rect in above:
-            rect.top = top - rect.height
-        arrows = [arrow for step in steps for arrow in self._from_above(step)]
-        top = self._lay_tracks(arrows, top)
-        values = [self.view.values[step] for step in steps if step in self.view.values]
-        ops = [self.cards[self.view.ops[step]] for step in steps]
-        starts = [self.cards[self.grid.left[step]] for step in steps if step in self.grid.left]
-        line = [*ops, *(self.cards[value] for value in values)]
-        half = max(rect.height for rect in line) / 2
-        room = max(rect.height for rect in line + starts) / 2 + _TRACK * bool(arrows)
-        middle = top + max(room, max(op.height for op in ops) / 2 + (_ARROW + 4) * bool(arrows))
-        for rect in line + starts:
-            rect.top = middle - rect.height / 2
-        gradients = [self.gradients[value] for value in values if value in self.gradients]
-        for rect in gradients:
-            rect.top = middle + half + 6
-        return max(rect.bottom for rect in line + starts + gradients)
-
-    def _lay_tracks(self, arrows: list[Arrow], top: float) -> float:
-        """Arrows from one source share a track, and the short ones get the lowest."""
-        bundles = defaultdict(list)
-        for arrow in arrows:
-            self._exits[arrow] = self._exit(arrow)
-            self._tracks[arrow] = top
-            if self._exits[arrow] != self._ports[arrow]:
-                bundles[arrow if arrow in self.tags else (arrow.source, arrow.loops)].append(arrow)
-        spans = {}
-        for key, bundle in bundles.items():
-            xs = [x for arrow in bundle for x in (self._exits[arrow], self._ports[arrow])]
-            spans[key] = min(xs) - _TRACK, max(xs) + _TRACK
-        levels: dict[Any, int] = {}
-        for key in sorted(spans, key=lambda key: spans[key][1] - spans[key][0]):
-            low, high = spans[key]
-            busy = {
-                level for k, level in levels.items() if spans[k][0] < high and low < spans[k][1]
-            }
-            levels[key] = next(level for level in itertools.count() if level not in busy)
-        bottom = top + _TRACK * (1 + max(levels.values(), default=-1))
-        for key, level in levels.items():
-            self._tracks |= dict.fromkeys(bundles[key], bottom - _TRACK * level)
-        return bottom
-
-    def _exit(self, arrow: Arrow) -> float:
-        source, places = arrow.source, self.grid.places
-        rect = self.tags.get(arrow) or self.cards[source]
-        if self._is_above(arrow):
-            inset = 6 if arrow in self.tags else 14  # clear of round corners
-            x = min(max(self._ports[arrow], rect.left + inset), rect.right - inset)
-            others = [self._ports[a] for a in self._from_above(arrow.target.step) if a is not arrow]
-            # Right above another arrow's port, the two would run in one line.
-            return x + math.copysign(8, rect.x - x) * any(abs(x - port) < 4 for port in others)
-        if places[source.step].lane != places[arrow.target.step].lane:
-            return self._gutters[source.step]
-        return rect.right - 7 if source.kind == "op" else rect.x - 12 * arrow.loops
-
-    def _is_above(self, arrow: Arrow) -> bool:
-        is_left = self.grid.left.get(arrow.source.step) is arrow.source
-        return arrow in self.tags or (arrow.source.kind == "leaf" and not is_left)
-
-    def _path(self, arrow: Arrow, way: Way) -> list[Point]:
-        source, op = self.tags.get(arrow) or self.cards[arrow.source], self.cards[arrow.target]
-        side = source.right, source.y
-        if way is Way.STRAIGHT:
-            return [side, (op.left, op.y)]
-        if way is Way.ELBOW:
-            return [side, (op.x, source.y), (op.x, op.bottom)]
-        if way is Way.WRAP:
-            right, y = self._row_ends[self.grid.places[arrow.source.step].row]
-            return [side, (right, source.y), (right, y), (0, y), (0, op.y), (op.left, op.y)]
-        x, y, port = self._exits[arrow], self._tracks[arrow], self._ports[arrow]
-        start = [(x, source.bottom if self._is_above(arrow) else source.top)]
-        if x > source.right:
-            start = [side, (x, source.y)]
-        return [*start, *[(x, y), (port, y)] * (x != port), (port, op.top)]
+    def _lead_to_boxes(self) -> None:
+        """`dot` brings all links to one point of a tile. Spread them, and lead them to its box."""
+        arrivals = defaultdict(list)
+        for link in self.curves:
+            arrivals[link.target].append(link)
+        for tile, links in arrivals.items():
+            entrance = tile.entrance.moved(self.tiles[tile].left, self.tiles[tile].top)
+            drops = {link: _drop(self.curves[link]) for link in links}
+            links.sort(key=lambda link: drops[link])
+            level = [k for k, link in enumerate(links) if not drops[link]]
+            middle = level[0] if len(level) == 1 and len(links) == 2 else (len(links) - 1) / 2
+            spacing = min(20, (entrance.height / 2 - 6) / max(middle, len(links) - 1 - middle, 1))
+            for k, link in enumerate(links):
+                y = entrance.y + spacing * (k - middle)
+                curve = _ending_at(self.curves[link], y)
+                start = self.tiles[link.source].left + link.source.exit.right, curve[0][1]
+                ending = through(curve[-1], (entrance.left, y))
+                self.curves[link] = linked(through(start, curve[0]), curve, ending)
+                if link.label:
+                    side = 1 if 0 < k == len(links) - 1 else -1  # the lowest has it underneath
+                    x = entrance.left - HEAD - link.label[0] / 2
+                    self.labels[link] = x, y + side * (link.label[1] / 2 + 2)
 
 
-def best_layout(view: View, sizes: Sizes) -> Layout:
+def _innermost_frame(link: Link) -> Hashable:
+    return [frame for frame in link.source.frames if frame in link.target.frames][-1]
+
+
+def _ending_at(curve: Curve, y: float) -> Curve:
+    """With its level last stretch moved up or down to `y`. A level curve bends in the middle."""
+    level = itertools.takewhile(lambda point: abs(point[1] - curve[-1][1]) < 1, reversed(curve))
+    count = len(list(level))
+    count = max(count if count < len(curve) else count // 2, 2)
+    return curve[:-count] + [(x, y) for x, _ in curve[-count:]]
+
+
+def _drop(curve: Curve) -> float:
+    """How far below its end a curve runs, shortly before that."""
+    return next((y - curve[-1][1] for _, y in curve[:-10:-1] if abs(y - curve[-1][1]) >= 2), 0)
+
+
+def _scale(width: float, height: float) -> float:
+    return min(SLIDE_WIDTH / (width + _GAP), SLIDE_HEIGHT / (height + HEADING_HEIGHT))
+
+
+def best_layout(
+    tiles: list[Tile], links: list[Link], captions: Mapping[Hashable, Captions]
+) -> Layout:
     """The one with the fewest rows whose text is large enough, or else with the largest text."""
-    if not view.steps:  # a lone leaf
-        return Layout(Grid(view, []), sizes)
-    layouts = []
-    for lanes in (3, 2, 1):
-        columns = columns_of(view, lanes)
-        tried = [Layout(Grid(view, [columns]), sizes)]
-        starts = [min(tried[0].cards[view.ops[k]].left for k in c.values()) for c in columns]
-        widths = [b - a for a, b in itertools.pairwise([0, *starts[1:], tried[0].width])]
-        # More rows help for as long as the picture is wider than a slide.
-        while tried[-1].scale < LARGE_ENOUGH and len(tried) < len(columns) and _is_wide(tried[-1]):
-            rows = rows_of(view, columns, widths, len(tried) + 1)
-            tried.append(Layout(Grid(view, rows), sizes))
-        layouts += tried
-    return max(layouts, key=lambda x: (min(x.scale, LARGE_ENOUGH), -len(x.grid.rows)))
+    reach = _reach(tiles, links)
+    titles = max(sum(captions[frame].title[1] + 2 * MARGIN for frame in x.frames) for x in tiles)
+    height = max(tile.height for tile in tiles) + titles + _GAP
+    guess = max(
+        range(1, len(tiles) + 1),
+        key=lambda count: min(_scale(reach[-1] / count, height * count), LARGE_ENOUGH),
+    )
+    tried: dict[int, Layout] = {}
+    count = guess
+    while 0 < count <= len(tiles) and count not in tried and abs(count - guess) <= 2:
+        layout = tried[count] = Layout(_rows(tiles, links, reach, count), links, captions)
+        if layout.scale >= LARGE_ENOUGH:
+            break
+        is_wide = layout.width / SLIDE_WIDTH > (layout.height + HEADING_HEIGHT) / SLIDE_HEIGHT
+        count += 1 if is_wide else -1
+    # Each cut makes a picture harder to follow, so another row must earn its place.
+    return tried[max(tried, key=lambda count: min(tried[count].scale, LARGE_ENOUGH) * 0.97**count)]
 
 
-def _is_wide(layout: Layout) -> bool:
-    return layout.width / SLIDE_WIDTH > (layout.height + HEADING_HEIGHT) / SLIDE_HEIGHT
+def _reach(tiles: list[Tile], links: list[Link]) -> list[float]:
+    """About how wide one row of the first 0, 1, 2, … tiles would be."""
+    incoming = defaultdict(list)
+    for link in links:
+        incoming[link.target].append(link)
+    ends: dict[Tile, float] = {}
+    for tile in tiles:
+        start = max((ends.get(link.source, 0) for link in incoming[tile]), default=0)
+        ends[tile] = start + tile.width + _GAP
+    return [0, *itertools.accumulate(ends.values(), max)]
+
+
+def _rows(tiles: list[Tile], links: list[Link], reach: list[float], count: int) -> list[list[Tile]]:
+    """About `count` rows of equal length, which end where few links and frames are cut."""
+    place = {tile: k for k, tile in enumerate(tiles)}
+    spans: dict[Tile, list[int]] = defaultdict(list)
+    for link in links:
+        spans[link.source] += place[link.source], place[link.target]
+    changes = [0] * (len(tiles) + 1)
+    for ends in spans.values():
+        changes[min(ends) + 1] += 1
+        changes[max(ends) + 1] -= 1
+    crossing = list(itertools.accumulate(changes))
+    targets = {link.target for link in links}
+
+    def harm(cut: int, misfit: float) -> float:
+        before, after = tiles[cut - 1], tiles[cut]
+        frames = set(before.frames) & set(after.frames)
+        is_parted = before not in targets or before.exit is before.entrance  # from what it feeds
+        return 4 * crossing[cut] + 1.5 * len(frames) + 5 * is_parted + 12 * misfit
+
+    cuts = [0]
+    for remaining in range(count, 1, -1):
+        length = (reach[-1] - reach[cuts[-1]]) / remaining or 1
+        ideal = reach[cuts[-1]] + length
+        near = range(cuts[-1] + 1, min(bisect.bisect(reach, ideal + length / 2) + 1, len(tiles)))
+        if near:
+            cuts.append(min(near, key=lambda cut: harm(cut, abs(reach[cut] - ideal) / length)))
+    return [tiles[start:stop] for start, stop in itertools.pairwise([*cuts, len(tiles)])]

@@ -1,15 +1,16 @@
 """Colours, and the pieces of Graphviz's HTML labels."""
 
+import cmath
 import html
-import math
-from typing import Any
 
 import numpy as np
 
-from autonn.core.values import Array
+from autonn.core.types import Array
 from autonn.viz.graph.summaries import number, printable
 
 LONGEST_TEXT = 80
+
+Look = dict[str, object]  # the attributes of a table or a cell
 
 # Okabe and Ito's blue, and their vermilion a shade darker, stay apart under colour blindness.
 # In grey print, the kinds of box still differ in their corners, borders and darkness.
@@ -19,14 +20,13 @@ ORANGE, ORANGE_INK, ORANGE_FILL, ORANGE_TRACK = "#C25400", "#A34400", "#FFF4EA",
 ALARM, ALARM_FILL = "#B00020", "#FFE94D"
 FONT = {"fontname": "Arial,Helvetica,sans-serif", "fontcolor": INK}
 
-DATA = {"border": 1, "color": "#64748B", "bgcolor": "#E5E7EB"}
-PARAMETER = {"border": 2, "color": BLUE, "bgcolor": BLUE_FILL, "style": "rounded"}
-VALUE = {"border": 1, "color": "#64748B", "bgcolor": "white", "style": "rounded"}
+DATA: Look = {"border": 1, "color": "#64748B", "bgcolor": "#E5E7EB"}
+PARAMETER: Look = {"border": 2, "color": BLUE, "bgcolor": BLUE_FILL, "style": "rounded"}
+VALUE: Look = {"border": 1, "color": "#64748B", "bgcolor": "white", "style": "rounded"}
 RESULT = VALUE | {"border": 3, "color": INK}
-OP = {"border": 1, "color": DARK, "bgcolor": DARK, "style": "rounded"}
-GRADIENT = {"border": 1, "color": ORANGE, "bgcolor": ORANGE_FILL, "style": "rounded"}
-TAG = {"border": 1, "color": MUTED, "style": "dashed"}
-FLAWED = {"border": 3, "color": ALARM, "bgcolor": ALARM_FILL}
+OP: Look = {"border": 1, "color": DARK, "bgcolor": DARK, "style": "rounded"}
+GRADIENT: Look = {"border": 1, "color": ORANGE, "bgcolor": ORANGE_FILL, "style": "rounded"}
+FLAWED: Look = {"border": 3, "color": ALARM, "bgcolor": ALARM_FILL}
 
 
 def text(
@@ -44,32 +44,32 @@ def text(
     )
 
 
-def _attributes(attributes: dict[str, Any]) -> str:
+def _attributes(attributes: Look) -> str:
     return "".join(f' {key}="{value}"' for key, value in attributes.items())
 
 
-def cell(content: str = "", **attributes: Any) -> str:
+def cell(content: str = "", /, **attributes: object) -> str:
     return f"<td{_attributes(attributes)}>{content}</td>"
 
 
-def table(rows: list[str], **attributes: Any) -> str:
+def table(rows: list[str], **attributes: object) -> str:
     """Each of `rows` is its cells, joined. Empty rows are left out."""
     attributes = {"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 0} | attributes
     body = "".join(f"<tr>{row}</tr>" for row in rows if row) or f"<tr>{cell()}</tr>"
     return f"<table{_attributes(attributes)}>{body}</table>"
 
 
-def card(rows: list[str], look: dict[str, Any]) -> str:
+def card(rows: list[str], look: Look) -> str:
     return table(rows, cellpadding=2, cellspacing=2, **look)
 
 
 def patch(width: int, height: int, colour: str) -> str:
     """A cell that is a plain rectangle."""
-    size: dict[str, Any] = {"width": width, "height": height, "fixedsize": "true"}
+    size: Look = {"width": width, "height": height, "fixedsize": "true"}
     return cell(bgcolor=colour, **size) if width and height else ""
 
 
-def alarm(words: str, **attributes: Any) -> str:
+def alarm(words: str, **attributes: object) -> str:
     """A cell that nobody overlooks, in grey print either."""
     return cell(text(words, "white", bold=True), bgcolor=ALARM, **attributes)
 
@@ -78,15 +78,15 @@ def matrix(array: Array, colour: str) -> str:
     """All the elements, in aligned columns."""
     digits = 4 if array.size == 1 else 3 if array.size <= 4 else 2
 
-    def entry(x: float) -> str:
+    def entry(x: complex) -> str:
         words = f"  {number(x, digits)} "
-        is_plain = math.isfinite(x)
+        is_plain = cmath.isfinite(x)
         return cell(text(words, colour), align="right") if is_plain else alarm(words, align="right")
 
     return table(["".join(map(entry, row)) for row in np.atleast_2d(array).tolist()])
 
 
-def key(words: str, look: dict[str, Any], colour: str = INK) -> str:
+def key(words: str, look: Look, colour: str = INK) -> str:
     """A cell of a legend."""
     return cell(text(f" {words} ", colour), **look)
 
@@ -94,5 +94,6 @@ def key(words: str, look: dict[str, Any], colour: str = INK) -> str:
 def heading(title: str, remarks: list[str], legend: list[str]) -> str:
     """The label of a whole picture. `remarks` are marked up already, and `legend` holds cells."""
     rows = [cell(line, align="left") for line in (text(title, size=24, bold=True), *remarks)]
-    rows.append(cell(table(["".join(legend)], cellspacing=5, cellpadding=3), align="left"))
-    return f"<{table([*rows, cell(height=4)], cellpadding=2)}>"
+    if legend:
+        rows.append(cell(table(["".join(legend)], cellspacing=5, cellpadding=3), align="left"))
+    return f"<{table([*rows, cell(height=4 if legend else 14)], cellpadding=2)}>"

@@ -1,5 +1,6 @@
 """A `graphviz.Digraph` that renders with the Graphviz inside pygraphviz, and so needs no `dot`."""
 
+import json
 import os
 import threading
 from collections.abc import Iterator
@@ -43,17 +44,21 @@ def parsed(source: str) -> Any:
     return pygraphviz.AGraph(string=source)
 
 
+def rendered(source: str, format: str, engine: str) -> bytes:
+    graph = parsed(source)
+    with _silenced():
+        return graph.draw(format=format, prog=engine)
+
+
 def measure(labels: dict[Key, str]) -> dict[Key, tuple[float, float]]:
     """The width and height in points that each HTML label takes, in the fonts at hand."""
     numbers = {label: str(k) for k, label in enumerate(dict.fromkeys(labels.values()))}
     sheet = Picture.with_positions("")
     for label, number in numbers.items():
         sheet.node(number, f"<{label}>")
-    graph = parsed(sheet.source)
-    with _silenced():
-        graph.layout("nop2")
-    nodes = {key: graph.get_node(numbers[label]).attr for key, label in labels.items()}
-    return {key: (72 * float(x["width"]), 72 * float(x["height"])) for key, x in nodes.items()}
+    nodes = json.loads(rendered(sheet.source, "json0", "nop2")).get("objects", [])
+    sizes = {x["name"]: (72 * float(x["width"]), 72 * float(x["height"])) for x in nodes}
+    return {key: sizes[numbers[label]] for key, label in labels.items()}
 
 
 class Picture(graphviz.Digraph):  # type: ignore[misc]
@@ -128,7 +133,8 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
         suffix = Path(path).suffix.lower()
         if suffix not in SUFFIXES:
             raise ValueError(
-                f"Cannot draw to {str(path)!r}. End the name in {', '.join(SUFFIXES)}."
+                f"Cannot draw to {str(path)!r}. End the name in {', '.join(SUFFIXES)}, or for "
+                "draw also in .html."
             )
         data = self.source.encode() if suffix == ".dot" else self.pipe(suffix[1:])
         Path(path).write_bytes(data)

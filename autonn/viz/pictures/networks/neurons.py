@@ -1,18 +1,16 @@
 """Drawing a dense network as neurons and connections."""
 
-import inspect
 import itertools
 import math
-import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from autonn.core.helpers import counted
-from autonn.core.values import Array
-from autonn.nn import Linear, Module, Sequential
+from autonn.core.types import Array
 from autonn.viz.graph.summaries import flaws_text, joined, number
 from autonn.viz.pictures import markup as m
+from autonn.viz.pictures.geometry import Point
 from autonn.viz.pictures.markup import cell, table, text
 from autonn.viz.pictures.picture import Picture
 
@@ -25,25 +23,16 @@ class Layer(NamedTuple):
     path: str
     weight: Array
     bias: Array | None
-    followers: list[str]  # the class names of the modules up to the next Linear
+    followers: list[str]  # the modules and ops up to the next Linear
 
 
-def draw_network(model: Module, path: str | os.PathLike[str] | None = None) -> Picture:
-    """Draw the neurons of a dense network, and its weights as lines.
-
-    A line is blue for a positive weight, orange and dashed for a negative one, and as wide as the
-    weight is large. Wide layers show their first and last neurons. Returns and writes the picture
-    as `draw` does.
-
-    >>> "2–3–1" in an.draw_network(nn.MLP([2, 3, 1])).source
-    True
-    """
-    layers = _layers(inspect.unwrap(model))
+def neurons(layers: list[Layer]) -> Picture:
+    """Wide layers show their first and last neurons."""
     sizes = [layers[0].weight.shape[1], *(len(layer.weight) for layer in layers)]
     tallest = min(max(sizes), MOST_NEURONS)
     spacing = max(_SPACING, min(130, 420 // tallest))
     stride = max(170, min(420, 1500 // len(layers)))
-    columns = [_neurons(size, stride * k, spacing) for k, size in enumerate(sizes)]
+    columns = [_column(size, stride * k, spacing) for k, size in enumerate(sizes)]
     shown = [np.ix_([*after], [*before]) for before, after in itertools.pairwise(columns)]
     weights = joined([layer.weight[index] for layer, index in zip(layers, shown, strict=True)])
     largest = float(np.abs(weights[np.isfinite(weights)]).max(initial=0))
@@ -59,52 +48,10 @@ def draw_network(model: Module, path: str | os.PathLike[str] | None = None) -> P
             picture.node(f"more{k}", f"<{label}>", pos=f"{stride * k},0")
         if layer:
             _add_connections(picture, k, layer, columns, largest or 1)
-    if path is not None:
-        picture.write(path)
     return picture
 
 
-def _layers(model: Any) -> list[Layer]:
-    if not isinstance(model, Module):
-        raise TypeError(
-            f"draw_network takes a module, such as an MLP, not a {type(model).__name__}. "
-            "For the graph behind a tensor, use draw."
-        )
-    paths = {id(module): path for path, module in model.named_modules()}
-    layers: list[Layer] = []
-    for module in _in_order(model):
-        if isinstance(module, Linear):
-            bias = None if module.bias is None else module.bias.numpy()
-            layers.append(Layer(paths[id(module)], module.weight.numpy(), bias, []))
-        elif layers:
-            layers[-1].followers.append(getattr(module, "__name__", type(module).__name__))
-    dense = {id(x.weight) for _, x in model.named_modules() if isinstance(x, Linear)}
-    others = [path for path, p in model.named_parameters() if p.ndim > 1 and id(p) not in dense]
-    if others or not layers:
-        problem = f"{others[0]} belongs to none" if others else "this model has none"
-        raise ValueError(
-            f"draw_network shows Linear layers, but {problem}. Pass the dense part of the model, "
-            "or use draw(loss), which shows any model."
-        )
-    for before, after in itertools.pairwise(layers):
-        if len(before.weight) != after.weight.shape[1]:
-            raise ValueError(
-                f"Layer {before.path} has {len(before.weight)} outputs, but layer {after.path} has "
-                f"{after.weight.shape[1]} inputs. draw_network needs layers that feed one another "
-                "in the order of their attributes. Use draw(loss) for any other model."
-            )
-    return layers
-
-
-def _in_order(model: Any) -> list[Any]:
-    """Only a Sequential says where its activations come."""
-    if isinstance(model, Sequential):
-        return [module for layer in model for module in _in_order(layer)]
-    inner = model.named_modules() if isinstance(model, Module) else []
-    return [module for _, module in inner if isinstance(module, Linear)] or [model]
-
-
-def _neurons(size: int, x: float, spacing: float) -> dict[int, tuple[float, float]]:
+def _column(size: int, x: float, spacing: float) -> dict[int, Point]:
     """The position of each neuron that is shown."""
     half = MOST_NEURONS // 2
     shown = (
@@ -114,9 +61,7 @@ def _neurons(size: int, x: float, spacing: float) -> dict[int, tuple[float, floa
     return {unit: (x, spacing * (middle - k)) for k, unit in enumerate(shown) if unit >= 0}
 
 
-def _add_neurons(
-    picture: Picture, k: int, layer: Layer | None, column: dict[int, tuple[float, float]]
-) -> None:
+def _add_neurons(picture: Picture, k: int, layer: Layer | None, column: dict[int, Point]) -> None:
     size = f"{2 * _RADIUS / 72:.3f}"
     for unit, (x, y) in column.items():
         bias = float(layer.bias[unit]) if layer and layer.bias is not None else None
@@ -131,13 +76,13 @@ def _add_neurons(
 
 
 def _add_connections(
-    picture: Picture, k: int, layer: Layer, columns: list[dict[int, Any]], largest: float
+    picture: Picture, k: int, layer: Layer, columns: list[dict[int, Point]], largest: float
 ) -> None:
     pairs = [(float(layer.weight[j, i]), i, j) for i in columns[k - 1] for j in columns[k]]
     widest = 6 if max(map(len, columns)) <= 4 else 3.5
     for weight, i, j in sorted(pairs, key=lambda pair: abs(pair[0])):  # strong ones on top
         (x0, y0), (x1, y1) = columns[k - 1][i], columns[k][j]
-        share = abs(weight) / largest if math.isfinite(weight) else 1
+        strength = abs(weight) / largest if math.isfinite(weight) else 1
         colour = m.ALARM if not math.isfinite(weight) else m.ORANGE if weight < 0 else m.BLUE
         look = {"style": "dashed"} if weight < 0 else {}
         if layer.weight.size <= MOST_NUMBERED:
@@ -148,13 +93,13 @@ def _add_connections(
             look |= {"label": f"<{label}>", "lp": f"{x0 + t * (x1 - x0)},{y0 + t * (y1 - y0)}"}
         picture.edge(
             f"n{k - 1}_{i}", f"n{k}_{j}", pos=f"{x0},{y0} {x0},{y0} {x1},{y1} {x1},{y1}",
-            dir="none", color=f"{colour}{round(90 + 165 * share):02X}",
-            penwidth=f"{0.4 + widest * share:.1f}", **look,
+            dir="none", color=f"{colour}{round(90 + 165 * strength):02X}",
+            penwidth=f"{0.4 + widest * strength:.1f}", **look,
         )  # fmt: skip
 
 
 def _caption(layer: Layer | None, size: int) -> str:
-    title = " + ".join(["Linear", *layer.followers]) if layer else "input"
+    title = " + ".join(["Linear", *layer.followers[:3]]) if layer else "input"
     place = f"{layer.path}: " if layer and layer.path and not layer.path.isdigit() else ""
     rows = [text(title, size=16, bold=True), text(place + counted(size, "unit"), m.MUTED)]
     return f"<{table([cell(row) for row in rows], cellpadding=1)}>"
