@@ -43,8 +43,19 @@ _ANY_BASIS = (
 # Cholesky
 
 
+def _lower_inverse(lower: Value) -> Value:
+    """The inverse of a lower triangle, by halves. np.linalg.inv would factorise it again."""
+    if lower.shape[-1] <= 48:
+        return np.linalg.inv(lower)
+    half = lower.shape[-1] // 2
+    top, bottom = _lower_inverse(lower[..., :half, :half]), _lower_inverse(lower[..., half:, half:])
+    corner = -bottom @ lower[..., half:, :half] @ top
+    rows = [top, np.zeros(corner.mT.shape, corner.dtype)], [corner, bottom]
+    return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
+
+
 def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
-    inverse = np.linalg.inv(out)
+    inverse = _lower_inverse(out)
     return onto_triangle(adjoint(inverse) @ lower_half(adjoint(out) @ np.tril(g)) @ inverse)
 
 

@@ -54,7 +54,7 @@ def fill_diagonal(a: Value, val: Operand, wrap: bool = False) -> None:
 @implements(np.add.at)
 def add_at(a: Value, indices: object, b: Operand, /) -> None:
     """`a[indices] += b`, where an index that repeats counts every time."""
-    places = np.array(0) + pick(np.arange(a.size).reshape(a.shape), indices)
+    places = pick(np.arange(a.size).reshape(a.shape), indices)
     terms = np.broadcast_to(operand(b), places.shape)
     a[...] = a + scatter_add([Sparse(terms, places)], (a.size,)).reshape(a.shape)
 

@@ -73,7 +73,7 @@ def _vector_norm(x: Value, order: NormOrder, axis: Axes, keepdims: bool) -> Valu
     # Above the order 1, an element that is 0 makes no kink, which abs would take it for.
     sizes = np.where(x < 0, -x, x) if order > 1 and not is_complex(x) else abs(x)
     norms = or_one(total(sizes ** float(order), axis, keepdims)) ** (1 / float(order)) * scale
-    return cast(np.where(extreme == 0, extreme, norms), extreme.dtype)
+    return cast(np.where((extreme == 0) | np.isinf(extreme), extreme, norms), extreme.dtype)
 
 
 def _matrix_norm(x: Value, order: NormOrder, axis: Axes, keepdims: bool) -> Value:

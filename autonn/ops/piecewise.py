@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
+from autonn.core.tensor import tracks
 from autonn.core.types import Array, Operand, Rule, Value
 from autonn.ops.complex_numbers import from_parts, is_complex
 from autonn.ops.compose import composes, constant, number_or_operand, operand, plain
@@ -41,7 +42,10 @@ def _contest(name: str, loses: Rule) -> Op:
     """The winner takes the gradient, and a tie splits it."""
 
     def rule(g: Value, out: Value, mine: Value, other: Value) -> Value:
-        return zero_where(g, loses(out, mine, other)) / (1 + (mine == other).astype(g.dtype))
+        ties = mine == other
+        gradient = zero_where(g, loses(out, mine, other)) / (1 + ties.astype(g.dtype))
+        # maximum(x, -x) is |x|. Against a constant it is a relu, and keeps relu's conventions.
+        return at_kink(gradient, g, out, ties & (g == 0)) if tracks(other) else gradient
 
     return numpys(name, rule, lambda g, out, a, b: rule(g, out, b, a), kind="selects", complex=True)
 

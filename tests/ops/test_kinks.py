@@ -19,12 +19,17 @@ def softplus(x):
     return np.sum(an.relu(x) - x / 2 + np.log1p(np.exp(-abs(x))))
 
 
+def stable_logsumexp(x):
+    return x.max() + np.log(np.sum(np.exp(x - x.max())))
+
+
 # Each function, a smooth one that equals it, and a point at which the first passes through a kink.
 TWINS = [
     (lambda x: norm(x) ** 2, squares, ZEROS),
     (lambda x: np.sum(abs(x) ** 2), squares, [0.0, 1.0]),
     (lambda x: np.sum(np.fabs(x) * np.copysign(x, 1)), squares, ZEROS),
     (lambda x: np.hypot(*x) ** 2, squares, ZEROS),
+    (lambda x: np.sum(np.maximum(x, -x) ** 2), squares, ZEROS),
     (lambda x: abs(x[0] + 1j * x[1]) ** 2, squares, ZEROS),
     (lambda x: norm(np.diag(x)) ** 2, squares, ZEROS),
     (lambda x: norm(x[None], 2) ** 2, squares, ZEROS),
@@ -71,6 +76,11 @@ def test_nan_stays_with_the_element_at_the_kink():
         (lambda x: norm(x, 4) ** 4, lambda x: np.sum(x**4)),
         (lambda x: norm(x, np.inf) ** 2, lambda x: x[1] ** 2),
         (lambda x: np.sum(an.relu(x) ** 2), lambda x: x[1] ** 2),
+        (
+            lambda x: np.sum(np.minimum.outer(x + 1, x + 1) ** 2),
+            lambda x: squares(x) + 2 * x[0] ** 2,
+        ),
+        (lambda x: stable_logsumexp(x - [0, 1]), lambda x: an.logsumexp(x - [0, 1])),
         (  # the distance from a point to itself is always 0
             lambda x: np.sum(np.exp(-(norm((x - x[:, None])[..., None], axis=-1) ** 2))),
             lambda x: np.sum(np.exp(-((x - x[:, None]) ** 2))),

@@ -125,3 +125,15 @@ def test_multi_dot_never_builds_a_needless_large_matrix():
     column = np.ones((200_000, 1))
     chain = an.grad(lambda x: np.linalg.multi_dot([x, column.T, column]).sum())
     assert chain(column)[0] == 200_000
+
+
+def test_the_cholesky_factor_of_a_large_and_nearly_singular_matrix():
+    t = np.linspace(0, 10, 101)
+    kernel = np.exp(-(np.subtract.outer(t, t) ** 2))
+
+    def log_det(noise):
+        return 2 * np.sum(np.log(np.diag(np.linalg.cholesky(kernel + noise * np.eye(len(t))))))
+
+    inverses = 1 / (eigvalsh(kernel) + 1e-7)
+    assert an.grad(log_det)(1e-7) == pytest.approx(np.sum(inverses), rel=1e-6)
+    assert an.hessian(log_det)(1e-7) == pytest.approx(-np.sum(inverses**2), rel=1e-6)
