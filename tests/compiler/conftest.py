@@ -5,14 +5,21 @@ A fence is a page that cannot be read or written, so a kernel that strays ends t
 
 import ctypes
 import itertools
+import math
 import mmap
 import platform
 
 import numpy as np
 import pytest
 
-from autonn.compiler.kernels import emit, memory, native, runtime, threads
-from autonn.compiler.kernels.builder import Target
+from autonn.compiler.kernels import buffers
+from autonn.compiler.kernels.codegen import emit
+from autonn.compiler.kernels.graph import is_storable
+from autonn.compiler.kernels.machine import native, threads
+from autonn.compiler.kernels.machine.builder import Target
+from autonn.compiler.kernels.planning import workspace
+from autonn.compiler.kernels.runtime import driver
+from autonn.compiler.program import Spec
 
 PAGE = mmap.PAGESIZE
 
@@ -42,7 +49,7 @@ def machine(request):
         patch.setattr(threads, "LEAST_CYCLES", 100)
         patch.setattr(threads, "limit", lambda: 3)
         _fence_workspace(patch, in_front)
-        _fence_arguments(patch, in_front)
+        _fence_arrays(patch, in_front)
         yield request.param
 
 
@@ -63,7 +70,7 @@ class _Size(int):
 
 
 def _fence_workspace(patch, in_front):
-    plan, allocate = memory.plan_workspace, memory.Memory.allocate
+    plan, pools = workspace.plan_workspace, buffers.Memory.pools
 
     def plan_with_fences(steps, outputs):
         offsets, total = plan(steps, outputs)
@@ -78,36 +85,42 @@ def _fence_workspace(patch, in_front):
         size.fences = fences
         return offsets, size
 
-    def allocate_with_fences(self):
-        return _fenced(self.workspace_size, self.workspace_size.fences), *allocate(self)[1:]
+    def pools_with_fences(self, size, outputs):
+        """Each program has its fences elsewhere, and so cannot share its workspace."""
+        own = buffers.Pool(Spec((size,), np.dtype(np.uint8)))
+        return [own, *pools(self, 0, outputs)[1:]]
 
-    patch.setattr(memory, "plan_workspace", plan_with_fences)
-    patch.setattr(memory.Memory, "allocate", allocate_with_fences)
+    patch.setattr(workspace, "plan_workspace", plan_with_fences)
+    patch.setattr(buffers.Memory, "pools", pools_with_fences)
 
 
-def _fence_arguments(patch, in_front):
-    runner = runtime.runner
+def _fence_arrays(patch, in_front):
+    """The inputs, the constants and the outputs."""
+    bind = driver.bind
+
+    def empty(spec):
+        if spec.shape and type(spec.shape[0]) is _Size:
+            return _fenced(spec.shape[0], spec.shape[0].fences)
+        size = math.prod(spec.shape) * spec.dtype.itemsize
+        end = PAGE + _pages(size)
+        block = _fenced(end + PAGE, [0, end])[PAGE if in_front else end - size :][:size]
+        return np.asarray(block.data.toreadonly().cast(spec.dtype.char, spec.shape))
 
     def moved(array):
-        is_workspace = type(getattr(getattr(array, "base", None), "obj", None)) is mmap.mmap
-        if not isinstance(array, np.ndarray) or is_workspace:
+        is_dense = type(array) is np.ndarray and array.flags.c_contiguous and array.size
+        if not (is_dense and is_storable(array.dtype) and array.dtype.isnative):
             return array
-        end = PAGE + _pages(array.nbytes)
-        copy = _fenced(end + PAGE, [0, end])[PAGE if in_front else end - array.nbytes :]
+        copy = empty(Spec(array.shape, array.dtype))
         ctypes.memmove(copy.ctypes.data, array.ctypes.data, array.nbytes)
         return copy
 
-    def runner_with_fences(*plan):
-        run = runner(*plan)
+    def bind_with_fences(name, *bound):
+        function = bind(name, *bound)
+        if name != "run":
+            return function
+        template = driver.Setup(*bound[:-1]).template
+        template[:] = map(moved, template)
+        return lambda *inputs: function(*map(moved, inputs))
 
-        def run_on_copies(*arrays):
-            copies = [moved(array) for array in arrays]
-            failed = run(*copies)
-            for array, copy in zip(arrays, copies, strict=True):
-                if copy is not array and array.tobytes() != copy[: array.nbytes].tobytes():
-                    ctypes.memmove(array.ctypes.data, copy.ctypes.data, array.nbytes)
-            return failed
-
-        return run_on_copies
-
-    patch.setattr(runtime, "runner", runner_with_fences)
+    patch.setattr(buffers, "empty", empty)
+    patch.setattr(driver, "bind", bind_with_fences)

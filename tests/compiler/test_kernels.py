@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import autonn as an
-from autonn.compiler.kernels import native
-from autonn.compiler.kernels.scalar_math import FLOAT_FUNCTIONS, functions_for
+from autonn.compiler.kernels.machine import native
+from autonn.compiler.kernels.machine.scalar_math import FLOAT_FUNCTIONS, functions_for
 
 SIDES = st.sampled_from([1, 2, 3, 5, 8, 13, 16, 33, 70])
 DTYPES = st.sampled_from([np.float32, np.float64])
@@ -24,7 +24,7 @@ def whole_numbers(shape, dtype, seed=0):
 
 
 def natively(function, *arrays):
-    compiled = an.jit(function)
+    compiled = an.jit(function, strict=True)
     result = compiled(*arrays)
     assert "NumPy: none" in compiled.report()
     return result
@@ -333,16 +333,66 @@ def test_approximations_over_the_whole_range(function, ulps, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_whole_and_half_powers_are_within_an_ulp_for_each_factor(dtype):
-    special = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan]
-    x = np.append(np.random.default_rng(0).uniform(-9, 9, 999), special).astype(dtype)
-    exponents = [-16, -7.5, -3, -1.5, -1, -0.5, 1, 1.5, 2, 7, 7.5, 16]
+    generator = np.random.default_rng(0)
+    special = np.array([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan], dtype)
+    everywhere = np.frombuffer(generator.bytes(40_000), dtype)  # results near 0 and inf among them
+    x = np.concatenate([special, everywhere, generator.uniform(-9, 9, 20_000).astype(dtype)])
+    exponents = [-16, -15, -7.5, -3, -2, -1.5, -1, -0.5, 1, 1.5, 2, 3, 7, 7.5, 16]
     with np.errstate(all="ignore"):
         powers = natively(lambda x: [x**exponent for exponent in exponents], x)
         for exponent, found in zip(exponents, powers, strict=True):
-            exact = (x.astype(np.longdouble) ** exponent).astype(dtype)
-            factors, limits = abs(exponent) * (2 if exponent % 1 else 1), np.finfo(dtype)
-            np.testing.assert_allclose(found, exact, factors * limits.eps, limits.tiny)
-            assert np.all((np.signbit(found) == np.signbit(exact)) | np.isnan(exact))
+            exact = x.astype(np.longdouble) ** exponent
+            rounded = exact.astype(dtype)
+            is_finite = np.isfinite(rounded)
+            errors = abs(found - exact)[is_finite] / np.spacing(abs(rounded[is_finite]))
+            assert errors.max() <= np.ceil(abs(exponent)) + (exponent == -0.5), exponent
+            np.testing.assert_array_equal(found[~is_finite], rounded[~is_finite])
+            assert np.all((np.signbit(found) == np.signbit(rounded)) | np.isnan(rounded))
+
+
+@fewer
+@given(st.data(), st.lists(SIDES, max_size=3).map(tuple), DTYPES)
+def test_running_totals_rolls_and_positions_of_extremes(data, shape, dtype):
+    axis = data.draw(st.sampled_from([None, *range(-len(shape), len(shape))]))
+    shift, x = data.draw(st.integers(-80, 80)), whole_numbers(shape, dtype)
+
+    def function(x):
+        with_nan = np.where(x == 3, np.nan, x)
+        return (
+            np.cumsum(x.T, axis),
+            np.cumsum(x > 0, axis),
+            np.cumprod(np.sign(x + 0.5), axis),
+            np.roll(x, shift, axis),
+            np.flip(x, axis),
+            np.argmax(x, axis),
+            np.argmax(x > 5, axis),
+            np.argmin(with_nan.T, axis, keepdims=True),
+        )
+
+    assert_as_numpy(function, x)
+
+
+@pytest.mark.parametrize("k", [-2, 0, 1])
+def test_diagonals_and_triangles(k):
+    def function(x):
+        squares = np.diag(x[0], k), np.tril(x, k), np.triu(x.T, k), np.roll(x, (k, 3), (0, 1))
+        return *squares, np.diag(x, k), np.diagonal(x[None], k, -1, -2)
+
+    assert_as_numpy(function, whole_numbers((5, 19), "f4"))
+
+
+def test_complex_arrays_and_other_libraries_ufuncs_run_between_kernels():
+    special = pytest.importorskip("scipy.special")
+
+    def function(x, z):
+        spectrum = np.fft.fft(x * 2 + z.T[::-1] * 1j)
+        return spectrum[:, 1], z.T, abs(spectrum) + special.gammaln(x + 10) * z.real.T, x == 1j
+
+    compiled = an.jit(function, strict=True)
+    for seed in range(2):
+        arrays = whole_numbers((3, 8), "f8", seed), whole_numbers((8, 3), "c16", seed) * (1 + 2j)
+        for found, expected in zip(compiled(*arrays), function(*arrays), strict=True):
+            np.testing.assert_allclose(found, expected, 1e-14, 1e-14, strict=True)
 
 
 def test_logaddexp_and_dot():

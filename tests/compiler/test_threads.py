@@ -4,6 +4,8 @@ import ctypes
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +16,7 @@ import pytest
 
 import autonn as an
 from autonn import nn
-from autonn.compiler.kernels import native, threads
+from autonn.compiler.kernels.machine import native, threads, tiling
 
 X = np.random.default_rng(0).normal(size=(8, 1, 12, 12)).astype(np.float32)
 A = np.random.default_rng(1).normal(size=(300, 200)).astype(np.float32)
@@ -88,6 +90,41 @@ def test_a_fork_while_llvm_is_at_work_leaves_the_child_whole_code():
     assert child.exitcode == 0
 
 
+FORKS = """
+import os, signal, threading
+import numpy as np
+import autonn as an
+
+def compile_something(size):
+    assert an.jit(lambda x: np.tanh(x) @ x, strict=True)(np.zeros(size)) == 0
+
+def keep_compiling():
+    for size in range(1, 10**6):
+        compile_something(size)
+        if is_over.is_set():
+            return
+
+is_over = threading.Event()
+workers = [threading.Thread(target=keep_compiling) for _ in range(2)]
+for worker in workers:
+    worker.start()
+try:
+    for size in range(1000, 1012):
+        if not (child := os.fork()):
+            signal.alarm(60)
+            compile_something(size)
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+finally:
+    is_over.set()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+def test_forks_while_other_threads_compile_from_the_very_first_call():
+    subprocess.run([sys.executable, "-W", "ignore", "-c", FORKS], check=True, timeout=200)
+
+
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it needs signals for threads")
 def test_ctrl_c_leaves_llvms_thread_for_forks_and_the_exit_to_wait_for(monkeypatch):
     finalize, may_finish, makers = native._finalize, threading.Event(), []
@@ -153,3 +190,12 @@ def test_code_can_be_made_for_processors_that_are_not_here(triple, processor, mo
     machine = llvm.Target.from_triple(triple).create_target_machine(*processor)
     assembly = machine.emit_assembly(llvm.parse_assembly("".join(modules)))
     assert ("fmla" if "aarch64" in triple else "zmm") in assembly
+
+
+@pytest.mark.parametrize("triple", ["arm64-apple-darwin24.0.0", "aarch64-pc-windows-msvc"])
+def test_tiles_use_32_registers_on_arm_even_where_llvm_lists_no_features(triple, monkeypatch):
+    monkeypatch.setattr(native, "TRIPLE", triple)
+    monkeypatch.setattr(native, "processor", lambda: native.Processor("apple-m2", ""))
+    assert native.target() == (16, 32)
+    tile = tiling.best_tile(240, 240, 240, None, 4, native.target())
+    assert tile.height * tile.width // 4 > 16  # totals, each in a register of four lanes

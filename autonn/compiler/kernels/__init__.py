@@ -1,14 +1,15 @@
-"""From a program to machine code. docs/kernels.md follows it through these files:
+"""From a program to machine code. docs/kernels.md follows it through these parts:
 
-lowering       turns calls into the instructions of a `program`, with `primitives` and `moves`
-calls          runs in Python what has no kernel
-instructions   and `indexing` lay results out in memory
-contract       plans products, with `tiling`
-fuse           groups instructions into kernels, and `memory` places their results
-emit           writes each `kernel` as LLVM IR: `loops`, `products` and `scalar_math`, by `builder`
-native         compiles that, and `runtime` and `threads` run it
+lowering     turns the program's calls into a `graph` of simple instructions
+planning     groups those into steps, and gives their results places in memory
+codegen      writes a kernel for each step, as LLVM IR
+machine      is what all of them know of LLVM and the processor
+runtime      runs the steps, in `buffers` that a function's programs share
+executable   takes a program through all of that
 
-Importing this package does not load LLVM, which is slow and may be missing.
+`loading` finds out whether machine code can run here, and `internals` holds all that relies on the
+inside of CPython and NumPy. Importing this package does not load LLVM, which is slow to import and
+may be missing.
 """
 
 from typing import TYPE_CHECKING

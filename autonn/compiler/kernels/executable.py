@@ -5,16 +5,18 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
-from autonn.compiler.kernels import driver, memory, python_steps
-from autonn.compiler.kernels.bodies import schedule, with_bodies, work_of
 from autonn.compiler.kernels.buffers import Memory
-from autonn.compiler.kernels.emit import Kernels
-from autonn.compiler.kernels.frames import FrameLayout
-from autonn.compiler.kernels.fuse import Step
-from autonn.compiler.kernels.lowering import lower
-from autonn.compiler.kernels.program import UNCOMPUTED, Value
-from autonn.compiler.kernels.python_steps import Action
-from autonn.compiler.kernels.repeater import Repeater, can_repeat
+from autonn.compiler.kernels.codegen.emit import Kernels
+from autonn.compiler.kernels.graph import UNCOMPUTED, Value
+from autonn.compiler.kernels.lowering.calls import lower
+from autonn.compiler.kernels.planning import workspace
+from autonn.compiler.kernels.planning.bodies import schedule, with_bodies, work_of
+from autonn.compiler.kernels.planning.fuse import Step
+from autonn.compiler.kernels.runtime import driver, python_steps
+from autonn.compiler.kernels.runtime.frames import FrameLayout
+from autonn.compiler.kernels.runtime.plans import Plan
+from autonn.compiler.kernels.runtime.python_steps import Action
+from autonn.compiler.kernels.runtime.repeater import Repeater, can_repeat
 from autonn.compiler.program import Call, HostCall, Loop, Mismatch, Program, Spec, Variable
 from autonn.compiler.program.interpreter import Runner, conform, dense, run_call, run_loop
 from autonn.core.types import Array
@@ -33,13 +35,15 @@ class Executable:
         graph, inputs, outputs = lower(program)
         steps = schedule(graph.needed_for(outputs), outputs)
         self._layout = layout = FrameLayout(inputs, outputs, steps, buffers)
-        self._steps = steps = [step for step in steps if not memory.is_idle(step, layout.offsets)]
+        self._steps = steps = [
+            step for step in steps if not workspace.is_idle(step, layout.offsets)
+        ]
         self._kernels = Kernels([step for step in steps if step.kind != "call"])
         self.steps = [_describe(step) for step, _ in with_bodies(steps)]
         groups = itertools.groupby(steps, lambda step: step.kind == "call")
         self.native_calls = sum(not in_python for in_python, _ in groups)
         work = work_of(steps)
-        plan, actions = driver.table([self._row(step) for step in steps]), list(self._actions())
+        plan, actions = Plan(steps, self._kernels, layout.locate), list(self._actions())
         variables = [replace(x, source=None) for x in program.inputs]  # so the program can be freed
         used = {x.owner for step in steps for x in step.loads}.union(outputs)
         read = {position for position, x in enumerate(inputs) if x in used}
@@ -48,12 +52,12 @@ class Executable:
             conform=functools.partial(_conform, variables, read),
             template=layout.template,
             allocate=functools.partial(buffers.allocate, layout.pools),
-            plan=plan,
+            plan=plan.table,
             in_python=actions,
             outputs=driver.table([[layout.slot(x)] for x in outputs]),
             frees_gil=work >= LEAST_WORK_WITHOUT_GIL * max(1, self.native_calls),
         )
-        self.run: Runner = driver.bind("run", *self._setup, self._kernels.code)
+        self.run: Runner = driver.bind("run", *self._setup, plan.parts)
 
     def repeater(self, carried: dict[int, int], collected: Sequence[int]) -> Repeater | None:
         """What makes many runs in one native call, or None if this program does not allow it.
@@ -68,18 +72,14 @@ class Executable:
             return None
         return Repeater(self._steps, layout, self._setup, self._kernels, pairs, gathered)
 
-    def _row(self, step: Step) -> list[int]:
-        if step.kind != "call":
-            return self._kernels.plan([step], self._layout.locate)[0]
-        places = [word for value in step.stores for word in self._layout.locate(value)]
-        return [driver.address("stop"), 0, 0, len(step.stores), *places]
-
     def _actions(self) -> Iterator[Action | None]:
         """What Python does at each step, if the plan stops there."""
-        layout, last_uses, unused = self._layout, memory.last_uses(self._steps), []
+        layout, last_uses = self._layout, workspace.last_uses(self._steps)
+        outputs, unused = set(layout.outputs), []  # results from Python that can be freed
         for step in self._steps:
             value = step.values[0]
-            unused += [x for x in last_uses[step] if x.kind == "result" and x not in layout.outputs]
+            dying = (x for x in last_uses[step] if x.kind == "result" and not x.is_written)
+            unused += [x for x in dying if x not in outputs]
             if step.kind == "check":
                 yield python_steps.failing(value.detail, layout.locations(value.operands[1:]))
             elif redo := value.redo:

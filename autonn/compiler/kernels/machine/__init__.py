@@ -1,0 +1,8 @@
+"""What the other parts know of LLVM and of the processor.
+
+builder       writes LLVM IR as text
+scalar_math   writes the elementwise functions, such as exp
+native        compiles that text, and says what processor this is
+tiling        says how much of a product fits in its registers
+threads       share large kernels among its cores
+"""

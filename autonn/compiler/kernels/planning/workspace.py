@@ -1,0 +1,77 @@
+"""Where a program's arrays live: the outputs on their own, and the rest in one workspace."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from autonn.compiler.kernels.buffers import ALIGNMENT
+from autonn.compiler.kernels.graph import Value
+from autonn.compiler.kernels.planning.fuse import Step
+
+
+def last_uses(steps: list[Step]) -> dict[Step, list[Value]]:
+    """For each step, the values whose memory is free after it."""
+    last = {value.owner: step for step in steps for value in step.stores + step.loads}
+    freed = defaultdict(list)
+    for value, step in last.items():
+        freed[step].append(value)
+    return freed
+
+
+def plan_workspace(steps: list[Step], outputs: Collection[Value]) -> tuple[dict[Value, int], int]:
+    """The offset in bytes of each value that only the program itself needs, and the total size.
+
+    The memory that was freed last is used first, since it is the likeliest to be in the cache.
+    """
+    offsets: dict[Value, int] = {}
+    free: dict[int, list[int]] = defaultdict(list)  # by size
+    total, freed = 0, last_uses(steps)
+    for step in steps:
+        dying = [value for value in freed[step] if value in offsets]
+        for value in (array.owner for array in step.loads + step.stores):
+            if value in offsets or value in outputs or not value.is_written:
+                continue
+            if old := next((x for x in dying if _can_overwrite(step, x, value)), None):
+                offsets[value] = offsets[old]
+                dying.remove(old)
+                freed[step].remove(old)
+            elif free[size_of(value)]:
+                offsets[value] = free[size_of(value)].pop()
+            else:
+                offsets[value], total = total, total + size_of(value)
+        for value in freed[step]:
+            if value in offsets:
+                free[size_of(value)].append(offsets[value])
+    return offsets, total
+
+
+def is_idle(step: Step, offsets: dict[Value, int]) -> bool:
+    """Whether `step` is a copy that was given the very memory of its original."""
+    (value, *others), original = step.values, step.loads[:1]
+    is_copy = not others and value.detail == "convert" and value.dtype == original[0].dtype
+    return is_copy and offsets.get(value, -1) == offsets.get(original[0].owner)
+
+
+def replaceable(steps: list[Step], pairs: dict[Value, Value]) -> set[Value]:
+    """The inputs among `pairs` whose new values could be written over them."""
+    last = {value.owner: index for index, step in enumerate(steps) for value in step.loads}
+    first = {x.owner: i for i, step in reversed([*enumerate(steps)]) for x in step.arrays}
+    found = set()
+    for old, new in pairs.items():
+        read, written = last.get(old, -1), first[new.owner]
+        if read < written or (read == written and _can_overwrite(steps[read], old, new)):
+            found.add(old)
+    return found
+
+
+def size_of(value: Value) -> int:
+    return -(-value.size * value.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+
+
+def _can_overwrite(step: Step, old: Value, new: Value) -> bool:
+    """A loop loads a whole tile before it stores any of it, so it can work in place."""
+    return (
+        step.kind == "fused"
+        and new.kind == "map"
+        and (old.size, old.dtype.itemsize) == (new.size, new.dtype.itemsize)
+        and all((x.offset, x.strides) == (0, new.strides) for x in step.loads if x.owner is old)
+    )
