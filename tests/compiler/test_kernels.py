@@ -364,6 +364,8 @@ def test_running_totals_rolls_and_positions_of_extremes(data, shape, dtype):
             np.cumprod(np.sign(x + 0.5), axis),
             np.roll(x, shift, axis),
             np.flip(x, axis),
+            np.repeat(x.T, 3, axis),
+            np.tile(x, (2, 1)),
             np.argmax(x, axis),
             np.argmax(x > 5, axis),
             np.argmin(with_nan.T, axis, keepdims=True),

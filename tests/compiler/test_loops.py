@@ -54,7 +54,7 @@ MOVES = [
 @given(
     st.lists(st.tuples(st.sampled_from(MOVES), *[st.integers(1, 5)] * 2), min_size=3, max_size=9),
     st.sampled_from([1, 2, 3, 9, 40]),
-    st.integers(1, 5),
+    st.sampled_from([1, 2, 3, 4, 33]),
     st.booleans(),
     st.sets(st.integers(0, 4), min_size=1),
 )

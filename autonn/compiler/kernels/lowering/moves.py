@@ -163,6 +163,30 @@ def _roll(
     return reshape(graph, a, result.shape)
 
 
+@lowers(np.repeat)
+def _repeat(
+    graph: Graph, result: Variable, a: Value, repeats: ArrayLike, axis: int | None = None
+) -> Value | None:
+    if np.ndim(repeats):
+        return None
+    if axis is None or not a.shape:
+        a, axis = reshape(graph, a, (a.size,)), 0
+    after = axis % len(a.shape) + 1
+    shape = (*a.shape[:after], result.size // a.size, *a.shape[after:])
+    repeated = graph.view(a, shape, (*a.strides[:after], 0, *a.strides[after:]))
+    return reshape(graph, repeated, result.shape)
+
+
+@lowers(np.tile)
+def _tile(graph: Graph, result: Variable, a: Value, reps: ArrayLike) -> Value:
+    a = reshape(graph, a, (1,) * (result.ndim - len(a.shape)) + a.shape)
+    shape, strides = [], []
+    for total, size, stride in zip(result.shape, a.shape, a.strides, strict=True):
+        shape += [total // size, size]
+        strides += [0, stride]
+    return reshape(graph, graph.view(a, shape, strides), result.shape)
+
+
 @lowers(np.diag)
 def _diag(graph: Graph, result: Variable, v: Value, k: int = 0) -> Value:
     if len(v.shape) == 2:

@@ -1,10 +1,16 @@
 """A program's loop as one instruction, a scan, whose body is a graph of its own.
 
-The body's kernels are written once, however many times they run.
+The body's kernels are written once, however many times they run. Only what the next pass has to
+wait for needs to be in the body, so three kinds of work are moved out of it:
+
+- what is the same in every pass is done once, before the loop;
+- arithmetic on single rows is done before the loop for all rows, where it fills whole vectors;
+- arithmetic that only ends up in a stacked result is likewise done after the loop.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,20 +19,52 @@ from numpy.typing import DTypeLike
 
 from autonn.compiler.kernels.graph import Graph, Kind, Redo, Value, dense_strides
 from autonn.compiler.kernels.lowering import indexing
-from autonn.compiler.kernels.lowering.layout import broadcast, compact, copy
+from autonn.compiler.kernels.lowering.layout import broadcast, compact, copy, elementwise
 from autonn.core.types import Shape
 
-# These only compute. If their operands are the same in every pass, they are done before the loop.
-_HOISTED = {"constant", "view", "map", "transpose", "reduce", "product"}
+_PURE = {"constant", "view", "map", "transpose", "reduce", "product"}
+LARGEST_STACKED = 4  # elements; a larger row fills vectors anyway, and its stack would take memory
+FEWEST_STACKED = 32  # passes; fewer are not worth another kernel
 
 
 class Body(Graph):
     """The graph of a loop's body. Its values may have those of `outer` as operands."""
 
-    def __init__(self, outer: Graph) -> None:
+    def __init__(self, outer: Graph, length: int) -> None:
         super().__init__()
-        self.outer = outer
+        self.outer, self.length = outer, length
         self.own: set[Value] = set()
+        self.stacks: dict[Value, Value] = {}  # for each input that is a row, the array outside
+        self._rows: dict[Value, Value] = {}  # the other way round
+
+    def row_of(self, stack: Value) -> Value:
+        """The row of `stack` that a pass is at. Repeats that broadcasting made are not stored."""
+        shape = stack.shape[1:]
+        if not stack.strides[0]:
+            return self.outer.view(stack, shape, stack.strides[1:])
+        stack = compact(self.outer, stack)
+        if stack.strides[1:] != dense_strides(stack.shape[1:]):
+            stack = copy(self.outer, stack)
+        if stack not in self._rows:
+            self._rows[stack] = self.add_new("input", stack.shape[1:], stack.dtype, ())
+            self.stacks[self._rows[stack]] = stack
+        return broadcast(self, self._rows[stack], shape)
+
+    def stacked(self, value: Value, stacks: dict[Value, Value]) -> Value:
+        """`value` in all passes. It is the same in each, or else its base is among `stacks`."""
+        shape = (self.length, *value.shape)
+        if value not in self.own:
+            return broadcast(self.outer, value, shape)
+        stack = stacks[value.base]
+        if value.kind != "view":
+            return stack
+        if stack.strides[1:] != value.base.strides:
+            stack = copy(self.outer, stack)
+        return self.outer.view(stack, shape, (stack.strides[0], *value.strides), value.offset)
+
+    def is_better_stacked(self, kind: Kind, shape: Shape) -> bool:
+        is_small = math.prod(shape) <= LARGEST_STACKED
+        return kind == "map" and is_small and self.length >= FEWEST_STACKED
 
     def add(
         self,
@@ -37,8 +75,12 @@ class Body(Graph):
         detail: Any = None,
     ) -> Value:
         operands = tuple(operands)
-        if kind in _HOISTED and self.own.isdisjoint(operands):
+        if kind in _PURE and self.own.isdisjoint(operands):
             return self.outer.add(kind, shape, dtype, operands, detail)
+        is_of_rows = all(x.base in self.stacks or x not in self.own for x in operands)
+        if is_of_rows and self.is_better_stacked(kind, shape):
+            stacks = [self.stacked(x, self.stacks) for x in operands]
+            return self.row_of(elementwise(self.outer, detail, dtype, *stacks))
         return super().add(kind, shape, dtype, operands, detail)
 
     def add_new(
@@ -75,11 +117,11 @@ class Scan:
     """The detail of a scan instruction."""
 
     body: Body
-    carries: list[Carry]
-    reads: list[Rows]
-    writes: list[Rows]
     length: int
     reverse: bool
+    carries: list[Carry] = field(default_factory=list)
+    reads: list[Rows] = field(default_factory=list)
+    writes: list[Rows] = field(default_factory=list)
     redo: Redo | None = None  # if a step of the body fails, Python does the whole loop
     values: list[Value] = field(default_factory=list)  # those of the body that are needed
 
@@ -131,43 +173,59 @@ def scan(
     redo: Redo | None = None,
 ) -> list[Value]:
     """The last carry and the stacked rows of a loop, or none if its body needs Python."""
-    body, reads = Body(graph), list[Rows]()
+    body = Body(graph, length)
     old = [body.add_new("input", x.shape, x.dtype, ()) for x in carry]
-    rows = [_row_of(body, x, reads) for x in xs]
-    outputs: list[Value] = []
-    for output in write_body(body, old, rows):  # each needs memory of its own to be written to
-        output = copy(body, output) if output.kind == "view" and output in body.own else output
-        is_own = output in body.own and output.is_written
-        outputs.append(
-            output if is_own and output not in outputs else indexing.writable(body, output)
-        )
+    outputs = write_body(body, old, [body.row_of(x) for x in xs])
     if any(value.kind == "call" for value in body.dependencies(outputs)):
         return []
+    new, ys = outputs[: len(carry)], outputs[len(carry) :]
+    later, stored = _split_work(body, new, ys)
+    written = _in_own_memory(body, [*new, *stored])
     firsts = [copy(graph, x) if x.kind == "view" else x for x in carry]
-    may_fail = any(value.may_fail for value in body.values)
-    detail = Scan(body, [], reads, [], length, reverse, redo if may_fail else None)
+
+    detail = Scan(body, length, reverse, values=body.values)
+    detail.redo = redo if any(value.may_fail for value in body.values) else None
+    detail.reads = [Rows(stack, row) for row, stack in body.stacks.items()]
     loop = graph.add_new("scan", (), bool, (), detail)
-    for position, output in enumerate(outputs):
-        is_carried = position < len(carry)
-        shape = output.shape if is_carried else (length, *output.shape)
+    for position, output in enumerate(written):
+        shape = output.shape if position < len(carry) else (length, *output.shape)
         result = graph.add_new("result", shape, output.dtype, [loop], position)
-        if is_carried:
+        if position < len(carry):
             detail.carries.append(Carry(firsts[position], old[position], output, result))
         else:
             detail.writes.append(Rows(result, output))
-    detail.values = body.values
     loop.operands = detail.operands
-    return detail.results
+
+    stacks = body.stacks | {x: rows.stack for x, rows in zip(stored, detail.writes, strict=True)}
+    for value in later:
+        operands = [body.stacked(x, stacks) for x in value.operands]
+        stacks[value] = elementwise(graph, value.detail, value.dtype, *operands)
+    results = [stacks.get(y) or body.stacked(y, stacks) for y in ys]
+    return [x.last for x in detail.carries] + results
 
 
-def _row_of(body: Body, stack: Value, reads: list[Rows]) -> Value:
-    """A row of `stack` in the body. The repeats that broadcasting made are not stored."""
-    graph, shape = body.outer, stack.shape[1:]
-    if not stack.strides[0]:
-        return graph.view(stack, shape, stack.strides[1:])
-    stack = compact(graph, stack)
-    if stack.strides[1:] != dense_strides(stack.shape[1:]):
-        stack = copy(graph, stack)
-    if not (row := next((x.row for x in reads if x.stack is stack), None)):
-        reads.append(Rows(stack, row := body.add_new("input", stack.shape[1:], stack.dtype, ())))
-    return broadcast(body, row, shape)
+def _split_work(body: Body, new: list[Value], ys: list[Value]) -> tuple[list[Value], list[Value]]:
+    """The maps that can wait until after the loop, and the values that the loop must stack."""
+    if any(value.may_fail for value in body.values):
+        return [], ys  # if Python has to do the loop, it gives just these
+    carried, later = body.dependencies(new), []
+    wanted = {y if y.size < y.base.size else y.base for y in ys}  # of a slice, only that part
+    for value in reversed(body.values):
+        shapes = [x.base.shape for x in (value, *value.operands) if x in body.own]
+        is_small = all(body.is_better_stacked(value.kind, shape) for shape in shapes)
+        if value in wanted and value not in carried and is_small:
+            later.append(value)
+            wanted.remove(value)
+            wanted.update(x.base for x in value.operands)
+    return later[::-1], [x for x in body.values if x in wanted and x not in body.stacks]
+
+
+def _in_own_memory(body: Body, outputs: list[Value]) -> list[Value]:
+    """Each output as a dense array that a step of the body writes, and that no other shares."""
+    distinct: list[Value] = []
+    for output in outputs:
+        if output.kind == "view" and output in body.own:
+            output = copy(body, output)
+        is_own = output in body.own and output.is_written and output not in distinct
+        distinct.append(output if is_own else indexing.writable(body, output))
+    return distinct
