@@ -90,8 +90,8 @@ def _columns_from(start: Index, a: Matrix, b: Matrix | None) -> Iterator[tuple[M
         yield from ((b, j) for j in b.each(0, b.columns))
 
 
-def solve(a: Matrix, b: Matrix) -> list[Matrix]:
-    _eliminate(a, b)
+def _substitute(a: Matrix, b: Matrix) -> None:
+    """Replace `b` by the solution of a x = b, for an upper triangular `a`."""
     for count in a.each(0, a.rows):
         k = count * -1 + (a.rows - 1)
         for j in b.each(0, b.columns):
@@ -100,11 +100,16 @@ def solve(a: Matrix, b: Matrix) -> list[Matrix]:
             factor = -1.0 * a[i, k]
             for j in b.each(0, b.columns):
                 b[i, j] = factor.intrinsic("fmuladd", b[k, j], b[i, j])
+
+
+def solve(a: Matrix, b: Matrix) -> list[Matrix]:
+    _eliminate(a, b)
+    _substitute(a, b)
     return [b]
 
 
-def _determinant(a: Matrix) -> Vector:
-    product = Variable(_eliminate(a))
+def _determinant(a: Matrix, b: Matrix | None = None) -> Vector:
+    product = Variable(_eliminate(a, b))
     for k in a.each(0, a.rows):
         product.set(product.get() * a[k, k])
         # NumPy adds logarithms, which cannot overflow or underflow on the way.
@@ -129,6 +134,16 @@ def slogdet(a: Matrix) -> list[Matrix]:
     return [_single(sign), _single(scalar_math.log(_magnitude(product)))]
 
 
+def adjugate(a: Matrix, identity: Matrix) -> list[Matrix]:
+    """det(a) a⁻¹, whose transpose is the gradient of the determinant."""
+    product, inverse = _determinant(a, identity), identity
+    _substitute(a, inverse)
+    for i in a.each(0, a.rows):
+        for j in a.each(0, a.rows):
+            inverse[i, j] = inverse[i, j] * product
+    return [inverse]
+
+
 def cholesky(a: Matrix) -> list[Matrix]:
     """In place, from the lower triangle."""
 
@@ -148,7 +163,7 @@ def cholesky(a: Matrix) -> list[Matrix]:
 
 
 ALGORITHMS: dict[str, Callable[..., list[Matrix]]] = {
-    algorithm.__name__: algorithm for algorithm in (solve, det, slogdet, cholesky)
+    algorithm.__name__: algorithm for algorithm in (solve, det, slogdet, adjugate, cholesky)
 }
 
 
