@@ -98,13 +98,14 @@ def _fence_arrays(patch, in_front):
     """The inputs, the constants and the outputs."""
     bind = driver.bind
 
-    def empty(spec):
+    def empty(spec, is_writable=False):
         if spec.shape and type(spec.shape[0]) is _Size:
             return _fenced(spec.shape[0], spec.shape[0].fences)
         size = math.prod(spec.shape) * spec.dtype.itemsize
         end = PAGE + _pages(size)
         block = _fenced(end + PAGE, [0, end])[PAGE if in_front else end - size :][:size]
-        return np.asarray(block.data.toreadonly().cast(spec.dtype.char, spec.shape))
+        block.setflags(write=is_writable)
+        return np.asarray(block.data.cast(spec.dtype.char, spec.shape))
 
     def moved(array):
         is_dense = type(array) is np.ndarray and array.flags.c_contiguous and array.size

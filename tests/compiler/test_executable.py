@@ -150,6 +150,21 @@ def test_outputs_share_no_memory_with_arguments_or_with_later_runs(build):
         np.testing.assert_array_equal(found, expected[:1])
 
 
+def test_a_writable_output_shares_no_memory():
+    program, big = Program(), np.ones(300)
+    w = program.input(big, is_frozen=True)
+    doubled = [call(program, np.multiply, w, 2) for _ in range(3)]  # which become one instruction
+    program.outputs, program.writable = [*doubled, w, program.constant(big.cumsum())], {0, 1, 3, 4}
+    run = kernels.compile_program(program).run
+    for _ in range(3):
+        outputs = run(big)
+        assert [x[0] for x in outputs] == [2, 2, 2, 1, 1]
+        for position in program.writable:
+            outputs[position][0] = 10 + position
+        assert [x[0] for x in (*outputs, big)] == [10, 11, 2, 13, 14, 1]
+        assert not outputs[2].flags.writeable
+
+
 def test_buffers_are_reused_also_while_the_last_few_results_are_held():
     run, held, addresses = kernels.compile_program(update()).run, [], set()
     for _ in range(100):

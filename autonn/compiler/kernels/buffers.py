@@ -25,12 +25,12 @@ SPARE_BYTES = 4 * 2**20  # so much may lie unused in one pool, and in the pools 
 class Pool(list[Array]):
     """Arrays of one shape and dtype. Machine code takes the first that is free."""
 
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, is_writable: bool = False) -> None:
+        self.spec, self.is_writable = spec, is_writable
 
     def grow(self) -> Array:
         """Add a new array, because all the others are in use."""
-        array = empty(self.spec)
+        array = empty(self.spec, self.is_writable)
         del self[: 1 - max(FEWEST_KEPT, min(MOST_KEPT, SPARE_BYTES // (array.nbytes or 1)))]
         self.append(array)
         if array.shape != self.spec.shape:  # another thread has just enlarged the workspace
@@ -43,18 +43,21 @@ class Memory:
 
     def __init__(self) -> None:
         self._workspaces = Pool(Spec((0,), np.dtype(np.uint8)))
-        self._outputs: WeakValueDictionary[tuple[Spec, int], Pool] = WeakValueDictionary()
+        self._outputs: WeakValueDictionary[object, Pool] = WeakValueDictionary()
         self._latest: Sequence[Pool] = ()  # the pools of the last program to allocate
 
-    def pools(self, workspace_size: int, outputs: Sequence[Spec]) -> list[Pool]:
-        """For a new program: the pool of its workspace, and then one for each output."""
-        pools, seen = [self._workspaces], Counter[Spec]()
+    def pools(self, workspace_size: int, outputs: Sequence[tuple[Spec, bool]]) -> list[Pool]:
+        """For a new program: the pool of its workspace, and then one for each output.
+
+        An output comes as its spec, and whether it is writable.
+        """
+        pools, seen = [self._workspaces], Counter[object]()
         size = max(workspace_size, *self._workspaces.spec.shape)
         self._workspaces.spec = self._workspaces.spec._replace(shape=(size,))
         self._workspaces.clear()
-        for spec in outputs:
-            seen[spec] += 1
-            pools.append(self._outputs.setdefault((spec, seen[spec]), Pool(spec)))
+        for kind in outputs:
+            seen[kind] += 1
+            pools.append(self._outputs.setdefault((kind, seen[kind]), Pool(*kind)))
         return pools
 
     def allocate(self, own: Sequence[Pool], pool: Pool) -> Array:
@@ -74,14 +77,15 @@ class Memory:
                 pool.clear()
 
 
-def empty(spec: Spec) -> Array:
-    """An array that only kernels can write to."""
+def empty(spec: Spec, is_writable: bool = False) -> Array:
+    """An array for kernels to write to, which they can even if Python cannot."""
     size = math.prod(spec.shape) * spec.dtype.itemsize
     if size < SMALLEST_ALIGNED:
         array = np.empty(*spec)
-        array.setflags(write=False)
+        array.setflags(write=is_writable)
         return array
     raw = np.empty(size + ALIGNMENT, np.uint8)
     # NumPy does not look past a memoryview for a base, so views of this array count as references.
-    aligned: Any = raw[-raw.ctypes.data % ALIGNMENT :][:size].data.toreadonly()
+    aligned: Any = raw[-raw.ctypes.data % ALIGNMENT :][:size].data
+    aligned = aligned if is_writable else aligned.toreadonly()
     return np.asarray(aligned.cast(spec.dtype.char, spec.shape))

@@ -34,7 +34,7 @@ class Executable:
     def __init__(self, program: Program, buffers: Memory) -> None:
         graph, inputs, outputs = lower(program)
         steps = schedule(graph.needed_for(outputs), outputs)
-        self._layout = layout = FrameLayout(inputs, outputs, steps, buffers)
+        self._layout = layout = FrameLayout(inputs, outputs, program.writable, steps, buffers)
         self._steps = steps = [
             step for step in steps if not workspace.is_idle(step, layout.offsets)
         ]

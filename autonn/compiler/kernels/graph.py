@@ -184,9 +184,10 @@ class Graph:
         with np.errstate(all="ignore"):  # NumPy has already warned, when it ran on the same data
             array = np.asarray(data)
             array = array.astype(dtype or array.dtype.newbyteorder("="), order="C")
-        if array.ndim and array.size and array.tobytes() == array.flat[:1].tobytes() * array.size:
-            number = self.constant(array.flat[:1].reshape(()))
-            return self.view(number, array.shape, (0,) * array.ndim)
+        distinct = _without_repeats(array)
+        if array.ndim and (distinct.size < array.size or array.size == 1):
+            stored = self.constant(distinct.reshape(()) if distinct.size == 1 else distinct)
+            return self.view(stored, array.shape, dense_strides(distinct.shape))
         array.setflags(write=False)
         return self.add("constant", array.shape, array.dtype, (), array)
 
@@ -221,3 +222,14 @@ class Graph:
             needed.add(value)
             needed.update(value.operands)
         return needed
+
+
+def _without_repeats(array: Array) -> Array:
+    """`array` with only the first slice along each axis where all slices have the same bits."""
+    for axis in range(array.ndim if array.size else 0):
+        index = (slice(None),) * axis
+        first, last = array[(*index, slice(1))], array[(*index, slice(-1, None))]
+        is_likely = array.shape[axis] > 1 and first.tobytes() == last.tobytes()
+        if is_likely and np.broadcast_to(first, array.shape).tobytes() == array.tobytes():
+            array = first
+    return array

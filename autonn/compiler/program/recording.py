@@ -33,6 +33,9 @@ class Program:
     instructions: list[Instruction] = field(default_factory=list)
     outputs: list[Variable] = field(default_factory=list)
     origin: Origin = field(default_factory=Origin)
+    # The positions of outputs that the caller would otherwise copy. Where a run can, it gives these
+    # as writable arrays that share no memory. The caller must hand on only views of them.
+    writable: set[int] = field(default_factory=set)
 
     def __str__(self) -> str:
         return show(self)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from autonn.compiler.kernels.graph import Graph, PythonStep, Redo, Value, is_storable
 from autonn.compiler.kernels.lowering import (  # noqa: F401
     arithmetic,
+    indexing,
     linear_algebra,
     moves,
     running_totals,
@@ -30,6 +32,12 @@ def lower(program: Program) -> tuple[Graph, list[Value], list[Value]]:
     borrowed = {x for x, given in zip(inputs, program.inputs, strict=True) if not given.is_frozen}
     borrowed |= {x for x in outputs if not x.shape and x.kind in ("input", "result")}
     outputs = [lowering.copied(x) if x.kind == "view" or x in borrowed else x for x in outputs]
+    uses = Counter(outputs)
+    for position in program.writable:
+        x = outputs[position]
+        if x.size and is_storable(x.dtype) and (uses[x] > 1 or not x.is_written):
+            outputs[position] = indexing.writable(lowering.graph, x)
+            uses[x] -= 1
     return lowering.graph, inputs, outputs
 
 

@@ -14,6 +14,7 @@ from autonn.compiler.kernels.graph import Graph, Value, dense_strides, is_float
 from autonn.core.types import Array, Shape
 
 BLOCKS, LEAST_IN_BLOCKS = 8, 6000  # of a reduction; elements
+LEAST_COMPACTED = 4096  # elements; for fewer, computing a number again costs less than a kernel
 NARROW = 16  # elements in a row that is likely to waste lanes
 BLOCK_BYTES = 16  # every processor can transpose squares that are so wide
 
@@ -100,7 +101,15 @@ def elementwise(graph: Graph, name: str, dtype: DTypeLike, *operands: Value) -> 
     shapes = {operand.shape for operand in operands if operand.shape}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     spread = [broadcast(graph, operand, shape) for operand in operands]
-    if shape[-1:] < (NARROW,) and all(x.size < math.prod(shape) for x in operands):
+    if (size := math.prod(shape)) >= LEAST_COMPACTED:
+        is_repeated = [not any(steps) for steps in zip(*(x.strides for x in spread), strict=True)]
+        distinct = tuple(1 if repeats else n for n, repeats in zip(shape, is_repeated, strict=True))
+        if (
+            math.prod(distinct) < size
+        ):  # all operands repeat along some axis, and so does the result
+            parts = (graph.view(x, distinct, x.strides) for x in spread)
+            return broadcast(graph, elementwise(graph, name, dtype, *parts), shape)
+    if shape[-1:] < (NARROW,) and all(x.size < size for x in operands):
         # Broadcasting alone made this shape, so any order will do. A long axis fills the vectors.
         order = around_ones(sorted(range(len(shape)), key=shape.__getitem__), shape)
     elif all(operand.kind != "view" or not operand.base.shape for operand in spread):

@@ -92,8 +92,8 @@ class BodyPlan:
     """The `steps` of a loop's body, and the `slots` through which they find their arrays."""
 
     def __init__(self, scan: Scan) -> None:
-        self.scan = scan
-        placed = {x.owner for x in (*scan.outputs, *scan.captured)}
+        self.scan, captured = scan, scan.captured  # before inner loops get their scratch arrays
+        placed = {x.owner for x in (*scan.outputs, *captured)}
         steps = schedule(scan.values, scan.outputs)
         self._offsets, size = workspace.plan_workspace(steps, placed)
         self.steps = [step for step in steps if not workspace.is_idle(step, self._offsets)]
@@ -106,7 +106,7 @@ class BodyPlan:
         self.slots: list[Slot] = []
         self._numbers: dict[Value, int] = {}
         self._add(self.scratch, self.scratch)
-        for value in scan.captured:
+        for value in captured:
             self._add(value.owner, value)
         for stack, row in scan.reads + scan.writes:
             stride = stack.strides[0] * stack.dtype.itemsize

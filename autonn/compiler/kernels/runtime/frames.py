@@ -1,6 +1,6 @@
 """Which slot of a run's frame holds each value."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from autonn.compiler.kernels.buffers import Memory
 from autonn.compiler.kernels.graph import Value
@@ -14,12 +14,20 @@ class FrameLayout:
     """The inputs come first, then the workspace, the outputs that kernels write, and the rest."""
 
     def __init__(
-        self, inputs: list[Value], outputs: list[Value], steps: list[Step], buffers: Memory
+        self,
+        inputs: list[Value],
+        outputs: list[Value],
+        writable: Collection[int],
+        steps: list[Step],
+        buffers: Memory,
     ) -> None:
         self.inputs, self.outputs = inputs, outputs
         written = dict.fromkeys(x.owner for x in outputs if x.is_written)
         self.offsets, size = workspace.plan_workspace(steps, written)
-        self.pools = buffers.pools(size, [Spec(x.shape, x.dtype) for x in written])
+        given_away = {outputs[position].owner for position in writable}
+        self.pools = buffers.pools(
+            size, [(Spec(x.shape, x.dtype), x in given_away) for x in written]
+        )
         self.template: list[object] = [*[None] * len(inputs), *self.pools]
         self._slots = {x: slot for slot, x in enumerate([*inputs, None, *written])}
         self._slots |= dict.fromkeys(self.offsets, len(inputs))
