@@ -61,7 +61,7 @@ HARD = {
     "a repeated row": normal(2, 3)[[0, 1, 0]],
     "rank two": normal(3, 2) @ normal(3, 2).T,
     "not positive": np.diag([1.0, -1, 1]),
-    "a zero in the corner": np.eye(3)[::-1],
+    "a zero in the corner": np.eye(3)[[2, 1, 0]],
     "badly scaled": np.diag([1e-200, 1e-200, 1e300]),
     "overflowing": np.eye(3) * 1e200,
     "NaN": np.where(np.eye(3, k=-2), np.nan, np.eye(3)),

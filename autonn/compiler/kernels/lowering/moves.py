@@ -133,7 +133,9 @@ def _add_into_zeros(
 def _join(
     is_stack: bool, graph: Graph, result: Variable, arrays: Nested, axis: int | None = 0
 ) -> Value | None:
-    flat = type(arrays) in (list, tuple) and all(isinstance(x, Value | np.ndarray) for x in arrays)
+    flat = isinstance(arrays, list | tuple) and all(
+        isinstance(x, Value | np.ndarray) for x in arrays
+    )
     if axis is None or not flat:
         return None
     axis = normalize_axis_index(axis, result.ndim)
