@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from typing import Any, NoReturn
 
@@ -50,17 +51,46 @@ class Summed(Batched):
         pass
 
 
+class Units(Batched):
+    """Rows that are zero but for a 1 at the flat position `numbers`: the seeds of a Jacobian.
+
+    A product with them only picks from the other factor, which halves the work of many a Hessian.
+    """
+
+    __slots__ = ("numbers",)
+
+    def __init__(self, numbers: Batched, shape: Shape, dtype: np.dtype[Any]) -> None:
+        positions = np.arange(math.prod(shape)).reshape(shape)
+        super().__init__(numbers.batch, (positions == numbers).astype(dtype).rows)
+        self.numbers = numbers
+
+    def __getitem__(self, index: Tree) -> Batched:
+        is_column = self.ndim == 1 and type(index) is tuple and index == (..., None)
+        return (
+            Units(self.numbers, (self.size, 1), self.dtype)
+            if is_column
+            else super().__getitem__(index)
+        )
+
+
 @form(np.matmul)
 def _matmul(batch: Batch, a: Tree, b: Tree, **options: object) -> Tree:
     a, b = as_array(a), as_array(b)
     if options or not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(-2, -b.ndim)]:
         return NotImplemented  # NumPy explains what is wrong
+    if a.dtype == b.dtype and not (batch.owns(a) and batch.owns(b)):
+        if type(a) is Units and a.ndim == 1 and b.ndim == 2:
+            return batch.wrap(b[a.numbers.rows])
+        if type(b) is Units and b.shape[1:] == (1,) and a.ndim == 2:
+            return batch.wrap(a.T[b.numbers.rows, :, None])
     # Against a matrix that all rows share, they make one large product.
     if not batch.owns(b) and b.ndim <= 2:
         rows = a.rows.reshape(batch.size * a.size // max(len(b), 1), len(b)) if a.size else a.rows
         return batch.wrap((rows @ b).reshape(batch.size, *a.shape[:-1], *b.shape[1:]))
     if not batch.owns(a) and a.ndim <= 2 and b.ndim == 1:
         return batch.wrap(b.rows @ a.T)
+    if not batch.owns(a) and a.ndim == 2 and b.shape[1:] == (1,):
+        return (a @ b[:, 0])[:, None]
     if b.ndim == 1:
         return (a * b).sum(-1) if a.ndim == 1 else np.squeeze(a @ b[:, None], -1)
     if a.ndim == 1:

@@ -8,22 +8,33 @@ from typing import Any
 import numpy as np
 
 from autonn.core.context import Recording, context
+from autonn.core.gradients import Sparse
 from autonn.core.node import Node
+from autonn.core.op import Op
 from autonn.core.rules import Lift
-from autonn.core.tensor import Tensor, unit_seed, value_of
+from autonn.core.tensor import Tensor, node_of, tracks, unit_seed, value_of
 from autonn.core.types import Array, Value
 from autonn.ops.elementwise import cast
-from autonn.ops.piecewise import where
+from autonn.ops.index import add_into_zeros, is_basic, scatter_add
 from autonn.transforms.arguments import Argnums
+from autonn.transforms.batched import Batched
+from autonn.transforms.batched_products import Units
 from autonn.transforms.call import Call
+from autonn.transforms.graph import recorded
 from autonn.transforms.loop_op import run_loop
 from autonn.transforms.mapping import vmap
-from autonn.transforms.paths import Paths
+from autonn.transforms.paths import Paths, as_tensors
 from autonn.transforms.running import transformed
 from autonn.transforms.structure import Function, Tree, rebuild
 
 LARGEST = 4 * 2**30  # bytes of a result
 CHUNK = 2 * 2**20  # bytes of the largest gradient while a chunk of rows is computed
+FEW_PARTS = 64
+
+# It tells the engine that all elements but one are unused, and so get a gradient of exactly zero.
+_chosen = Op(
+    "chosen", lambda x, seed: x, lambda g, out, x, seed: seed, None, kind="selects", complex=True
+)
 
 
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -108,11 +119,29 @@ def _by_columns(call: Call, output: Tensor, paths: Paths, is_careful: bool) -> l
     gradients, origins = call.transposed(paths, [output])
     blocks = []
     for gradient in gradients:
-        back = Paths([gradient], origins, origins[0].serial)
-        [columns] = _rows(gradient, back, np.arange(gradient.size), call.lift(), is_careful)
-        block = _shaped(np.moveaxis(columns, 0, -1), output.shape + gradient.shape)
+        block = _columns(gradient, origins[0], call.lift(), is_careful)
         blocks.append(block if output.dtype.kind == "c" else cast(block, gradient.dtype))
     return blocks
+
+
+def _columns(gradient: Tensor, seed: Node, lift: Lift | None, is_careful: bool) -> Value:
+    """The Jacobian of `gradient` for the `seed` that it came from, transposed."""
+    paths, node = Paths([gradient], [seed], seed.serial), node_of(gradient)
+    shape = seed.value.shape + gradient.shape
+    if not gradient.shape:
+        return paths.pull([gradient.dtype.type(1)], lift)[0]
+    # If the function takes its argument apart, each part may reach only a little of the graph.
+    if node.op and node.op.forward is add_into_zeros and len(node.sources) <= FEW_PARTS:
+        parts, indices = as_tensors(node, None)[2:], node.params["indices"]
+        if all(map(tracks, parts)) and all(map(is_basic, indices)):
+            work = sum(len(Paths([x], [seed], seed.serial).nodes) for x in parts)
+            if work <= 3 * len(paths.nodes):
+                lead = (slice(None),) * seed.value.ndim
+                places = ((*lead, *np.index_exp[index]) for index in indices)
+                columns = (_columns(part, seed, lift, is_careful) for part in parts)
+                return scatter_add(list(map(Sparse, columns, places)), shape)
+    [columns] = _rows(gradient, paths, np.arange(gradient.size), lift, is_careful)
+    return _shaped(np.moveaxis(columns, 0, -1), shape)
 
 
 def _without_false_nans(call: Call, output: Tensor, paths: Paths, blocks: list[Any]) -> list[Value]:
@@ -135,16 +164,14 @@ def _rows(
     output: Tensor, paths: Paths, numbers: Array, lift: Lift | None, is_careful: bool
 ) -> list[Any]:
     """For each target of `paths`, the gradients of the elements of `output` at flat `numbers`."""
-    positions = np.arange(output.size).reshape(output.shape)
 
-    def row(number: Array) -> list[Value]:
-        is_chosen = positions == number
+    def row(number: Batched) -> list[Value]:
+        seed: Any = Units(number, output.shape, output.dtype)
         if not is_careful:
-            return paths.pull([is_chosen.astype(output.dtype)], lift)
-        with Recording(True):  # what `where` leaves out gets a gradient of exactly zero
-            chosen = where(is_chosen, output, 0)
-        through = Paths([chosen], paths.targets, paths.since)
-        return through.pull([np.ones(output.shape, output.dtype)], lift)
+            return paths.pull([seed], lift)
+        with Recording(True):
+            chosen = recorded(_chosen, [output, seed], {}, value_of(output))
+        return Paths([chosen], paths.targets, paths.since).pull([seed], lift)
 
     return _in_chunks(vmap(row), numbers, max(1, CHUNK // _largest(paths.nodes)), bool(lift))
 
