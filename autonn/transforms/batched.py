@@ -107,7 +107,7 @@ class Batch:
             )
         result = NotImplemented
         if function in FORMS:
-            with suppress(TypeError), self.paused():  # it may lack one of NumPy's options
+            with suppress(TypeError):  # it may lack one of NumPy's options
                 result = FORMS[function](self, *args, **kwargs)
         if self.needs_rows:
             self.give_up(f"{function.__name__} needs one row.")

@@ -12,16 +12,17 @@ from autonn.core.gradients import Sparse
 from autonn.core.node import Node
 from autonn.core.op import Op
 from autonn.core.rules import Lift
-from autonn.core.tensor import Tensor, node_of, tracks, unit_seed, value_of
+from autonn.core.tensor import Tensor, tracks, unit_seed, value_of
 from autonn.core.types import Array, Value
 from autonn.ops.elementwise import cast
-from autonn.ops.index import add_into_zeros, is_basic, scatter_add
+from autonn.ops.index import add_into_zeros, scatter_add
 from autonn.transforms.arguments import Argnums
 from autonn.transforms.batched import Batched
 from autonn.transforms.batched_products import Units
 from autonn.transforms.call import Call
 from autonn.transforms.graph import recorded
 from autonn.transforms.loop_op import run_loop
+from autonn.transforms.loop_tracing import compiler_trace
 from autonn.transforms.mapping import vmap
 from autonn.transforms.paths import Paths, as_tensors
 from autonn.transforms.running import transformed
@@ -29,7 +30,7 @@ from autonn.transforms.structure import Function, Tree, rebuild
 
 LARGEST = 4 * 2**30  # bytes of a result
 CHUNK = 2 * 2**20  # bytes of the largest gradient while a chunk of rows is computed
-FEW_PARTS = 64
+FEW_PARTS = 64  # of an argument, beyond which following each alone takes too long
 
 # It tells the engine that all elements but one are unused, and so get a gradient of exactly zero.
 _chosen = Op(
@@ -116,32 +117,36 @@ def _by_rows(call: Call, output: Tensor, paths: Paths, is_careful: bool) -> list
 
 
 def _by_columns(call: Call, output: Tensor, paths: Paths, is_careful: bool) -> list[Value]:
-    gradients, origins = call.transposed(paths, [output])
+    gradients, [seed] = call.transposed(paths, [output])
     blocks = []
     for gradient in gradients:
-        block = _columns(gradient, origins[0], call.lift(), is_careful)
+        block = _columns(gradient, seed, call.lift(), is_careful)
+        block = block.transpose([*range(gradient.ndim, block.ndim), *range(gradient.ndim)])
         blocks.append(block if output.dtype.kind == "c" else cast(block, gradient.dtype))
     return blocks
 
 
 def _columns(gradient: Tensor, seed: Node, lift: Lift | None, is_careful: bool) -> Value:
-    """The Jacobian of `gradient` for the `seed` that it came from, transposed."""
-    paths, node = Paths([gradient], [seed], seed.serial), node_of(gradient)
-    shape = seed.value.shape + gradient.shape
+    """The Jacobian of `gradient` for the `seed` that it came from. Its rows are our columns."""
+    paths, shape = Paths([gradient], [seed], seed.serial), gradient.shape + seed.value.shape
     if not gradient.shape:
         return paths.pull([gradient.dtype.type(1)], lift)[0]
-    # If the function takes its argument apart, each part may reach only a little of the graph.
-    if node.op and node.op.forward is add_into_zeros and len(node.sources) <= FEW_PARTS:
-        parts, indices = as_tensors(node, None)[2:], node.params["indices"]
-        if all(map(tracks, parts)) and all(map(is_basic, indices)):
-            work = sum(len(Paths([x], [seed], seed.serial).nodes) for x in parts)
-            if work <= 3 * len(paths.nodes):
-                lead = (slice(None),) * seed.value.ndim
-                places = ((*lead, *np.index_exp[index]) for index in indices)
-                columns = (_columns(part, seed, lift, is_careful) for part in parts)
-                return scatter_add(list(map(Sparse, columns, places)), shape)
-    [columns] = _rows(gradient, paths, np.arange(gradient.size), lift, is_careful)
-    return _shaped(np.moveaxis(columns, 0, -1), shape)
+    if parts := _separate_parts(paths):
+        pieces = [Sparse(_columns(x, seed, lift, is_careful), index) for x, index in parts]
+        return scatter_add(pieces, shape)
+    return _shaped(_rows(gradient, paths, np.arange(gradient.size), lift, is_careful)[0], shape)
+
+
+def _separate_parts(paths: Paths) -> list[tuple[Tensor, Tree]]:
+    """The gradients of p[0], p[1] and so on, if each of them needs only a little of the graph."""
+    node = paths.root
+    if not (node.op and node.op.forward is add_into_zeros and len(node.sources) <= FEW_PARTS):
+        return []
+    parts = list(zip(as_tensors(node, None)[2:], node.params["indices"], strict=True))
+    if not all(tracks(x) and type(index) in (int, slice) for x, index in parts):
+        return []
+    work = sum(len(Paths([x], paths.targets, paths.since).nodes) for x, _ in parts)
+    return parts if work <= 3 * len(paths.nodes) else []
 
 
 def _without_false_nans(call: Call, output: Tensor, paths: Paths, blocks: list[Any]) -> list[Value]:
@@ -173,7 +178,9 @@ def _rows(
             chosen = recorded(_chosen, [output, seed], {}, value_of(output))
         return Paths([chosen], paths.targets, paths.since).pull([seed], lift)
 
-    return _in_chunks(vmap(row), numbers, max(1, CHUNK // _largest(paths.nodes)), bool(lift))
+    # Eagerly a chunk should fit in the cache. Compiled kernels see to that themselves.
+    room = 16 * CHUNK if compiler_trace() else CHUNK
+    return _in_chunks(vmap(row), numbers, max(1, room // _largest(paths.nodes)), bool(lift))
 
 
 def _largest(nodes: list[Node]) -> int:

@@ -210,6 +210,23 @@ def test_chunks_change_nothing(rows, monkeypatch):
         return jacobian(x), fast(x), fast(x + 1), an.grad(lambda x: jacobian(x).sum())(x)
 
     whole = all_ways()
-    monkeypatch.setattr("autonn.transforms.jacobians.CHUNK", 2 * 8 * max(rows, 7))
-    for found, expected in zip(all_ways(), whole, strict=True):
-        assert_allclose(found, expected)
+    for rows_in_a_chunk in (2, 1 / 8):  # eagerly, and with the larger chunks of jit
+        chunk = int(rows_in_a_chunk * 8 * max(rows, 7))
+        monkeypatch.setattr("autonn.transforms.jacobians.CHUNK", chunk)
+        for found, expected in zip(all_ways(), whole, strict=True):
+            assert_allclose(found, expected)
+
+
+def test_a_jacobian_by_the_parts_of_its_argument():
+    t = np.linspace(0, 1, 30)
+
+    def curve(p):
+        return p[0] * np.exp(p[1] * t) + np.sin(t[:, None] * p[2:]).sum(1) + p[0]
+
+    def by_hand(p):
+        rise = np.exp(p[1] * t)
+        return np.column_stack([rise + 1, p[0] * t * rise, t[:, None] * np.cos(t[:, None] * p[2:])])
+
+    p = np.array([2.0, -1.0, 0.5, 3.0])
+    assert_allclose(an.jacobian(curve)(p), by_hand(p))
+    assert_allclose(an.jacobian(an.jacobian(curve))(p), an.jacobian(by_hand)(p))
