@@ -244,9 +244,8 @@ class MultiheadAttention(Layer):
         inputs = self._inputs(query, key, value)
         *batch, queries, _ = shape = inputs[0].shape
         scores = (*batch, self.num_heads, queries, inputs[-1].shape[-2])
-        mask = self._mask(key_padding_mask, attn_mask, scores).joined(
-            _causal_mask(is_causal, scores)
-        )
+        mask = self._mask(key_padding_mask, attn_mask, scores)
+        mask = mask.joined(_causal_mask(is_causal, scores))
         if mask.allowed is not None:
             inputs, broken = zip(*_each(_cleaned, inputs), strict=True)
         q, k, v = self._heads(inputs)

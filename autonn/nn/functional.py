@@ -17,7 +17,7 @@ from autonn.nn.criteria import (
     binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, huber_loss, kl_div,
     l1_loss, mse_loss, nll_loss, smooth_l1_loss,
 )  # fmt: skip
-from autonn.nn.layers import dropout, dropout2d, embedding, hold_padding, linear, one_hot  # noqa: F401
+from autonn.nn.layers import dropout, dropout2d, embedding, linear, one_hot
 from autonn.nn.normalisation import (
     batch_norm, cosine_similarity, group_norm, instance_norm, layer_norm, normalize, rms_norm,
 )  # fmt: skip

@@ -31,7 +31,7 @@ State = tuple[Value, ...]  # (h,) or, in an LSTM, (h, c)
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
-# A slice that is no view. Nobody writes to the gates, and a view's bookkeeping would slow each step.
+# A slice that is no view. Nobody writes to the gates, and keeping track of views takes time.
 _cut = Op("slice", lambda x, index: x[index], lambda g, out, x, index: Sparse(g, index))
 
 

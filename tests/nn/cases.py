@@ -1,6 +1,7 @@
 """Layers, losses and optimisers with their inputs, written once for autonn and for PyTorch."""
 
 import functools
+import math
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +36,11 @@ def assert_as_recorded(case, found, tolerance):
 
 def numbers(key, *shape):
     """Irregular values in ±1, which depend on `key` and on no library's generator."""
-    steps = np.arange(int(np.prod(shape))) + zlib.crc32(str(key).encode()) % 1000
+    return numbers_from(zlib.crc32(str(key).encode()) % 1000, shape)
+
+
+def numbers_from(start, shape):
+    steps = np.arange(math.prod(shape)) + start
     return np.sin(steps * steps * 0.61 + steps).reshape(shape)
 
 
@@ -122,7 +127,7 @@ def results(library, case, wrap=lambda run: run):
 
     def run(args, kwargs):
         outputs = outputs_of(layer(*args, **kwargs))
-        seeds = [library.tensor(numbers("seed", *out.shape)) for out in outputs]
+        seeds = [library.tensor(numbers_from(7, out.shape)) for out in outputs]
         sum((out * seed).sum() for out, seed in zip(outputs, seeds, strict=True)).backward()
         return outputs
 
