@@ -6,6 +6,7 @@ old op mapped over the rows.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -146,7 +147,7 @@ def _whole_node(batch: Batch, node: Node, whole: dict[Node | None, Node]) -> Nod
     if node.op is result:
         return Node(value, True, result, sources, inputs, node.params, node.scope)
     settings = trees.leaves(node.params)
-    op = MappedOp(node.op, batch.size, sources, is_mapped + list(map(batch.owns, settings)))
+    op = MappedOp(node.op, batch.size, node, is_mapped + list(map(batch.owns, settings)))
     params = trees.rebuild(node.params, (x.rows if batch.owns(x) else x for x in settings))
     return Node(value, True, op, sources, inputs, _shift_axes(op, params, 1), node.scope)
 
@@ -171,10 +172,9 @@ def _shift_axes(op: Op, params: Params, by: int) -> Params:
 class MappedOp(Op):
     """`base` on each of `size` rows. `is_mapped` tells which operands and params have rows."""
 
-    def __init__(
-        self, base: Op, size: int, sources: list[Node | None], is_mapped: list[bool]
-    ) -> None:
-        self.base, self.size, self.is_mapped = base, size, is_mapped
+    def __init__(self, base: Op, size: int, row: Node, is_mapped: list[bool]) -> None:
+        self.base, self.size, self.is_mapped, sources = base, size, is_mapped, row.sources
+        self.rank = row.value.ndim if base.kind == "elementwise" else math.inf
         self.tracking = [i for i, source in enumerate(sources) if source and source.tracks]
         options: Params = {"kind": base.kind, "complex": bool(base.complex)}
         if base.backward and not base.kind:
@@ -192,6 +192,9 @@ class MappedOp(Op):
         params = _shift_axes(self, params, -1)
         whole = [*args, *trees.leaves(params)]
         is_mapped = [True] * (len(whole) - len(self.is_mapped)) + self.is_mapped
+        for position, x in enumerate(args):  # an outer vmap aligns an operand with our rows too
+            if not is_mapped[position] and len(shape_of(x)) > self.rank:
+                whole[position] = x[0]
 
         def call(*row: Tree) -> Tree:
             return function(row[: len(args)], trees.rebuild(params, row[len(args) :]))
@@ -229,6 +232,8 @@ class MappedOp(Op):
         def row(args: Sequence[Tree], params: Params) -> Value:
             g, out, *operands = args
             if self.kind == "elementwise":  # the engine masks its gradient, and only then sums it
+                if isinstance(self.base, MappedOp):
+                    return self.base._rule(position, *args, **params)
                 operands[position] = _spread(operands[position], out.shape)
             gradient = self._gradients([position], (g, out, *operands), params)[position]
             if type(gradient) is Sparse and (place := _whole_index(batch, gradient, is_mapped)):

@@ -102,5 +102,5 @@ def _for_the_caller(result: Value) -> Any:
     value = value_of(result)
     if not value.ndim:
         return value[()]
-    is_own = type(result) is np.ndarray and result.base is None and result.flags.writeable
+    is_own = type(result) is np.ndarray and result.flags.writeable  # the engine freezes its own
     return value if is_own else value.copy()

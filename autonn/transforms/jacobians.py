@@ -156,6 +156,7 @@ def _without_false_nans(call: Call, output: Tensor, paths: Paths, blocks: list[A
     if len(doubtful) and call.lift():
         return _by_rows(call, output, paths, is_careful=True)
     if len(doubtful):
+        blocks = [block if block.flags.writeable else block.copy() for block in blocks]
         for block, rows in zip(blocks, _rows(output, paths, doubtful, None, True), strict=True):
             block[np.unravel_index(doubtful, output.shape)] = rows
     return blocks

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autonn.core.tensor import Tensor, handle, value_of
+from autonn.core.tensor import Tensor, handle, node_of
 from autonn.transforms.structure import Function, Tree
 
 
@@ -56,10 +56,11 @@ def protected(leaf: Any) -> Any:
 
 def without_writes(transform: str, function: Function, given: list[Any]) -> Tree:
     """`function(given)`, or an error if that writes into one of these protected values."""
-    before, cause = list(map(value_of, given)), None
+    tensors = [leaf for leaf in given if isinstance(leaf, Tensor)]
+    before, cause = list(map(node_of, tensors)), None
     try:
         result = function(given)
-        if all(map(operator.is_, map(value_of, given), before)):
+        if all(map(operator.is_, map(node_of, tensors), before)):
             return result
     except ValueError as error:
         if "read-only" not in str(error):

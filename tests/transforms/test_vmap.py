@@ -219,6 +219,23 @@ def test_what_is_left_out_gets_exactly_zero():
     assert (for_x.tolist(), for_c.tolist()) == ([[0, 0.25], [0.5, 0]], [1, 0.5])
 
 
+def test_nested_calls_may_map_any_of_the_operands():
+    def f(a, b, c):
+        return np.where(a > 0, np.exp(a * b) / c, b) * np.ones(2)
+
+    def loops(a, b, c):
+        return np.stack([np.stack([f(x, y, c) for y in b]) for x in a])
+
+    mapped = an.vmap(an.vmap(f, (None, 0, None)), (0, None, None))
+    for run in (lambda f: f, an.remat):
+        found, expected = (
+            an.hessian(lambda *args: np.sin(g(*args)).sum(), (0, 1, 2))(X[0, 0], W[:3, 0], 2.0)  # noqa: B023
+            for g in (run(mapped), loops)
+        )
+        for block, wanted in zip(sum(found, ()), sum(expected, ()), strict=True):
+            assert_allclose(block, wanted, atol=1e-12)
+
+
 def test_an_op_that_branches_loops_alone():
     ramp = an.Op(
         "ramp",
