@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from autonn import ops
 from autonn.core import spellings
 from autonn.core.types import Operand, Value
-from autonn.nn.base import Layer, converted, new_parameter, shape_error, written_back
+from autonn.nn.base import Layer, converted, new_parameter, one_box, shape_error, written_back
 from autonn.ops.compose import real
 
 Anything = TypeVar("Anything")
@@ -169,6 +169,7 @@ class ELU(Activation):
         return elu(x, self.alpha, self.inplace)
 
 
+@one_box
 def prelu(input: Operand, weight: Operand) -> Value:
     """`leaky_relu` with the slope `weight`: one number, or one for each channel on axis 1."""
     slope = real(weight)
@@ -204,6 +205,7 @@ class PReLU(Layer):
         return prelu(x, self.weight)
 
 
+@one_box
 def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Value:
     """`an.softplus`, but as in PyTorch it is x itself where `beta` x is above `threshold`."""
     x = real(input)
@@ -224,6 +226,7 @@ class Softplus(Layer):
         return softplus(x, self.beta, self.threshold)
 
 
+@one_box
 def logsigmoid(input: Operand) -> Value:
     """`log(sigmoid(input))`, exact also where the sigmoid rounds to 0."""
     return -ops.softplus(-real(input))

@@ -74,7 +74,7 @@ def _loss(compute: Callable[Arguments, Value | _Counted]) -> Callable[Arguments,
     ) -> Any:
         given, outer = real(prediction), context.scope
         is_usual = given.dtype.char in "fdg"  # and not float16, or complex, which is refused
-        if name != "mse_loss":  # which is one op already
+        if not (name == "mse_loss" and _is(reduction, "mean")):  # which is one op already
             context.scope = (outer, name, no_module)
         try:
             wide = given if is_usual else converted(given, np.dtype(np.float32))

@@ -9,21 +9,33 @@ import pytest
 
 import autonn as an
 from autonn import nn
+from autonn.core.node import history
+from autonn.core.tensor import node_of
 from autonn.core.trees import map_leaves
 from autonn.ops import window
 from tests.nn.cases import CASES, Autonn, assert_as_recorded, build, inputs_of, outputs_of, results
 
 # Here PyTorch's gradient is on purpose not the slope of the function.
 BY_CONVENTION = ("bce, certain",)
-STRICT = functools.partial(an.jit, strict=True)
 NESTED = re.compile("coder|entropy class|logits class")  # their reprs leave out layers or weights
 WINDOWED = re.compile("conv|pool", re.IGNORECASE)
 
 
-@pytest.mark.parametrize("wrap", [lambda run: run, STRICT], ids=["eager", "compiled"])
 @pytest.mark.parametrize("name", CASES)
-def test_outputs_gradients_and_statistics_are_pytorchs(name, wrap):
-    assert_as_recorded(name, results(Autonn, CASES[name], wrap), 1e-10)
+def test_outputs_gradients_and_statistics_are_pytorchs(name):
+    assert_as_recorded(name, results(Autonn, CASES[name]), 1e-10)
+
+
+def twice(run):
+    """The first call of a compiled function traces it, and only the second runs its program."""
+    return lambda *args: [run(*args), run(*args)][1]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_compiled_they_are_the_same(name):
+    found = results(Autonn, CASES[name], lambda run: twice(an.jit(run, strict=True)))
+    for key, expected in results(Autonn, CASES[name], twice).items():
+        np.testing.assert_allclose(found[key], expected, 1e-10, 1e-10, False, key, strict=True)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in BY_CONVENTION])
@@ -36,6 +48,22 @@ def test_first_and_second_derivatives_match_finite_differences(name):
         return np.concatenate([out.ravel() for out in outputs_of(layer(*given, **named))])
 
     an.testing.gradcheck(function, *[x.numpy() for x in tracked], order=2)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_picture_can_close_it_into_one_box(name):
+    layer, (args, kwargs, _) = build(Autonn, CASES[name]), inputs_of(Autonn, CASES[name])
+    ops = [node for node in history(node_of(outputs_of(layer(*args, **kwargs))[0])) if node.op]
+    boxes = {id(outermost_box(node.scope) or node) for node in ops}
+    assert len(boxes) == {"linear": 2, "encoder": 3}.get(name, 1)
+
+
+def outermost_box(scope):
+    if scope is None:
+        return None
+    outer, _, module = scope
+    is_box = module() is None or getattr(module(), "is_one_box", False)
+    return outermost_box(outer) or (scope if is_box else None)
 
 
 def test_every_layer_and_loss_has_a_case():
