@@ -217,14 +217,14 @@ class MappedOp(Op):
         found = dict(Rules(sources, g, lift).apply(node, g))
         return [found.get(source) for source in sources]
 
-    def _joint_rule(self, *args: Tree, **params: Tree) -> list[Value | None]:
+    def _joint_rule(self, *args: Tree, **params: Tree) -> tuple[Value | None, ...]:
         def row(args: Sequence[Tree], params: Params) -> list[Value | None]:
             return list(map(_dense, self._gradients(self.tracking, args, params), args[2:]))
 
         pairs = zip(
             self._on_rows(Batch(self.size), row, args, params), self.is_mapped, strict=False
         )
-        return [rows if yes or rows is None else rows.sum(0) for rows, yes in pairs]
+        return tuple(rows if yes or rows is None else rows.sum(0) for rows, yes in pairs)
 
     def _rule(self, position: int, /, *args: Tree, **params: Tree) -> Value | Sparse:
         batch, is_mapped, places = Batch(self.size), self.is_mapped[position], []

@@ -115,7 +115,7 @@ def _forward(*operands: Any, body: Body) -> tuple[Any, ...]:
     return tuple(leaves(run_loop(step, init, sequences, body.length, body.reverse)))
 
 
-def _backward(g: Any, out: Any, *operands: Any, body: Body) -> Leaves:
+def _backward(g: Any, out: Any, *operands: Any, body: Body) -> tuple[Any, ...]:
     _, sequences, constants = body.split(operands)
     _, _, carries, saved = trees.rebuild(body.results, out)
     g_last = list(g[: body.count_carried])
@@ -131,7 +131,7 @@ def _backward(g: Any, out: Any, *operands: Any, body: Body) -> Leaves:
 
     rows = carries, sequences, trees.map_leaves(value_of, saved), g_ys, g_carries
     (g_init, totals), g_xs = run_loop(step, (g_last, zeros), rows, body.length, not body.reverse)
-    return g_init + _either(g_xs, totals) + [None] * (len(constants) - count_rest)
+    return (*g_init, *_either(g_xs, totals), *[None] * (len(constants) - count_rest))
 
 
 def _added(first: Leaves, second: Leaves) -> Leaves:

@@ -28,9 +28,9 @@ def _forward(*operands: Any, tape: Tape) -> tuple[Any, ...]:
     return tuple(tape.play(operands)[0])
 
 
-def _backward(g: Any, out: Any, *operands: Any, tape: Tape) -> list[Any]:
+def _backward(g: Any, out: Any, *operands: Any, tape: Tape) -> tuple[Any, ...]:
     gradients = tape.pull(operands, list(map(unless_unused, g)), expected=out)
-    return gradients + [None] * (len(operands) - len(gradients))
+    return (*gradients, *[None] * (len(operands) - len(gradients)))
 
 
 remat_op = Op("remat", _forward, backward=_backward, complex=True)
