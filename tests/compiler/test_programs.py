@@ -1,16 +1,18 @@
-"""Compiled against eager, in values and gradients: random programs, and every built-in function.
+"""Plain, interpreted and native, in values and gradients: random programs, and every function.
 
-AUTONN_PROGRAMS=20000 sets the number of random programs.
+If the interpreter differs from the plain function, the fault is in the tracing. If only the machine
+code does, it is in the kernels. AUTONN_PROGRAMS=20000 sets the number of random programs.
 """
 
 import os
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 
 import autonn as an
+from autonn.compiler.program import Interpreter
 from autonn.core.trees import leaves
 from autonn.testing.strategies import programs
 from tests.compiler.twins import tell
@@ -31,6 +33,16 @@ def with_gradients(function):
         return outputs
 
     return both
+
+
+def interpreted(function):
+    compiled = an.jit(function, strict=True)
+    compiled.programs.compile = lambda program, memory: Interpreter(program)
+    return compiled
+
+
+def native(function):
+    return an.jit(function, strict=True)
 
 
 def outcome(function, inputs):
@@ -69,9 +81,17 @@ def assert_close(found, expected, noise=0):
     np.testing.assert_allclose(found * 1.0, expected * 1.0, 0, 64 * eps * scale + 8 * noise)
 
 
-def check(program):
+def check(program, *readers):
     plain = with_gradients(program.function)
-    found, expected = outcome(an.jit(plain), program.inputs), outcome(plain, program.inputs)
+    expected = outcome(plain, program.inputs)
+    for reader in readers:
+        note(f"comparing the {reader.__name__} program")
+        assert_as_close_as_rounding_allows(
+            program, outcome(reader(plain), program.inputs), expected
+        )
+
+
+def assert_as_close_as_rounding_allows(program, found, expected):
     for position, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         try:
             assert_close(ours, theirs)
@@ -90,14 +110,14 @@ def check(program):
 @settings(max_examples=int(os.environ.get("AUTONN_PROGRAMS", 100)))
 @given(PROGRAMS)
 def test_random_programs(program):
-    check(program)
+    check(program, interpreted, native)
 
 
 @pytest.mark.usefixtures("machine")
 @settings(max_examples=20)
 @given(PROGRAMS)
 def test_random_programs_on_other_machines(program):
-    check(program)
+    check(program, native)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -107,12 +127,12 @@ def test_every_function(name, data):
     """On tensors, and on plain arrays."""
     call = data.draw(CASES[name])
     plain = with_gradients(lambda *tensors: call.function(*tensors))
-    compiled = an.jit(plain)
-    for seed in range(2):
-        inputs = call.arrays(seed)
-        for pair in zip(outcome(compiled, inputs), outcome(plain, inputs), strict=True):
-            assert_close(*pair, noise=1e-11)
-    assert "traced once" in compiled.report()
+    for compiled in (interpreted(plain), native(plain)):
+        for seed in range(2):
+            inputs = call.arrays(seed)
+            for pair in zip(outcome(compiled, inputs), outcome(plain, inputs), strict=True):
+                assert_close(*pair, noise=1e-11)
+        assert "traced once" in compiled.report()
     tell(lambda jit: map(jit(lambda arrays: call.function(*arrays)), map(call.arrays, range(2))), 1)
 
 
@@ -125,7 +145,7 @@ SCALARS = {
         and function.nin == 2
         and not function.signature
     )
-    or (isinstance(function, an.Op) and len(function.vjps) == 2 and name != "matmul")
+    or (isinstance(function, an.Op) and len(function.rules) == 2 and name != "matmul")
 }
 
 
