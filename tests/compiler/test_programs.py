@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 import autonn as an
 from autonn.compiler.program import Interpreter
-from autonn.core.trees import leaves
+from autonn.core.trees import leaves, map_leaves
 from autonn.testing.strategies import programs
 from tests.compiler.twins import tell
-from tests.op_cases import CASES
+from tests.op_cases import CASES, X
 
 FLOATS = st.sampled_from([np.float32, np.float64])
 PROGRAMS = programs(dtype=FLOATS, max_side=19, max_dims=3, max_ops=12)
@@ -120,20 +120,36 @@ def test_random_programs_on_other_machines(program):
     check(program, native)
 
 
+def as_function(call):
+    """As `call.function`, in code that `jit` compiles."""
+    target, arguments = (
+        call.target,
+        map_leaves(lambda x: X if isinstance(x, X) else x, call.arguments),
+    )
+
+    def function(*operands):
+        remaining = list(operands)
+        args, kwargs = map_leaves(lambda x: remaining.pop(0) if x is X else x, arguments)
+        return target(*args, **kwargs)
+
+    return function
+
+
 @pytest.mark.parametrize("name", CASES)
-@settings(max_examples=max(1, settings().max_examples // 50), phases=[Phase.generate, Phase.shrink])
+@settings(max_examples=max(1, settings().max_examples // 50), phases=[Phase.generate])
 @given(st.data())
 def test_every_function(name, data):
     """On tensors, and on plain arrays."""
     call = data.draw(CASES[name])
-    plain = with_gradients(lambda *tensors: call.function(*tensors))
+    function = as_function(call)
+    plain = with_gradients(function)
     for compiled in (interpreted(plain), native(plain)):
         for seed in range(2):
             inputs = call.arrays(seed)
             for pair in zip(outcome(compiled, inputs), outcome(plain, inputs), strict=True):
                 assert_close(*pair, noise=1e-11)
         assert "traced once" in compiled.report()
-    tell(lambda jit: map(jit(lambda arrays: call.function(*arrays)), map(call.arrays, range(2))), 1)
+    tell(lambda jit: map(jit(lambda arrays: function(*arrays)), map(call.arrays, range(2))), 1)
 
 
 SCALARS = {
