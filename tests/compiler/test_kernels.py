@@ -55,6 +55,7 @@ def test_loops_over_views_with_broadcasting_and_sums(data, shape, dtype):
             z.reshape(-1),
             np.where((z > 0) & ~(y > 3), z, y),
             z < 2,
+            np.clip(z, y, 5) + np.clip(z, None, y),
             np.max(z, axes, keepdims=True) - z,
             np.any(z > 70, axes),
             z.T.reshape(viewed) + y,

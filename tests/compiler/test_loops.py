@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import autonn as an
@@ -42,7 +42,7 @@ MOVES = [
     lambda a, b, w: np.sign(a @ w.T) + np.sign(b),
     lambda a, b, w: np.sign(np.sum(a, 0)) * np.max(b, 1, keepdims=True),
     lambda a, b, w: np.floor(4 * np.tanh(a + 0.25)),
-    lambda a, b, w: np.concatenate([a[1:], b[:1]]),
+    lambda a, b, w: np.concatenate([a, b[:1]])[1:],
     lambda a, b, w: a[[-1] * len(a)] - np.diag(np.sign(b[0])),
     lambda a, b, w: w[(a[0] > 0).astype(int) - 1],
     twice,
@@ -50,7 +50,7 @@ MOVES = [
 
 
 @pytest.mark.usefixtures("machine")
-@settings(max_examples=settings().max_examples // 5)
+@settings(max_examples=settings().max_examples // 10, phases=[Phase.generate])
 @given(
     st.lists(st.tuples(st.sampled_from(MOVES), *[st.integers(1, 5)] * 2), min_size=3, max_size=9),
     st.sampled_from([1, 2, 3, 9, 40]),

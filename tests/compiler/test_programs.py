@@ -149,7 +149,8 @@ def test_every_function(name, data):
             for pair in zip(outcome(compiled, inputs), outcome(plain, inputs), strict=True):
                 assert_close(*pair, noise=1e-11)
         assert "traced once" in compiled.report()
-    tell(lambda jit: map(jit(lambda arrays: function(*arrays)), map(call.arrays, range(2))), 1)
+    if name not in ("piecewise", "reshape"):  # on arrays, a callback and order="A" run plain
+        tell(lambda jit: map(jit(lambda arrays: function(*arrays)), map(call.arrays, range(2))), 1)
 
 
 SCALARS = {
@@ -160,6 +161,7 @@ SCALARS = {
         and isinstance(function, np.ufunc)
         and function.nin == 2
         and not function.signature
+        and name != "ldexp"  # its second operand is an integer
     )
     or (isinstance(function, an.Op) and len(function.rules) == 2 and name != "matmul")
 }
@@ -172,7 +174,8 @@ def test_a_changing_number_adapts_to_float32_in_every_op_of_two_operands():
         @jit
         def function(number):
             outputs = leaves([f(x, number) for f in SCALARS.values()])
-            return outputs, [an.gradients(y.sum(), [x]) for y in outputs if y.requires_grad]
+            tracking = [y for y in outputs if isinstance(y, an.Tensor) and y.requires_grad]
+            return outputs, [an.gradients(y.sum(), [x]) for y in tracking]
 
         return map(function, (1.1, 1.2, 1.3))
 

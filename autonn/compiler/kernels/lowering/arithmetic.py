@@ -114,6 +114,17 @@ def _where(graph: Graph, result: Variable, condition: Operand, x: Operand, y: Op
     return elementwise(graph, "where", result.dtype, convert(graph, condition, bool), *choices)
 
 
+@lowers(np.clip)
+def _clip(
+    graph: Graph, result: Variable, a: Value, a_min: Operand | None, a_max: Operand | None
+) -> Value | None:
+    if not is_float(result.dtype):
+        return None
+    x = convert(graph, a, result.dtype)
+    x = x if a_min is None else apply(graph, "maximum", x, a_min)
+    return x if a_max is None else apply(graph, "minimum", x, a_max)
+
+
 @lowers(astype)
 def _astype(graph: Graph, result: Variable, x: Value, dtype: DTypeLike) -> Value | None:
     # What NumPy makes of a float that a narrow or unsigned integer cannot hold is its own affair.

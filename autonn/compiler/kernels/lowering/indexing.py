@@ -5,7 +5,7 @@ A `Selection` says which elements are meant. `take` reads them, and `put` writes
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -24,7 +24,7 @@ from autonn.compiler.kernels.lowering.layout import (
     reshape,
     unpermute,
 )
-from autonn.compiler.kernels.lowering.registry import Operand
+from autonn.compiler.kernels.lowering.registry import Nested, Operand
 from autonn.core.types import Shape
 from autonn.ops.index import is_basic
 
@@ -48,17 +48,25 @@ class OutOfBounds(NamedTuple):
         )
 
 
-def can_select(index: Any) -> bool:
-    """Whether `index` is made of slices, integers and integer arrays. Masks are left to NumPy."""
-    return all(
-        is_basic((part,)) or (isinstance(part, Value | np.ndarray) and part.dtype.kind in "iu")
-        for part in (index if isinstance(index, tuple) else (index,))
+def _parts(index: Nested) -> tuple[Nested, ...]:
+    """One for each axis. A list of integers becomes an array."""
+    return tuple(
+        np.array(x) if type(x) is list and set(map(type, x)) == {int} else x
+        for x in (index if isinstance(index, tuple) else (index,))
     )
 
 
-def select(graph: Graph, x: Value, index: Any) -> Selection:
+def can_select(index: Nested) -> bool:
+    """Whether `index` is made of slices, integers and integer arrays. Masks are left to NumPy."""
+    return all(
+        is_basic((part,)) or (isinstance(part, Value | np.ndarray) and part.dtype.kind in "iu")
+        for part in _parts(index)
+    )
+
+
+def select(graph: Graph, x: Value, index: Nested) -> Selection:
     """`x[index]`, by NumPy's rules."""
-    parts = index if isinstance(index, tuple) else (index,)
+    parts = _parts(index)
     if not any(part is ... for part in parts):
         parts = (*parts, ...)  # with an ellipsis, NumPy gives a view even of a single element
     if is_basic(parts):
@@ -87,16 +95,16 @@ def select(graph: Graph, x: Value, index: Any) -> Selection:
     return Selection(graph.view(view, shape, strides), broadcast(graph, offsets, shape))
 
 
-def _is_array(part: Any) -> bool:
+def _is_array(part: object) -> bool:
     return not (part is None or part is ... or type(part) is slice)
 
 
-def _axis_of(position: int, parts: Sequence[Any], rank: int) -> int:
+def _axis_of(position: int, parts: Sequence[object], rank: int) -> int:
     is_after_ellipsis = any(part is ... for part in parts[:position])
     return position + rank - len(parts) if is_after_ellipsis else position
 
 
-def _checked(graph: Graph, index: Any, axis: int, size: int) -> Value:
+def _checked(graph: Graph, index: Nested, axis: int, size: int) -> Value:
     """Positions from 0 to size - 1. A bad index gives 0, so that no order of steps is unsafe."""
     if not isinstance(index, Value):
         return graph.constant(np.asarray(index).astype(np.int64) % size)

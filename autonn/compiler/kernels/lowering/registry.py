@@ -45,7 +45,7 @@ def lower_call(graph: Graph, call: Call, args: Sequence[object], kwargs: Params)
         return []
     arrays: list[Variable | Value | Array] = list(call.results)
     for annotation, argument in zip(annotations, (*args, *kwargs.values()), strict=True):
-        if type(argument) is Value and annotation in (Value, Operand):
+        if type(argument) is Value and annotation in (Value, Operand, Operand | None):
             arrays.append(argument)
         elif type(argument) not in (int, float) or annotation is Value:
             found = [leaf for leaf in leaves(argument) if isinstance(leaf, Value | np.ndarray)]
