@@ -16,7 +16,7 @@ from autonn.testing import check_call
 WITH_LISTS = [
     lambda np, a, b: np.array([[np.cos(a), 0], [0, b]]),
     lambda np, a, b: np.array((a, b, 1), dtype=float, ndmin=2),
-    lambda np, a, b: np.array([numpy.ones(2), [a, b]], order="F").ravel("K"),
+    lambda np, a, b: np.array([numpy.ones(2), [a, b]], order="F"),
     lambda np, a, b: np.asarray([a, 1j * b]).imag,
     lambda np, a, b: np.ascontiguousarray(a) * np.asanyarray(b),
     lambda np, a, b: np.diag([a, b]),
@@ -110,3 +110,10 @@ def test_the_functions_pickle():
 def test_plain_numpy_names_this_module():
     with pytest.raises(TypeError, match=r"autonn\.numpy\.array"):
         an.grad(lambda a: numpy.array([a, a]).sum())(1.0)
+
+
+def test_a_new_array_has_the_order_that_is_asked_for():
+    x = an.Parameter([[1.0, 2.0], [3.0, 4.0]])
+    for array in (np.array(list(x), order="F"), np.asfortranarray(x), np.array(x.T)):
+        assert array.numpy().flags.f_contiguous
+    assert np.ascontiguousarray(x.T).numpy().flags.c_contiguous
