@@ -88,7 +88,7 @@ class Call(NamedTuple):
         remaining, is_complex = iter(operands), any(map(np.iscomplexobj, operands))
 
         def argument(x):
-            if type(x) is X:
+            if isinstance(x, X):
                 return next(remaining)
             return np.complex128 if x is np.float64 and is_complex else x
 
