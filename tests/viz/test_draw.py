@@ -11,6 +11,7 @@ import autonn as an
 from autonn import Parameter, nn
 from autonn.core.trees import leaves
 from tests.viz.graphs import (
+    Block,
     Residual,
     Transformer,
     chain,
@@ -451,3 +452,54 @@ def test_stored_gradients_show_a_forgotten_zero_grad():
     assert "42" not in texts(an.draw(result))
     with pytest.raises(ValueError, match="'stored'"):
         an.draw(result, grads="kept")
+
+
+def test_data_that_a_norm_reads_first_is_still_one_box():
+    block = Block()
+    arrows = wiring(an.draw(block(normal(2, 5, 8)).sum()))
+    assert {("x", "norm"), ("x", "add")} <= set(arrows)
+
+
+def test_an_op_with_several_results_is_one_box():
+    def rule(g, out, a, b):
+        return g[0] * b + g[1], g[0] * a + g[1]
+
+    both = an.Op("both", lambda a, b: (a * b, a + b), backward=rule)
+    a, b = Parameter(2.0, name="a"), Parameter(3.0, name="b")
+    product, total = both(a, b)
+    picture = an.draw(product.named("p") * total.named("s"))
+    assert {("a", "both", "1st"), ("both", "p"), ("both", "s")} <= set(wiring(picture))
+    assert texts(picture).count("both") == 1
+    assert {"21", "16"} <= set(texts(picture))
+
+
+def test_scan_and_remat_are_drawn_from_inside():
+    w, xs = Parameter(normal(5, 5) / 3, name="W"), normal(30, 5)
+
+    def step(h, x):
+        return an.tanh(h @ w + x).named("h"), None
+
+    def run(xs):
+        return an.scan(step, np.ones(5), xs)[0].sum()
+
+    compiled = an.jit(run, strict=True)
+    compiled(xs)
+    for result in (run(xs), compiled(xs), an.remat(run)(xs)):
+        assert {"×30", "tanh", "h₃₀", "in 30 passes"} <= set(texts(an.draw(result)))
+        assert "h₃₀ = tanh(z₃₀)" in str(an.explain(result))
+
+
+def test_complex_numbers_are_drawn():
+    z = Parameter(1 + 2j, name="z")
+    assert {"1+2i", "2+4i"} <= set(texts(an.draw(abs(z) ** 2)))
+    assert "|·| 1" in texts(an.draw(np.exp(1j * Parameter(normal(9)))))
+
+
+def test_a_released_graph_names_the_remedy():
+    w, losses = Parameter(1.0), []
+    for _ in range(4):
+        losses.append(w * w)
+        losses[-1].backward()
+        w.assign(w * 0.9)
+    with pytest.raises(RuntimeError, match="retain_graph=True"):
+        an.draw(losses[0])

@@ -359,3 +359,18 @@ def test_the_text_can_be_piped_under_cp1252(monkeypatch):
     monkeypatch.setattr(sys, "stdout", output)
     print(an.explain(network()[1]), flush=True)
     assert b"grad W2 = delta2^T a1" in output.buffer.getvalue()
+
+
+def test_a_well_trained_classifier_still_gets_the_short_formula():
+    logits = Parameter(12 * np.eye(3), dtype="float32", name="p")
+    assert "∇p = (a − y) / n" in backward_text(nn.cross_entropy(logits, [0, 1, 2]))
+
+
+def test_complex_and_batched_formulas():
+    z, w = Parameter(normal(5) + 1j * normal(5), name="p"), Parameter(normal(5) * 1j, name="q")
+    text = assert_gives_the_gradients(abs(z * w).sum(), {"p": z, "q": w})
+    assert "∇p = ∇u₁ ⊙ conjugate(q)" in text
+    matrix = Parameter(normal(4, 4), name="A")
+    text = str(an.explain(an.vmap(lambda x: an.tanh(matrix @ x))(normal(300, 4)).sum()))
+    assert "tanh′(z) = 1 − a²" in text
+    assert len(text) < 2000

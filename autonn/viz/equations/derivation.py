@@ -175,6 +175,8 @@ class Equations:
         inputs = self._inputs(node)
         with noting_ops():
             term = op_term(node.op, inputs, node.params, settings(node), self.names.function(node))
+        if isinstance(node.op, MappedOp) and getattr(term, "function", "") == "stack":  # row by row
+            term = Call(f"vmap({op_name(node)})", tuple(map(term_of, inputs)), settings(node))
         if len(self._listed(node)) < len(inputs):
             term = Call(term.function, (term.args[0], ..., term.args[-1]), term.options)
         return Call("index", (term, node.op.index)) if isinstance(node.op, OneResult) else term
@@ -215,6 +217,7 @@ class Equations:
             with noting_ops():
                 return operand_gradient(call, position, cast("Array", gradient), lift)
 
+        g = np.broadcast_to(gradient.value, node.value.shape).astype(node.value.dtype, copy=False)
         own = op.rules[position]
         textbook = textbook_rule(node, position) if is_built_in(op) else None
         on_rows = plain(op).rules[position] if isinstance(op, MappedOp) else None
@@ -225,7 +228,7 @@ class Equations:
                 # A custom rule may also do what leaves no trace, such as write through a view.
                 if rule is own and is_built_in(op):
                     return term_of(sent)
-                if agree(value_of(sent), operand_gradient(node, position, gradient.value)):
+                if agree(value_of(sent), operand_gradient(node, position, g)):
                     return term_of(sent)
         whole = f"{name}.vjps[{position}]" if op.vjps else f"{name}.backward[{position}]"
         terms = tuple(map(term_of, [gradient, *arguments]))

@@ -152,17 +152,22 @@ def _loop_ends(before: tuple[Frame, ...], after: tuple[Frame, ...]) -> list[str]
 
 def _text(title: str, lines: list[Line]) -> str:
     equations = [line for line in lines if isinstance(line, Equation)]
-    left_width = max((len(as_text(line.left)) for line in equations), default=0)
-    widths = [len(_right_side(line)) for line in equations]
-    right_width = min(max(widths, default=0), LONGEST + 3)
+    left_width = max((_width(as_text(line.left)) for line in equations), default=0)
+    right_width = min(max((_width(_right_side(x)) for x in equations), default=0), LONGEST + 3)
 
     def row(line: Line) -> str:
         if isinstance(line, str):
             return as_text.literal(line)
-        sides = f"{as_text(line.left):>{left_width}} {_right_side(line):<{right_width}}"
-        return f"{sides}  {as_text.literal(line.note)}".rstrip()
+        left, right = as_text(line.left), _right_side(line)
+        before, after = " " * (left_width - _width(left)), " " * (right_width - _width(right))
+        return f"{before}{left} {right}{after}  {as_text.literal(line.note)}".rstrip()
 
     return "\n  ".join(map(row, [title, *lines]))
+
+
+def _width(text: str) -> int:
+    """The hat of x̂ takes no column of its own."""
+    return sum(not unicodedata.combining(character) for character in text)
 
 
 def _right_side(line: Equation) -> str:

@@ -16,6 +16,7 @@ from autonn.core.op import Op
 from autonn.core.trees import builder_of, leaves, map_leaves
 from autonn.core.types import Array
 from autonn.core.values import Tracer
+from autonn.ops.linalg import matmul, matmul_transposed
 from autonn.viz.graph.names import Name
 
 # A `Name`, a `Call`, a constant, or a tuple or list of terms.
@@ -96,10 +97,12 @@ def apply(name: str, function: Callable[..., Any], args: Any, options: dict[str,
     """Call `function` on the values, and give the result the term `name(*args, **options)`."""
     result = function(*map_leaves(value_of, args), **map_leaves(value_of, options))
     call = Call(name, map_leaves(term_of, tuple(args)), map_leaves(term_of, options))
-    if name in ("multiply", "matmul") and any(map(_is_unused, args)) and not np.any(result):
-        return np.broadcast_to(result.dtype.type(0), result.shape)
-    if name in ("add", "subtract") and _is_unused(args[1]) and np.shape(args[0]) == result.shape:
-        return args[0]
+    # A result that nothing used has zeros for its gradient, and those terms drop out.
+    if name in ("multiply", "divide", "matmul") and any(map(_is_zeros, args)) and not result.any():
+        return np.asarray(result)
+    for kept, dropped in {"add": (args, args[::-1]), "subtract": (args,)}.get(name, ()):
+        if _is_zeros(dropped) and np.shape(kept) == result.shape:
+            return kept
     if _is_array(result):
         return Symbol(result, _simplified(call, map_leaves(value_of, args), result))
     if (build := builder_of(result)) and all(map(_is_array, result)):
@@ -113,11 +116,8 @@ def _is_array(thing: Any) -> bool:
     return isinstance(thing, np.ndarray | np.generic)
 
 
-def _is_unused(thing: object) -> bool:
-    """Whether it is the zeros that stand for the gradient of a result that nothing used."""
-    return (
-        isinstance(thing, np.ndarray) and thing.ndim > 0 and not (any(thing.strides) or thing.any())
-    )
+def _is_zeros(thing: object) -> bool:
+    return isinstance(thing, np.ndarray) and not thing.any()
 
 
 def is_number(term: Term) -> bool:
@@ -148,6 +148,8 @@ def _simplified(call: Call, values: Any, result: Array) -> Term:
         return first
     if name == "negative" and isinstance(first, Call) and first.function == "negative":
         return first.args[0]
+    if name == "conjugate" and isinstance(first, Call) and first.function in ("multiply", "scale"):
+        return Call(first.function, tuple(map(_conjugate, first.args)))
     if name == "square":
         return Call("power", (first, 2))
     if name == "power" and _is(args[1], 1):
@@ -155,11 +157,22 @@ def _simplified(call: Call, values: Any, result: Array) -> Term:
     if name in ("reshape", "broadcast_to", "copy") and np.shape(value) == result.shape:
         return first
     if name == "matrix_transpose" or (name == "transpose" and _swaps_last_axes(value, call)):
-        is_transposed = isinstance(first, Call) and first.function == "T"
-        return first.args[0] if is_transposed else Call("T", (first,))
+        return _transposed(first)
+    if name == "reshape" and isinstance(first, Call) and first.function == "reshape":
+        return call if first.options or call.options else Call(name, (first.args[0], *args[1:]))
     if name in ("sum", "add.reduce"):
         return _sum(call, np.ndim(value), result.ndim)
     return call
+
+
+def _transposed(term: Term) -> Term:
+    return term.args[0] if isinstance(term, Call) and term.function == "T" else Call("T", (term,))
+
+
+def _conjugate(term: Term) -> Term:
+    if isinstance(term, Call) and term.function == "conjugate":
+        return term.args[0]
+    return np.conjugate(term) if is_number(term) else Call("conjugate", (term,))
 
 
 def _swaps_last_axes(value: Array, call: Call) -> bool:
@@ -218,6 +231,9 @@ def op_term(
     op: Op, operands: Any, params: dict[str, Any], shown: dict[str, Any], name: str
 ) -> Term:
     """The term for a call of `op` under this `name`, with the `shown` ones of its params."""
+    if op in (matmul, matmul_transposed):  # their forward functions reshape a batch, for speed
+        a, b = map(term_of, operands)
+        return Call("matmul", (a, _transposed(b) if op is matmul_transposed else b))
     if name in _WRITTEN_OUT:
         with suppress(Exception):  # a custom op may have the same name, and do anything
             return term_of(op.forward(*operands, **params))

@@ -93,6 +93,9 @@ _RULES: dict[str, tuple[Rule, ...]] = {
     "prod": (lambda g, out, x, axis, keepdims: _beside(g * out, axis, keepdims) / x,),
     "det": (lambda g, out, a: _beside(g * out, (-2, -1), False) * np.linalg.inv(a).mT,),
     "slogdet": (lambda g, out, a: _beside(g, (-2, -1), False) * np.linalg.inv(a).mT,),
+    "log_softmax": (
+        lambda g, out, x, axis: g - softmax(x, axis) * np.sum(g, axis=axis, keepdims=True),
+    ),
     "norm": (_norm,),
     "std": (_std,),
     "var": (_var,),
@@ -108,15 +111,18 @@ _PRODUCTS: dict[tuple[int, ...], tuple[Rule, ...]] = {
     (1, 2): (lambda g, out, a, b: b @ g, lambda g, out, a, b: np.outer(a, g)),
     (2, 1): (lambda g, out, a, b: np.outer(g, b), lambda g, out, a, b: a.T @ g),
 }
-_ONE_SAMPLE = (lambda g, out, x, weight: g @ weight, lambda g, out, x, weight: np.outer(g, x))
+_BATCH = (lambda g, out, a, b: g @ b.T,)
+_LINEAR = (lambda g, out, x, weight: g @ weight, lambda g, out, x, weight: np.outer(g, x))
 
 
 def textbook_rule(node: Node, position: int) -> Rule | None:
     rules, axes = _RULES.get(op_name(node)), tuple(map(np.ndim, node.inputs))
     if node.op is matmul_transposed:
-        rules = _ONE_SAMPLE if axes == (1, 2) else None
+        rules = _LINEAR if axes == (1, 2) or position == 0 else None
+    elif op_name(node) == "absolute" and np.iscomplexobj(node.inputs[0]):
+        rules = (lambda g, out, z: g * z / out,)
     elif op_name(node) == "matmul":
-        rules = _PRODUCTS.get(axes)
+        rules = _PRODUCTS.get(axes) or (_BATCH if axes[1] == 2 and position == 0 else None)
     return rules[position] if rules else None
 
 
@@ -179,6 +185,8 @@ def _readings(graph: Graph, ops: list[Node]) -> Iterator[CrossEntropy]:
 
 
 def _is_right(graph: Graph, loss: CrossEntropy) -> bool:
+    """a and y are at most 1, so rounding is judged beside 1, however small their difference is."""
     with np.errstate(all="ignore"):
         error = value_of(loss.probabilities(loss.logits.value)) - loss.target.value
-        return agree(graph.gradients[loss.ops[-1]] * error / loss.n, graph.gradients[loss.logits])
+        found = graph.gradients[loss.logits] * loss.n / graph.gradients[loss.ops[-1]]
+    return bool(np.abs(found - error).max(initial=0) <= 100 * np.finfo(found.dtype).eps)

@@ -144,6 +144,8 @@ class Names:
         for operand in graph.operands[node] if node.scope else ():
             if self.letters.get(operand) in ("W", "b"):
                 self._layer_of_call[id(node.scope)] = self.numbers[operand]
+        if node.name and not node.owner:  # a layer that names its values has no z
+            self._layer_of_call.pop(id(node.scope), None)
         if node in self.given or node in graph.inlined:
             return
         layer = self._layer_of_call.get(id(node.scope))

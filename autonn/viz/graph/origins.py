@@ -11,6 +11,7 @@ import numpy as np
 from autonn.core.helpers import counted
 from autonn.core.node import Node
 from autonn.core.tensor import Parameter
+from autonn.core.types import Array
 from autonn.nn import Module
 from autonn.viz.graph.calls import is_one_box
 from autonn.viz.graph.recorded import Graph, op_name
@@ -61,29 +62,36 @@ def _made_by_a_layer(graph: Graph, leaf: Node, targets: dict[int, Node]) -> Orig
     is_zero_state = user is not graph.ops[0] and not leaf.value.any()
     if position > 0 or op == "concatenate" or is_zero_state:
         return Origin("k", "constant")
-    if padded := _as_padded(graph, leaf):
-        return padded
-    is_product = op in ("hadamard", "scale")  # the first op that touches a norm's weight
-    return Origin("x", "normalised data") if is_product else None
+    # The first op that touches a norm's weight multiplies it by the normalised data.
+    is_norm = op in ("hadamard", "scale")
+    words, is_made_of = ("normalised data", _is_rescaled) if is_norm else ("padded data", _is_around)
+    others = [x for x in graph.leaves[:_MOST_COMPARED] if not x.tracks and x is not leaf]
+    # Of two norms of the same data, neither is the source of the other.
+    others = [x for x in others if not (is_norm and is_one_box(graph.first_user(x).scope))]
+    for data in sorted(others, key=lambda x: x.value.size):
+        if data.value.ndim == leaf.value.ndim and data.value.size and is_made_of(leaf.value, data.value):
+            return Origin("p", words, data)
+    has_margins = leaf.value.ndim > 2 and leaf.value.size and not leaf.value[..., [0, -1]].any()
+    return Origin("x", words) if is_norm or has_margins else None
 
 
-def _as_padded(graph: Graph, leaf: Node) -> Origin | None:
-    """Data that has other data in its middle, or zeros at both ends of each row."""
-    value = leaf.value
-    if value.ndim < 3 or not value.size:
-        return None
-    alike = [
-        x for x in graph.leaves[:_MOST_COMPARED] if x.value.ndim == value.ndim and not x.tracks
-    ]
-    for data in sorted(alike, key=lambda x: x.value.size):
-        margins = np.subtract(value.shape, data.value.shape)
-        if margins.min() >= 0 and margins[2:].any() and not margins[:2].any():
-            middle = (
-                slice(m // 2, m // 2 + n) for m, n in zip(margins, data.value.shape, strict=True)
-            )
-            if np.array_equal(value[*middle], data.value.astype(value.dtype)):
-                return Origin("p", "padded data", data)
-    return None if value[..., [0, -1]].any() else Origin("x", "padded data")
+def _is_around(padded: Array, data: Array) -> bool:
+    margins = np.subtract(padded.shape, data.shape)
+    if margins.min() < 0 or margins[:2].any() or not margins.any():
+        return False
+    middle = (slice(m // 2, m // 2 + n) for m, n in zip(margins, data.shape, strict=True))
+    return np.array_equal(padded[*middle], data.astype(padded.dtype))
+
+
+@np.errstate(all="ignore")
+def _is_rescaled(normalised: Array, data: Array) -> bool:
+    """Whether each row, or else each column, is the data's, but for a shift and a factor."""
+
+    def scores(x: Array, axis: int) -> Array:
+        return (x - x.mean(axis, keepdims=True)) / x.std(axis, keepdims=True)
+
+    axes = [axis for axis in (-1, 0) if normalised.shape == data.shape and data.shape[axis] > 2]
+    return any(np.allclose(scores(normalised, k), scores(data, k), atol=1e-3) for k in axes)
 
 
 def _unrecorded_layers(graph: Graph) -> int:

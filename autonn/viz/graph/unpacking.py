@@ -1,7 +1,7 @@
 """A copy of a graph in which every node holds one array, so that no other file meets anything else.
 
 A compiled `scan` and a `remat` are one node each, and are recorded again op by op. Any other op
-with several results gets a node for each result.
+with several results gets a node for each result. A guard that did nothing is left out.
 """
 
 import numpy as np
@@ -57,7 +57,13 @@ def count_ops(nodes: list[Node]) -> int:
 
 
 def is_packed(node: Node) -> bool:
-    return not isinstance(node.value, np.ndarray | np.generic)
+    return not isinstance(node.value, np.ndarray | np.generic) or _is_idle_guard(node)
+
+
+def _is_idle_guard(node: Node) -> bool:
+    """A factorisation's results pass through this op, which does nothing unless a value repeats."""
+    is_guard = node.op and node.op.name == "no_slope_where" and node.sources[0]
+    return bool(is_guard and not np.any(node.inputs[1]))
 
 
 def are_siblings(first: Node, second: Node) -> bool:
@@ -75,6 +81,8 @@ def unpacked(nodes: list[Node]) -> dict[Node, Node]:
             results[node] = _recorded_again(node, copies)
         elif node.op is result:
             copies[node] = _result(node, copies, results)
+        elif _is_idle_guard(node) and node.sources[0]:
+            copies[node] = copies[node.sources[0]]
         elif not isinstance(node.value, tuple):
             copies[node] = _copy(node, node.op, node.value, copies) if node.op else node
         if node in copies and copies[node].op and node.name:

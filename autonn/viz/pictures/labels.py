@@ -146,8 +146,9 @@ class Labels:
 
 def title_of(names: Names, nodes: list[Node]) -> str:
     """Such as "W₁", "W₁, b₁" or "W₁ … b₃"."""
-    ends = [str(names[node]) or "…" for node in dict.fromkeys([nodes[0], nodes[-1]])]
-    return (", " if len(nodes) == 2 else " … ").join(ends)
+    words = [str(names[node]) or "…" for node in nodes]
+    listed = ", ".join(words)
+    return listed if len(nodes) <= 2 or len(listed) <= 12 else f"{words[0]} … {words[-1]}"
 
 
 def op_lines(view: View, box: Box, values: bool = True) -> list[str]:

@@ -137,7 +137,7 @@ class View:
         """`use` itself, and if it takes the state of a loop, also how that state starts."""
         graph, box = self.graph, self.op_boxes[use.user]
         origin = self.names.origins.get(use.operand)
-        if origin and origin.source and box.is_closed:  # the padding is done inside the box
+        if origin and origin.source and box.is_closed:  # it was made from that inside the box
             use = use._replace(operand=origin.source)
         first = use
         for loop, shown in [x for x in box.frames[::-1] if x.part.kind == "loop"]:
