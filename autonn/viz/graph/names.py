@@ -75,7 +75,8 @@ class Names:
     def gradient(self, node: Node) -> Name:
         """δ for a z, as in the four equations, and ∇v for any other v."""
         name = self[node]
-        is_z = node.op and name.base.rstrip(_DIGITS) == "z"
+        is_a_label = node in self.given and not node.owner  # a layer's own z may be a gate
+        is_z = node.op and name.base.rstrip(_DIGITS) == "z" and not is_a_label
         if is_z and "δ" not in self._stems:
             return name._replace(base="δ" + name.base[1:])
         return name._replace(prefix="∇")

@@ -64,12 +64,18 @@ def _made_by_a_layer(graph: Graph, leaf: Node, targets: dict[int, Node]) -> Orig
         return Origin("k", "constant")
     # The first op that touches a norm's weight multiplies it by the normalised data.
     is_norm = op in ("hadamard", "scale")
-    words, is_made_of = ("normalised data", _is_rescaled) if is_norm else ("padded data", _is_around)
+    words, is_made_of = (
+        ("normalised data", _is_rescaled) if is_norm else ("padded data", _is_around)
+    )
     others = [x for x in graph.leaves[:_MOST_COMPARED] if not x.tracks and x is not leaf]
     # Of two norms of the same data, neither is the source of the other.
     others = [x for x in others if not (is_norm and is_one_box(graph.first_user(x).scope))]
     for data in sorted(others, key=lambda x: x.value.size):
-        if data.value.ndim == leaf.value.ndim and data.value.size and is_made_of(leaf.value, data.value):
+        if (
+            data.value.ndim == leaf.value.ndim
+            and data.value.size
+            and is_made_of(leaf.value, data.value)
+        ):
             return Origin("p", words, data)
     has_margins = leaf.value.ndim > 2 and leaf.value.size and not leaf.value[..., [0, -1]].any()
     return Origin("x", words) if is_norm or has_margins else None
