@@ -116,7 +116,7 @@ def _where(graph: Graph, result: Variable, condition: Operand, x: Operand, y: Op
 
 @lowers(np.clip)
 def _clip(
-    graph: Graph, result: Variable, a: Value, a_min: Operand | None, a_max: Operand | None
+    graph: Graph, result: Variable, a: Operand, a_min: Operand | None, a_max: Operand | None
 ) -> Value | None:
     if not is_float(result.dtype):
         return None

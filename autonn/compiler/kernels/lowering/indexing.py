@@ -73,6 +73,8 @@ def select(graph: Graph, x: Value, index: Nested) -> Selection:
         return Selection(rearranged(graph, x, lambda array: array[parts]))
     # Beside an index array, an integer counts as one too. Their axes are first kept whole.
     arrays = [i for i, part in enumerate(parts) if _is_array(part)]
+    if len(arrays) == 1 and (evenly := _as_slice(parts[arrays[0]])):
+        return select(graph, x, tuple(evenly if i in arrays else p for i, p in enumerate(parts)))
     slices = tuple(slice(None) if i in arrays else part for i, part in enumerate(parts))
     view = rearranged(graph, x, lambda array: array[slices])
     axes, terms = [], []
@@ -93,6 +95,15 @@ def select(graph: Graph, x: Value, index: Nested) -> Selection:
     strides[before:before] = [0] * len(offsets.shape)
     offsets = reshape(graph, offsets, offsets.shape + (1,) * (len(sizes) - before))
     return Selection(graph.view(view, shape, strides), broadcast(graph, offsets, shape))
+
+
+def _as_slice(part: object) -> slice | None:
+    """A slice that picks what `part` picks, if that is a constant such as `np.arange` gives."""
+    if not (isinstance(part, np.ndarray) and part.ndim == 1 and len(part) > 1):
+        return None
+    first, second, last = (int(part[i]) for i in (0, 1, -1))
+    is_even = 0 <= first < second and part.tolist() == list(range(first, last + 1, second - first))
+    return slice(first, last + 1, second - first) if is_even else None
 
 
 def _is_array(part: object) -> bool:

@@ -109,7 +109,8 @@ def elementwise(graph: Graph, name: str, dtype: DTypeLike, *operands: Value) -> 
         ):  # all operands repeat along some axis, and so does the result
             parts = (graph.view(x, distinct, x.strides) for x in spread)
             return broadcast(graph, elementwise(graph, name, dtype, *parts), shape)
-    if shape[-1:] < (NARROW,) and all(x.size < size for x in operands):
+    is_narrow = next((n for n in reversed(shape) if n > 1), 1) < NARROW
+    if is_narrow and all(x.size < size for x in operands):
         # Broadcasting alone made this shape, so any order will do. A long axis fills the vectors.
         order = around_ones(sorted(range(len(shape)), key=shape.__getitem__), shape)
     elif all(operand.kind != "view" or not operand.base.shape for operand in spread):

@@ -98,23 +98,23 @@ def _getitem(graph: Graph, result: Variable, x: Operand, index: Nested) -> Value
 
 @lowers(np.take_along_axis)
 def _take_along_axis(
-    graph: Graph, result: Variable, arr: Value, indices: Operand, axis: int | None = -1
+    graph: Graph, result: Variable, arr: Operand, indices: Operand, axis: int | None = -1
 ) -> Value | None:
     if axis is None:
         return None
-    index: list[Operand] = list(np.indices(arr.shape, sparse=True))
+    index: list[Operand] = list(np.indices(convert(graph, arr, result.dtype).shape, sparse=True))
     index[axis] = indices
     return _getitem(graph, result, arr, tuple(index))
 
 
 @lowers(with_items)
 def _with_items(
-    graph: Graph, result: Variable, array: Value, index: Nested, items: Operand
+    graph: Graph, result: Variable, array: Operand, index: Nested, items: Operand
 ) -> Value | None:
-    is_cast = isinstance(items, Value) and not np.can_cast(items.dtype, array.dtype, "same_kind")
+    is_cast = isinstance(items, Value) and not np.can_cast(items.dtype, result.dtype, "same_kind")
     if is_cast or not indexing.can_select(index):
         return None
-    target = indexing.writable(graph, array)
+    target = indexing.writable(graph, convert(graph, array, result.dtype))
     return indexing.put(graph, target, indexing.select(graph, target, index), items)
 
 
