@@ -59,6 +59,7 @@ class Batch:
         self.is_active = False
         self.needs_rows = False  # kept here, since NumPy may swallow or replace the exception
         self.has_copied_view = False  # after which a write might not reach all that it should
+        self.looped_ops: set[Op] = set()
         self.sums_products = sums_products  # see `batched_products.Summed`
         self._composing: set[Function] = set()
 
@@ -189,7 +190,10 @@ class Batch:
             if result is NotImplemented:  # a plain array takes no batched index, and no write
                 repeated = [self.repeated(x) if isinstance(x, np.ndarray) else x for x in args]
                 result = self._attempt(function, *repeated, **params)
-            return self.by_rows(plain, args, params) if result is NotImplemented else result
+            if result is not NotImplemented:
+                return result
+            self.looped_ops.add(op)
+            return self.by_rows(plain, args, params)
 
         return batched
 

@@ -6,7 +6,6 @@ old op mapped over the rows.
 """
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -21,7 +20,8 @@ from autonn.core.node import Node, history, next_serial
 from autonn.core.op import Op, result
 from autonn.core.rules import Rules
 from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
-from autonn.core.types import Array, Params, Shape, Value
+from autonn.core.types import Array, Params, Value
+from autonn.ops.elementwise import hadamard, scale
 from autonn.ops.index import is_basic
 from autonn.transforms import batched_index  # noqa: F401 - it registers its forms
 from autonn.transforms.batched import Batch
@@ -134,26 +134,32 @@ def _whole_node(batch: Batch, node: Node, whole: dict[Node | None, Node]) -> Nod
     value = trees.map_leaves(batch.rows_of, node.value)
     if node.op is None:
         return Node(value, node.tracks)
+    settings = trees.leaves(node.params)
+    has_rows = list(map(batch.owns, settings))
+    # An elementwise op takes all rows as it is, unless it has shown that it needs single ones.
+    broadcasts = node.op.kind == "elementwise" and not (
+        node.op in batch.looped_ops or any(has_rows)
+    )
     sources, inputs, is_mapped = [], [], []
     for source, operand in zip(node.sources, node.inputs, strict=True):
         is_mapped.append(source in whole or batch.owns(operand))
         source = whole.get(source, source)
         if is_mapped[-1]:
             operand = source.value if source else batch.rows_of(operand)
-            if node.op.kind == "elementwise" and operand.ndim < value.ndim:
+            if broadcasts and operand.ndim < value.ndim:
                 source, operand = _aligned(source, operand, value.ndim)
         sources.append(source)
         inputs.append(operand)
-    if node.op is result:
-        return Node(value, True, result, sources, inputs, node.params, node.scope)
-    settings = trees.leaves(node.params)
-    op = MappedOp(node.op, batch.size, node, is_mapped + list(map(batch.owns, settings)))
+    if broadcasts or node.op is result:
+        op = hadamard if node.op is scale else node.op  # its factor is no longer one number
+        return Node(value, True, op, sources, inputs, node.params, node.scope)
+    op = MappedOp(node.op, batch.size, sources, is_mapped + has_rows)
     params = trees.rebuild(node.params, (x.rows if batch.owns(x) else x for x in settings))
     return Node(value, True, op, sources, inputs, _shift_axes(op, params, 1), node.scope)
 
 
 def _aligned(source: Node | None, operand: Array, rank: int) -> tuple[Node | None, Array]:
-    """An elementwise op stays one only if its operands broadcast with their rows in place."""
+    """`operand` with new axes after its first, so that its rows meet those of the others."""
     shape = (len(operand), *[1] * (rank - operand.ndim), *operand.shape[1:])
     if not (source and source.tracks):
         return None, operand.reshape(shape)
@@ -172,12 +178,14 @@ def _shift_axes(op: Op, params: Params, by: int) -> Params:
 class MappedOp(Op):
     """`base` on each of `size` rows. `is_mapped` tells which operands and params have rows."""
 
-    def __init__(self, base: Op, size: int, row: Node, is_mapped: list[bool]) -> None:
-        self.base, self.size, self.is_mapped, sources = base, size, is_mapped, row.sources
-        self.rank = row.value.ndim if base.kind == "elementwise" else math.inf
+    def __init__(
+        self, base: Op, size: int, sources: list[Node | None], is_mapped: list[bool]
+    ) -> None:
+        self.base, self.size, self.is_mapped = base, size, is_mapped
         self.tracking = [i for i, source in enumerate(sources) if source and source.tracks]
-        options: Params = {"kind": base.kind, "complex": bool(base.complex)}
-        if base.backward and not base.kind:
+        kind = None if base.kind == "elementwise" else base.kind
+        options: Params = {"kind": kind, "complex": bool(base.complex)}
+        if base.backward and not kind:
             super().__init__(base.name, self._forward, backward=self._joint_rule, **options)
         else:
             rules = (
@@ -192,9 +200,6 @@ class MappedOp(Op):
         params = _shift_axes(self, params, -1)
         whole = [*args, *trees.leaves(params)]
         is_mapped = [True] * (len(whole) - len(self.is_mapped)) + self.is_mapped
-        for position, x in enumerate(args):  # an outer vmap aligns an operand with our rows too
-            if not is_mapped[position] and len(shape_of(x)) > self.rank:
-                whole[position] = x[0]
 
         def call(*row: Tree) -> Tree:
             return function(row[: len(args)], trees.rebuild(params, row[len(args) :]))
@@ -230,16 +235,11 @@ class MappedOp(Op):
         batch, is_mapped, places = Batch(self.size), self.is_mapped[position], []
 
         def row(args: Sequence[Tree], params: Params) -> Value:
-            g, out, *operands = args
-            if self.kind == "elementwise":  # the engine masks its gradient, and only then sums it
-                if isinstance(self.base, MappedOp):
-                    return self.base._rule(position, *args, **params)
-                operands[position] = _spread(operands[position], out.shape)
-            gradient = self._gradients([position], (g, out, *operands), params)[position]
+            gradient = self._gradients([position], args, params)[position]
             if type(gradient) is Sparse and (place := _whole_index(batch, gradient, is_mapped)):
                 places.append(place)
                 return gradient.values
-            return _dense(gradient, operands[position])
+            return _dense(gradient, args[2 + position])
 
         if not (is_mapped or self.kind or isinstance(args[0], Tensor)):
             with suppress(LookupError):  # the rule needs the rows of a product after all
@@ -248,16 +248,12 @@ class MappedOp(Op):
         rows = self._on_rows(batch, row, args, params)
         if places:
             return Sparse(rows, places[0])
-        return rows if is_mapped or self.kind == "elementwise" else rows.sum(0)
+        return rows if is_mapped else rows.sum(0)
 
 
 def repeated(same: Value, size: int) -> Value:
     """The rows of a result that is the same in each."""
     return np.broadcast_to(same, (size, *np.shape(same)))
-
-
-def _spread(operand: Value, shape: Shape) -> Value:
-    return operand if operand.shape == shape else np.broadcast_to(operand, shape)
 
 
 def _dense(gradient: Tree, operand: Value) -> Value:

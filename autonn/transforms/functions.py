@@ -8,7 +8,7 @@ from autonn.core.types import Value
 from autonn.transforms.arguments import Argnums
 from autonn.transforms.call import Call
 from autonn.transforms.paths import Paths, fitted
-from autonn.transforms.running import transformed
+from autonn.transforms.running import Transformed
 from autonn.transforms.structure import (
     Function,
     Tree,
@@ -29,7 +29,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     >>> an.grad(an.grad(lambda x: x**3))(2.0)
     np.float64(12.0)
     """
-    return transformed("grad", _grad, f, argnums, has_aux)
+    return Transformed("grad", _grad, f, argnums, has_aux)
 
 
 def _grad(f: Function, argnums: Argnums, has_aux: bool, /, *args: Tree, **kwargs: Tree) -> Tree:
@@ -45,7 +45,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     >>> an.value_and_grad(np.sum)(np.ones(2))
     (np.float64(2.0), array([1., 1.]))
     """
-    return transformed("value_and_grad", _value_and_grad, f, argnums, has_aux)
+    return Transformed("value_and_grad", _value_and_grad, f, argnums, has_aux)
 
 
 def _value_and_grad(

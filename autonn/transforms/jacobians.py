@@ -25,7 +25,7 @@ from autonn.transforms.loop_op import run_loop
 from autonn.transforms.loop_tracing import compiler_trace
 from autonn.transforms.mapping import vmap
 from autonn.transforms.paths import Paths, as_tensors
-from autonn.transforms.running import transformed
+from autonn.transforms.running import Transformed
 from autonn.transforms.structure import Function, Tree, rebuild
 
 LARGEST = 4 * 2**30  # bytes of a result
@@ -47,7 +47,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     array([[2., 0.],
            [3., 1.]])
     """
-    return transformed("jacobian", _jacobian, f, argnums, has_aux, 1)
+    return Transformed("jacobian", _jacobian, f, argnums, has_aux, 1)
 
 
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -57,11 +57,11 @@ def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
     array([[0., 1.],
            [1., 0.]])
     """
-    return transformed("hessian", _hessian, f, argnums, has_aux)
+    return Transformed("hessian", _hessian, f, argnums, has_aux)
 
 
 def _hessian(f: Function, argnums: Argnums, has_aux: bool, /, *args: Tree, **kwargs: Tree) -> Tree:
-    first = transformed("jacobian", _jacobian, f, argnums, has_aux, 2)
+    first = Transformed("jacobian", _jacobian, f, argnums, has_aux, 2)
     return _jacobian(first, argnums, has_aux, 1, *args, **kwargs)
 
 

@@ -7,6 +7,7 @@ that scan can be recorded in turn, there are derivatives of any order.
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from autonn.transforms.loop_tracing import TracedLoop, Unsettled, compiler_trace
 from autonn.transforms.running import protected, transforming
 from autonn.transforms.step import Step
 from autonn.transforms.structure import Function, Tree, leaves, rebuild
-from autonn.transforms.tape import Tape, unless_unused
+from autonn.transforms.tape import Tape, pull, unless_unused
 
 Leaves = list[Any]
 
@@ -116,17 +117,26 @@ def _forward(*operands: Any, body: Body) -> tuple[Any, ...]:
 
 
 def _backward(g: Any, out: Any, *operands: Any, body: Body) -> tuple[Any, ...]:
+    count = body.tape.count_tracking
+    if not compiler_trace():  # the graph has outlived its jit, and one pass is quicker than many
+        seeds = list(map(unless_unused, g))
+        return tuple(pull(partial(_forward, body=body), operands, count, seeds))
     _, sequences, constants = body.split(operands)
     _, _, carries, saved = trees.rebuild(body.results, out)
     g_last = list(g[: body.count_carried])
     _, g_ys, g_carries, _ = trees.rebuild(body.results, map(unless_unused, g))
-    count_rest = body.tape.count_tracking - body.count_carried
+    count_rest = count - body.count_carried
     zeros = [None if x is None else np.zeros(x.shape, x.dtype) for x in constants[:count_rest]]
 
     def step(state: tuple[Leaves, Leaves], row: Tree) -> tuple[Tree, Leaves]:
         (g_carry, totals), (carry, x, kept, g_y, g_direct) = state, row
-        gradients = body.tape.pull(carry + _either(x, constants), g_carry + g_y, kept)
-        g_carry, g_x, g_constants = body.split(gradients)
+        gradients = pull(
+            lambda *row: body.tape.play(row, kept)[0],
+            carry + _either(x, constants),
+            count,
+            g_carry + g_y,
+        )
+        g_carry, g_x, g_constants = body.split(gradients[:count])
         return (_added(g_carry, g_direct), _added(totals, g_constants)), g_x
 
     rows = carries, sequences, trees.map_leaves(value_of, saved), g_ys, g_carries

@@ -12,7 +12,7 @@ from autonn.core.types import Value
 from autonn.ops.compose import moved
 from autonn.transforms.batched import Batch, BatchedBranch
 from autonn.transforms.batched_graph import on_rows, repeated
-from autonn.transforms.running import protected, transformed, transforming, without_writes
+from autonn.transforms.running import Transformed, protected, transforming, without_writes
 from autonn.transforms.structure import (
     Function,
     Tree,
@@ -42,7 +42,7 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     >>> an.vmap(np.dot, (0, None))(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 10.0]))
     array([21., 43.])
     """
-    return transformed("vmap", _vmap, f, in_axes, out_axes)
+    return Transformed("vmap", _vmap, f, in_axes, out_axes)
 
 
 def _vmap(f: Function, in_axes: Tree, out_axes: Tree, /, *args: Tree, **kwargs: Tree) -> Tree:

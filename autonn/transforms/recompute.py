@@ -1,5 +1,6 @@
 """`remat`: computing a function's inner values again, in place of keeping them."""
 
+from functools import partial
 from typing import Any
 
 from autonn.core.context import context
@@ -7,9 +8,9 @@ from autonn.core.node import history, next_serial
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor, node_of, tracks, value_of
 from autonn.transforms.graph import recorded, together
-from autonn.transforms.running import transformed, transforming
+from autonn.transforms.running import Transformed, transforming
 from autonn.transforms.structure import Function, Tree, leaves, rebuild
-from autonn.transforms.tape import Recorder, Tape, unless_unused
+from autonn.transforms.tape import Recorder, Tape, pull, unless_unused
 
 
 def remat(f: Function) -> Function:
@@ -21,7 +22,7 @@ def remat(f: Function) -> Function:
     >>> an.grad(lambda x: block(block(x)))(0.0)
     np.float64(1.0)
     """
-    return transformed("remat", _remat, f)
+    return Transformed("remat", _remat, f)
 
 
 def _forward(*operands: Any, tape: Tape) -> tuple[Any, ...]:
@@ -29,8 +30,8 @@ def _forward(*operands: Any, tape: Tape) -> tuple[Any, ...]:
 
 
 def _backward(g: Any, out: Any, *operands: Any, tape: Tape) -> tuple[Any, ...]:
-    gradients = tape.pull(operands, list(map(unless_unused, g)), expected=out)
-    return (*gradients, *[None] * (len(operands) - len(gradients)))
+    play, seeds = partial(_forward, tape=tape), list(map(unless_unused, g))
+    return tuple(pull(play, operands, tape.count_tracking, seeds, expected=out))
 
 
 remat_op = Op("remat", _forward, backward=_backward, complex=True)

@@ -1,9 +1,8 @@
 """What every transform does around the user's function."""
 
-import functools
 import operator
 import threading
-from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -32,16 +31,30 @@ def is_transforming() -> bool:
     return transforming.depth > 0
 
 
-def transformed(name: str, run: Callable[..., Tree], f: Function, *options: Any) -> Function:
-    """A function that calls `run(f, *options, ...)`. Unlike a closure, it can be pickled."""
-    if not callable(f):
-        raise TypeError(
-            f"{name} takes a function, not a {type(f).__name__}. Write an.{name}(f)(x), "
-            f"and not an.{name}(f(x))."
-        )
-    function = functools.partial(run, f, *options)
-    vars(function)["__name__"] = f"{name}({getattr(f, '__name__', type(f).__name__)})"
-    return function
+class Transformed:
+    """The function that a transform returns. Unlike a closure, it can be pickled.
+
+    A call of it is `run(f, *options, ...)`.
+    """
+
+    def __init__(self, name: str, run: Function, f: Function, *options: object) -> None:
+        if not callable(f):
+            raise TypeError(
+                f"{name} takes a function, not a {type(f).__name__}. Write an.{name}(f)(x), "
+                f"and not an.{name}(f(x))."
+            )
+        self.__name__ = f"{name}({getattr(f, '__name__', type(f).__name__)})"
+        self.__wrapped__, self._run, self._options = f, run, options
+
+    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
+        return self._run(self.__wrapped__, *self._options, *args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        """As a decorator of a method, it gets `self` as any function would."""
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<function {self.__name__}>"
 
 
 def protected(leaf: Any) -> Any:

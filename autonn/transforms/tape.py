@@ -19,6 +19,7 @@ from autonn.core.values import Tracer, as_result
 from autonn.ops import random
 from autonn.transforms.functions import vjp
 from autonn.transforms.graph import recorded
+from autonn.transforms.structure import Function
 
 
 class Slot(int):
@@ -67,29 +68,30 @@ class Tape:
             kept += [tuple(results) if isinstance(value, tuple) else value] * is_saved
         return list(map(read, self.outputs)), kept
 
-    def pull(
-        self,
-        operands: Sequence[Any],
-        seeds: Sequence[Any],
-        saved: Sequence[Array] | None = None,
-        expected: Sequence[Any] = (),
-    ) -> list[Any]:
-        """The gradient of each operand that tracks, from a seed or None for each output."""
-        operands = [x if isinstance(x, Tensor) else wrap(x) for x in operands]
-        used = [number for number, seed in enumerate(seeds) if seed is not None]
 
-        def again(*variables: Tensor) -> list[Any]:
-            draws = context.trace and random.get_state()
-            outputs, _ = self.play([*variables, *operands[len(variables) :]], saved)
-            if (draws and draws != random.get_state()) or not all(map(_agree, outputs, expected)):
-                raise RuntimeError(
-                    "An op gave another result when it ran again for the backward pass. If its "
-                    "forward function draws random numbers, draw them outside it, as an operand."
-                )
-            return [outputs[number] for number in used]
+def pull(
+    play: Function,
+    operands: Sequence[Any],
+    count: int,
+    seeds: Sequence[Any],
+    expected: Sequence[Any] = (),
+) -> list[Any]:
+    """The gradients of the first `count` operands. Each output of `play` has a seed, or None."""
+    operands = [x if isinstance(x, Tensor) else wrap(x) for x in operands]
+    used = [number for number, seed in enumerate(seeds) if seed is not None]
 
-        pullback = vjp(again, *operands[: self.count_tracking])[1]
-        return list(pullback([seeds[number] for number in used]))
+    def again(*variables: Tensor) -> list[Any]:
+        draws = context.trace and random.get_state()
+        outputs = play(*variables, *operands[count:])
+        if (draws and draws != random.get_state()) or not all(map(_agree, outputs, expected)):
+            raise RuntimeError(
+                "An op gave another result when it ran again for the backward pass. If its "
+                "forward function draws random numbers, draw them outside it, as an operand."
+            )
+        return [outputs[number] for number in used]
+
+    gradients = vjp(again, *operands[:count])[1]([seeds[number] for number in used])
+    return [*gradients, *[None] * (len(operands) - count)]
 
 
 def _agree(new: Any, old: Any) -> bool:

@@ -82,6 +82,25 @@ def test_deeper_nestings(names):
         assert_allclose(function(x), nested(names.split(), 1)(x), 1e-6, 1e-8)
 
 
+def test_a_transform_may_decorate_a_method():
+    class Curve:
+        power = 3
+
+        @an.remat
+        def value(self, x):
+            return x**self.power
+
+    assert an.grad(Curve().value)(2.0) == 12
+
+
+def test_a_compiled_transform_sees_what_its_function_holds_change():
+    settings = {"power": 2}
+    slopes = an.jit(an.vmap(an.grad(lambda x: x ** settings["power"])), strict=True)
+    assert_allclose(slopes(X), 2 * X)
+    settings["power"] = 3
+    assert_allclose(slopes(X), 3 * X**2)
+
+
 @pytest.mark.parametrize(
     "transform", [an.grad, an.value_and_grad, an.jacobian, an.hessian, an.vmap, an.remat]
 )
