@@ -37,7 +37,9 @@ def test_each_cost_agrees_with_the_engine(loss, columns):
     network = weights, list(map(laid_out, B)), [("leaky_relu", 0.2), last], laid_out(X), laid_out(Y)
     found = four_equations(*network, loss=loss, columns=columns)
     deltas, bias_grads = ([laid_out(t.grad.numpy()) for t in ts] for ts in ([z1, z2], biases))
-    for ours, theirs in zip(found, (deltas, [w.grad.numpy() for w in weights], bias_grads), strict=True):
+    for ours, theirs in zip(
+        found, (deltas, [w.grad.numpy() for w in weights], bias_grads), strict=True
+    ):
         for a, b in zip(ours, theirs, strict=True):
             np.testing.assert_allclose(a, b, 1e-12, 1e-15, strict=True)
     assert len(check_backprop(*network, deltas=deltas, loss=loss, columns=columns).not_given) == 4
@@ -81,8 +83,16 @@ def in_columns(m, x):
     ("forward", "loss", "y"),
     [
         (lambda m, x: m.second(an.leaky_relu(m.first(x), 0.3)), nn.cross_entropy, LABELS),
-        (lambda m, x: m.second(1 / (1 + np.exp(-m.first(x)))), nn.CrossEntropyLoss(reduction="sum"), Y),
-        (lambda m, x: an.sigmoid(m.second(np.maximum(x @ m.w + m.b, 0))), nn.binary_cross_entropy, Y),
+        (
+            lambda m, x: m.second(1 / (1 + np.exp(-m.first(x)))),
+            nn.CrossEntropyLoss(reduction="sum"),
+            Y,
+        ),
+        (
+            lambda m, x: an.sigmoid(m.second(np.maximum(x @ m.w + m.b, 0))),
+            nn.binary_cross_entropy,
+            Y,
+        ),
         (lambda m, x: m.second(m.second(m.first(x))), nn.binary_cross_entropy_with_logits, Y),
         (lambda m, x: an.log_softmax(m.first(x)), nn.functional.nll_loss, LABELS),
         (lambda m, x: an.softmax(m.first(x)), lambda a, y: -np.sum(y * np.log(a)), Y),
@@ -94,7 +104,9 @@ def in_columns(m, x):
 )
 def test_any_chain_of_dense_layers_is_checked(forward, loss, y):
     x = np.r_[X[:4], [[0, 0]]]  # the last row sits on the relus' kinks
-    assert {row.verdict for row in check_equations(Written(forward), x, y, loss=loss).rows} == {"ok"}
+    assert {row.verdict for row in check_equations(Written(forward), x, y, loss=loss).rows} == {
+        "ok"
+    }
 
 
 @pytest.mark.parametrize(
@@ -120,12 +132,17 @@ def homework(mistake=None, dtype=float):
     a1 = sigmoid(w1 @ x + B[0][:, None].astype(dtype))
     a2 = sigmoid(w2 @ a1 + B[1][:, None].astype(dtype))
     d2 = (y - a2 if mistake == "sign" else a2 - y) * a2 * (1 - a2)
-    slope = {"no slope": 1, "slope of a": sigmoid(a1) * (1 - sigmoid(a1))}.get(mistake, a1 * (1 - a1))
+    slope = {"no slope": 1, "slope of a": sigmoid(a1) * (1 - sigmoid(a1))}.get(
+        mistake, a1 * (1 - a1)
+    )
     d1 = ((w2 if mistake == "transpose" else w2.T) @ d2) * slope
     return {
         "deltas": [d1, d2],
         "weight_grads": [d1 @ x.T, a1 @ d2.T if mistake == "outer" else d2 @ a1.T],
-        "bias_grads": [d1.sum(1, keepdims=True) / (5 if mistake == "mean" else 1), d2 if mistake == "no sum" else d2.sum(1, keepdims=True)],
+        "bias_grads": [
+            d1.sum(1, keepdims=True) / (5 if mistake == "mean" else 1),
+            d2 if mistake == "no sum" else d2.sum(1, keepdims=True),
+        ],
     }
 
 
@@ -152,7 +169,9 @@ def test_right_homework_passes(dtype):
     ],
 )
 def test_the_first_wrong_equation_is_named(mistake, equation, layer, cause):
-    with pytest.raises(GradientMismatch, match=f"(?s)^Equation {equation} .* layer {layer}:.*{cause}"):
+    with pytest.raises(
+        GradientMismatch, match=f"(?s)^Equation {equation} .* layer {layer}:.*{cause}"
+    ):
         marks(homework(mistake))
 
 
@@ -163,7 +182,9 @@ def test_without_deltas_it_says_that_they_may_be_to_blame():
 
 def test_a_course_may_divide_only_in_the_last_two_equations():
     answers = homework()
-    answers = {name: [x / (1 if name == "deltas" else 5) for x in answers[name]] for name in answers}
+    answers = {
+        name: [x / (1 if name == "deltas" else 5) for x in answers[name]] for name in answers
+    }
     with pytest.raises(GradientMismatch, match="per_sample=True"):
         marks(answers, reduction="batchmean")
     marks(answers, reduction="batchmean", per_sample=True)

@@ -14,6 +14,7 @@ import numpy as np
 from autonn.core.types import Array
 from autonn.testing.checker.search import Line
 from autonn.testing.checker.subject import Subject, finite, joined
+from autonn.testing.slopes import best_slope
 from autonn.testing.verdict import describe_factor
 
 SHIFT = 0.01  # of an element: how far the points lie from the one that failed
@@ -29,29 +30,34 @@ class _Trial:
         self.g = op.random(op.value.size) * self.op.is_used
         elements = np.arange(op.point.size)[op.inputs.slices[which]]
         self.direction = op.random(elements.size)
-        self.slope = Line(self.op, self.op.pull(self.g), elements, self.direction).measure()
+        self.line = Line(self.op, self.op.pull(self.g), elements, self.direction)
+        (self.slope, self.error), _ = best_slope(
+            self.line.central,
+            self.line.sizes,
+            lambda found: found.errors < 1e-6 * abs(found.values),
+        )
+        self.gradient = self.op.inputs.split(self.line.pullback.gradient)[which]
 
     def rule(self, g: Array | None = None, point: Array | None = None) -> Array:
         gradient = self.op.pull(self.g if g is None else g, point).gradient
         return self.op.inputs.split(gradient)[self.which]
 
     def confirms(self, gradient: Array) -> bool:
-        slope, error = self.slope.numerical, self.slope.error
-        gap = abs(joined([gradient]) @ self.direction - slope)
-        return bool(gap <= AGREEMENT * abs(slope) + 3 * error < 1e-2 * abs(slope))
+        gap = abs(joined([gradient]) @ self.direction - self.slope)
+        return bool(gap <= AGREEMENT * abs(self.slope) + 3 * self.error < 1e-2 * abs(self.slope))
 
 
 def likely_cause(op: Subject, which: int) -> str | None:
     """Why the gradient of one op's input number `which` is wrong, if the numbers show it."""
     with suppress(Exception):  # the op may refuse the points or the g that a guess needs
         trials = [_Trial(op, which) for _ in range(3)]
-        if not all(trial.slope.disagrees for trial in trials):
+        if any(trial.confirms(trial.gradient) or not trial.slope for trial in trials):
             return None
-        if not any(trial.rule().any() for trial in trials):
+        if not any(trial.gradient.any() for trial in trials):
             return (
                 "The rule gives zero, or None. If that operand is a constant, pass it by keyword."
             )
-        if all(np.array_equal(trial.rule(), trial.rule(-3 * trial.g)) for trial in trials):
+        if all(np.array_equal(trial.gradient, trial.rule(-3 * trial.g)) for trial in trials):
             return "The rule ignores g, the gradient that arrives from the output. Multiply by it."
         for words, mended in _guesses(trials[0]):
             if all(trial.confirms(mended(trial)) for trial in trials):
@@ -63,7 +69,7 @@ def likely_cause(op: Subject, which: int) -> str | None:
 def _guesses(first: _Trial) -> Iterator[tuple[str, Callable[[_Trial], Array]]]:
     op = first.op
     shape, out_shape = op.inputs.shapes[first.which], op.outputs.shapes[0]
-    factor = first.slope.analytic / first.slope.numerical
+    factor = first.line.analytic / first.slope
     # A mean could run over any axes of the output, or of the operand.
     counts = [
         int(np.prod(lengths))
@@ -71,10 +77,15 @@ def _guesses(first: _Trial) -> Iterator[tuple[str, Callable[[_Trial], Array]]]:
         for count in range(len(each))
         for lengths in itertools.combinations(each, count + 1)
     ]
-    yield describe_factor(factor, counts), lambda trial: trial.rule() / factor
+    yield describe_factor(factor, counts), lambda trial: trial.gradient / factor
 
+    if op.inputs.is_complex[first.which] or any(op.outputs.is_complex):
+        words = "A conjugate is missing, or is one too many."
+        yield words, lambda trial: trial.gradient.conj()
+        yield words, lambda trial: trial.rule(_conjugated(trial))
+        yield words, lambda trial: trial.rule(_conjugated(trial)).conj()
     if _is_square(shape):
-        yield "The gradient is transposed.", lambda trial: trial.rule().mT
+        yield "The gradient is transposed.", lambda trial: trial.gradient.mT
     if _is_square(out_shape):
         yield "g is transposed.", lambda t: t.rule(_transposed(t.op.outputs.split(t.g), 0))
     for i in (i for i, each in enumerate(op.inputs.shapes) if _is_square(each)):
@@ -87,11 +98,6 @@ def _guesses(first: _Trial) -> Iterator[tuple[str, Callable[[_Trial], Array]]]:
             "A transpose is missing: the rule multiplies g by the Jacobian, not by Jᵀ.",
             _by_transpose,
         )
-    if op.inputs.is_complex[first.which] or any(op.outputs.is_complex):
-        words = "A conjugate is missing, or is one too many."
-        yield words, lambda trial: trial.rule().conj()
-        yield words, lambda trial: trial.rule(_conjugated(trial))
-        yield words, lambda trial: trial.rule(_conjugated(trial)).conj()
 
 
 def _with_operand_transposed(which: int, trial: _Trial) -> Array:

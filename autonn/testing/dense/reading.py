@@ -57,6 +57,15 @@ class Layer:
             values[node] = node.op.apply(operands, node.params)
         return list(values.values())[-1]
 
+    def arranged_as_z(self, y: Floats) -> Floats:
+        """Targets for the output, which the model may have transposed or reshaped at the end."""
+        places = np.arange(self.z.value.size).reshape(self.z.value.shape)
+        for node in self.steps:
+            places = node.op.forward(places, **node.params) if node.op and node.op.view else places
+        if y.shape != places.shape or y.size != self.z.value.size:
+            return y
+        return y.ravel()[np.argsort(places, axis=None)].reshape(self.z.value.shape)
+
     def probes(self) -> list[Floats]:
         """Values of z that tell the known functions apart."""
         ramp = np.linspace(1, 2, self.z.value.size).reshape(self.z.value.shape)
@@ -112,8 +121,7 @@ def network_of(layers: list[Layer], y: Floats, cost_of: Callable[[Value], Value]
     ]
     hidden = [_activation(layer) for layer in layers[:-1]]
     x = first.product.inputs[1 - first.weight_position]
-    if y.shape == np.shape(last.activate(last.z.value)):  # the model may drop an axis of length 1
-        y = y.reshape(last.z.value.shape)
+    y = last.arranged_as_z(y)
     are_labels = y.ndim == 1 and len(weights[-1]) > 1
     for loss in ["cross_entropy"] if are_labels else COSTS:
         endings = [None] if COSTS[loss].activation else _candidates(last)

@@ -114,17 +114,20 @@ class Foreign(Op, ABC):
             is_kept = isinstance(data, int | np.integer) or is_setting(self, data, args)
             return data if is_kept else slot(data, name)
 
-        arguments = (
-            map_arrays(positional, args),
-            map_leaves(lambda x: slot(x) if isinstance(x, Tensor | np.ndarray) else x, kwargs),
-            {name: slot(parameter) for name, parameter in self.named_parameters()},
-        )
+        def keyword(data: object) -> object:
+            if isinstance(data, np.ndarray):  # a constant, which follows the inputs' precision
+                return slot(in_precision(data, precision))
+            return slot(data) if isinstance(data, Tensor) else data
+
+        inputs = map_arrays(positional, args)
+        parameters = {name: slot(parameter) for name, parameter in self.named_parameters()}
+        precision = precision_of(operands)
+        arguments = inputs, map_leaves(keyword, kwargs), parameters
         wanted = [i for i, operand in enumerate(operands) if tracks(operand)]
         call = Call([*names, None], wanted, arguments)
         # With the seed as an operand, the rule can repeat the function's random draws.
         results = leaves(self.apply([*operands, uniform(())], {"call": call}))
         # A function that works only in float32 keeps that dtype in its own node, for the checker.
-        precision = precision_of(operands)
         results = [_in_precision(result, precision) for result in results]
         remaining = iter(results)
         return map_leaves(lambda x: x and next(remaining), call.results)
@@ -201,6 +204,7 @@ def is_setting(f: object, data: object, inputs: Sequence[object]) -> bool:
 
 
 def name_of(function: object) -> str:
+    function = function.func if isinstance(function, functools.partial) else function
     name = getattr(function, "__name__", type(function).__name__)
     return name if name.isidentifier() else "f"
 

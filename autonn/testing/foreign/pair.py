@@ -9,7 +9,7 @@ import numpy as np
 from autonn.core.trees import builder_of, leaves, map_leaves
 from autonn.core.types import Array
 from autonn.testing.foreign.op import Call, Foreign, Slot, name_of
-from autonn.testing.isolation import Isolation
+from autonn.testing.isolation import turn
 from autonn.testing.verdict import NotChecked
 
 
@@ -37,8 +37,13 @@ class Pair(Foreign):
 
     @contextmanager
     def running(self, seed: int, precision: np.dtype[Any]) -> Iterator[None]:
-        with Isolation(seed=seed):
-            yield
+        with turn:
+            state = np.random.get_state()  # noqa: NPY002 - courses draw from the global generator
+            try:
+                np.random.seed(seed)  # noqa: NPY002
+                yield
+            finally:
+                np.random.set_state(state)  # noqa: NPY002
 
     def compute(self, args: list[Array], kwargs: dict[str, Any], _: dict[str, Array]) -> Any:
         return self._out_and_cache(args, kwargs)[0]

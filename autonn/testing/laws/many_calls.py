@@ -1,5 +1,6 @@
 """`check_op`: the op laws, on calls that Hypothesis draws and shrinks."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 LEAST_CHECKED = 0.1  # of the calls drawn
 # These depend little on the values, and take long. So each runs on this part of the calls.
 SLOW_LAWS = {"vmap": 0.2, "compiled": 0.1, "scan": 0.03}
+EXTREMES = (1e-5, -1e-5, 30.0, -30.0, 100.0, -100.0)  # exp(100) overflows float32
+MOST_SHRINKS = 40  # each is a failing check, which takes several times as long as a pass
 REFUSALS = (ValueError, IndexError, TypeError, RuntimeError, AssertionError)  # of a shape, say
 NOT_FINITE = "the result holds NaN or inf"
 
@@ -61,12 +64,13 @@ def check_op(
     has_domain = domain is not None or any(map(strategies.has_own_domain, operands))
     trial = _Trial(op, params, in_order(laws), reference, is_chosen=bool(operands or domain))
     if operands:
-        calls = strategies.calls(operands)
+        trial.draw(strategies.calls(operands), max_examples)
     else:
         count = count_operands(op, params)
-        calls = strategies.any_calls(count, domain)
-        trial.sweep(count, strategies.all_values(domain) if domain else [1.0, 0.5, 2.0])
-    trial.draw(calls, max_examples)
+        numbers = strategies.all_values(domain) if domain else (1.0, 0.5, 2.0)
+        trial.sweep(count, numbers)
+        trial.draw(strategies.any_calls(count, domain), max_examples)
+        trial.try_extremes(count, (min(numbers), max(numbers)) if domain else EXTREMES, numbers[0])
     trial.require_forward_to_work(has_domain, is_guessed=not operands)
     trial.require_enough_checked()
     return trial.report
@@ -101,7 +105,7 @@ class _Trial:
     def sweep(self, count: int, numbers: Sequence[float]) -> None:
         """Run forward alone on single numbers and on a vector, so that luck has no part in this."""
         with Isolation(seed=0) as isolation, np.errstate(all="ignore"):
-            for values in [np.array(numbers[:3]), *map(np.array, numbers)]:
+            for values in [np.array(numbers[:2]), *map(np.array, numbers)]:
                 operands = [values.copy() for _ in range(count)]
                 try:
                     isolation.meet(lambda: self._note(operands, self.op(*operands, **self.params)))  # noqa: B023
@@ -115,7 +119,7 @@ class _Trial:
 
         most = max_examples or hypothesis.settings().max_examples
         slow_laws = [law for law in self.laws if law in SLOW_LAWS]
-        quotas = {law: max(round(SLOW_LAWS[law] * most), min(3, most)) for law in slow_laws}
+        quotas = {law: max(round(SLOW_LAWS[law] * most), min(2, most)) for law in slow_laws}
         failures: list[Exception] = []
 
         @hypothesis.settings(
@@ -129,7 +133,9 @@ class _Trial:
         )
         @hypothesis.given(calls)
         def check(operands: Sequence[object]) -> None:
-            number = self.report.checked + 1
+            if len(failures) > MOST_SHRINKS:
+                return
+            number = self.report.checked
             # Slow laws are spread evenly over the calls. Shrinking needs one only if it failed.
             due = [law for law, quota in quotas.items() if number * quota % most < quota]
             slow = (list(quotas) if self.has_slow_failure else []) if failures else due
@@ -144,6 +150,14 @@ class _Trial:
             check()
         if failures:
             raise failures[-1]  # Hypothesis runs the simplest one last
+
+    def try_extremes(self, count: int, extremes: Sequence[float], usual: float) -> None:
+        """Hypothesis seldom draws very large or very small numbers, where rules tend to break."""
+        if ((2,),) * count in self.taken:
+            for position, extreme in itertools.product(range(count), extremes):
+                operands = [np.full(2, usual) for _ in range(count)]
+                operands[position][0] = extreme
+                self._check(operands, slow_laws=[])
 
     def _check(self, operands: Sequence[object], slow_laws: list[str]) -> bool:
         with ExitStack() as stack:

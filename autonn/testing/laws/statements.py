@@ -13,7 +13,7 @@ from autonn.ops.compose import plain
 from autonn.testing.checker.crashes import run_backward
 from autonn.testing.checker.functions import check_function
 from autonn.testing.checker.subject import finite, joined
-from autonn.testing.isolation import in_precision, is_inexact
+from autonn.testing.isolation import in_precision, is_inexact, precision_of
 from autonn.testing.laws.call import Call, Function, results_of, tensors, weighted_sum
 from autonn.testing.verdict import BrokenLaw, ChangedInPlace, GradientMismatch, Inconclusive
 from autonn.transforms import scan, vmap
@@ -65,19 +65,19 @@ def linearity(call: Call) -> None:
 def broadcasting(call: Call) -> str | None:
     """Where operands broadcast, each one's gradient is the sum over its copies."""
     arrays = _in_precision(call.arrays, np.float64)
-    try:
-        full = [np.array(array) for array in np.broadcast_arrays(*arrays)]
-        if len({x.shape for x in arrays}) < 2:
-            return "no operand is broadcast"
-        _require_close(call.values(full), call.values(arrays), "")
-    except Exception:  # the function does not broadcast these operands, as matmul does not
+    if len({x.shape for x in arrays}) < 2:
         return "no operand is broadcast"
 
     def of_copies(*operands: Tensor) -> Any:
-        return call.function(*(x + np.zeros(full[0].shape, x.dtype) for x in operands))
+        shape = np.broadcast_shapes(*(x.shape for x in operands))
+        return call.function(*(x + np.zeros(shape, x.dtype) for x in operands))
 
+    try:
+        _require_close(call.run(of_copies, tensors(arrays)), call.values(arrays), "")
+        summed = call.gradients(arrays, function=of_copies)
+    except Exception:  # the op does not take its operands copied out, as matmul does not
+        return "no operand is broadcast"
     what = "The gradient of a broadcast operand and the sum over its copies"
-    summed = call.gradients(arrays, function=of_copies)
     _require_close(call.gradients(arrays), summed, what, noisy=call)
     return None
 
@@ -177,13 +177,15 @@ def scanned(call: Call) -> str | None:
     if reason := _why_rows_interact(call):
         return reason
 
+    start = np.zeros((), precision_of(call.arrays))
+
     def body(carry: Value, row: Sequence[Value]) -> tuple[Value, list[Value]]:
         results = results_of(call.function(*row))
         sizes = [np.sum(np.real(x)).astype(carry.dtype) for x in results if is_inexact(x)]
         return np.sin(carry + sum(sizes) / 64), results
 
     def looped(*operands: Tensor) -> object:
-        carry: Value = np.zeros(())
+        carry: Value = start
         rows = []
         for row in range(2):
             carry, results = body(carry, [x[row] for x in operands])
@@ -192,7 +194,7 @@ def scanned(call: Call) -> str | None:
 
     is_native = "compiled" in call.laws and not call.uses_foreign_op()
     _require_like_loop(
-        call, lambda *xs: scan(body, np.zeros(()), xs), looped, _batch(call), "scan", is_native
+        call, lambda *xs: scan(body, start, xs), looped, _batch(call), "scan", is_native
     )
     return None
 
