@@ -157,7 +157,7 @@ def test_a_missing_conjugate_cannot_pass():
     for wrong in (product(lambda x: x, complex=True), product(np.conj, complex="holomorphic")):
         with pytest.raises(GradientMismatch, match=r"(?s)A conjugate is missing.*law 'complex'"):
             check_call(wrong, X[0], 2.0, laws=["gradient", "complex"])
-        with pytest.raises(GradientMismatch, match="part of input 1"):
+        with pytest.raises(GradientMismatch, match="imaginary part of input"):
             gradcheck(wrong, 1 + 2j, [3j, 1])
 
 

@@ -1,4 +1,6 @@
-"""Can the kit fail, and does it fail only when it should? `python -m tests.testing.trials`
+"""Can the kit fail, and does it fail only when it should?
+
+    python -m tests.testing.trials [mutants] [programs]
 
 The tests run a sample of both trials.
 """
@@ -237,11 +239,19 @@ def mutation(draws, calls_per_mutant, every=1):
     return found
 
 
+def main(trials):
+    is_bad = False
+    if "mutants" in trials:
+        fates = mutation(draws=20, calls_per_mutant=5)
+        print({name: len(names) for name, names in fates.items()})
+        print(*(f"{x}: {', '.join(fates[x])}" for x in fates if x != "caught"), sep="\n")
+        is_bad = any(name in fates for name in FAILURES)
+    if "programs" in trials:
+        found = verdicts(10_000)
+        print(dict(found))
+        is_bad = is_bad or found["false alarm"] > 0 or found["inconclusive"] >= 100
+    return is_bad
+
+
 if __name__ == "__main__":
-    fates = mutation(draws=20, calls_per_mutant=5)
-    print({name: len(names) for name, names in fates.items()})
-    print(*(f"{name}: {', '.join(fates[name])}" for name in fates if name != "caught"), sep="\n")
-    found = verdicts(10_000)
-    print(dict(found))
-    is_bad = any(name in fates for name in FAILURES)
-    sys.exit(is_bad or found["false alarm"] > 0 or found["inconclusive"] >= 100)
+    sys.exit(main(sys.argv[1:] or ["mutants", "programs"]))
