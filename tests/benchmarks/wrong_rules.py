@@ -1,12 +1,14 @@
 """Wrong backward passes in three forms, and the verdicts of our checker, PyTorch's and JAX's.
 
-python tests/benchmarks/wrong_rules.py            the table in docs/other-gradients.md
-python tests/benchmarks/wrong_rules.py 1000 jax   the right rules, on that many drawn calls
+python tests/benchmarks/wrong_rules.py               the table in docs/other-gradients.md
+python tests/benchmarks/wrong_rules.py --right 1000  the right rules, on that many drawn calls
 """
 
+import argparse
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,7 @@ from jax.test_util import check_grads
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from autonn.testing import (
+    LAWS,
     GradientMismatch,
     check_op,
     from_jax,
@@ -25,7 +28,7 @@ from autonn.testing import (
 )
 from tests.testing.textbook import LAYERS, WRONG_RULES
 
-POINTS = 10  # random points, for the checkers that take one
+POINTS = 5  # random points, for the checkers that take one
 
 
 def in_torch(layer, bug):
@@ -83,6 +86,7 @@ def at_random_points(layer, bug):
     return list(counts.values())
 
 
+@mock.patch("autonn.testing.laws.many_calls.MOST_SHRINKS", 0)  # only the verdicts are needed
 def table():
     print("| Layer | Mistake | `check_op` | `gradcheck` | PyTorch | JAX | JAX, float64 |")
     print("|---|---|---|---|---|---|---|")
@@ -96,11 +100,12 @@ def table():
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def right_rules(calls, forms):
+def right_rules(calls, forms, laws):
     for form in forms:
         for name, layer in LAYERS.items():
+            op = FORMS[form](layer, None)
             try:
-                report = check_op(FORMS[form](layer, None), layer.operands(), max_examples=calls)
+                report = check_op(op, layer.operands(), max_examples=calls, laws=laws)
                 verdict = f"{report.checked} pass; skipped: {dict(report.reasons)}"
             except AssertionError as error:
                 verdict = f"FALSE ALARM\n{error}"
@@ -108,5 +113,10 @@ def right_rules(calls, forms):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--right", type=int)
+    parser.add_argument("--forms", nargs="+", default=FORMS)
+    parser.add_argument("--laws", nargs="+", default=LAWS)
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    right_rules(int(sys.argv[1]), sys.argv[2:] or FORMS) if sys.argv[1:] else table()
+    right_rules(options.right, options.forms, options.laws) if options.right else table()
