@@ -8,6 +8,7 @@ import numpy as _np
 from autonn import nn, ops, optim, transforms
 from autonn.compiler import TraceError, jit
 from autonn.core.context import no_grad
+from autonn.core.dispatch import EXTENSIONS
 from autonn.core.op import Op
 from autonn.core.spellings import missing_attribute
 from autonn.core.tensor import Parameter, Tensor
@@ -32,6 +33,8 @@ __version__ = "0.3.0"
 # glibc gives large arrays back to the system as they are freed, so every training step would fault
 # their pages in again. Having freed one block of nearly 32 MiB, it keeps up to twice that at hand.
 _np.empty(31 * 2**20, _np.uint8)
+
+EXTENSIONS["scipy.special"] = "autonn.scipy.special"
 
 # These load on first use, which keeps `import autonn` quick.
 _LAZY = {

@@ -47,7 +47,10 @@ class Conversions(TensorBase):
         return self.numpy()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        remedy = "autonn.numpy.array for np.array, an.matmul(s, t) for a sparse s @ t"
+        remedy = (
+            "autonn.numpy.array for np.array; autonn.scipy.stats, autonn.scipy.linalg and the "
+            "rest of autonn.scipy for SciPy's modules; an.matmul(s, t) for a sparse s @ t"
+        )
         return np.array(self._escape("Converting a tensor to an array", remedy), dtype, copy=copy)
 
     def __float__(self) -> float:

@@ -1,5 +1,7 @@
 """How operators, methods and NumPy's own functions find the ops. `autonn.ops` fills the tables."""
 
+import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,6 +15,15 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 
 # Functions whose result has no gradient to lose, such as comparisons and argmax.
 GRADIENT_FREE: set[Any] = set()
+
+# For another library's module of ufuncs, our module that has their rules. It loads on first use.
+EXTENSIONS: dict[str, str] = {}
+
+
+def load_extension_for(ufunc: np.ufunc) -> None:
+    for theirs, ours in EXTENSIONS.items():
+        if getattr(sys.modules.get(theirs), ufunc.__name__, None) is ufunc:
+            importlib.import_module(ours)
 
 
 def implements(*functions: Any) -> Callable[[Function], Function]:

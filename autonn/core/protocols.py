@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autonn.core.conversions import Conversions
-from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, name_of
+from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, load_extension_for, name_of
 from autonn.core.trees import leaves, map_leaves
 from autonn.core.values import Tracer, handles_ufuncs
 
@@ -27,6 +27,8 @@ class Protocols(Conversions):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if any(map(handles_ufuncs, args)):
             return NotImplemented
+        if ufunc not in IMPLEMENTATIONS and ufunc not in GRADIENT_FREE:
+            load_extension_for(ufunc)
         if method == "__call__" and not kwargs and ufunc in IMPLEMENTATIONS:
             op: Any = IMPLEMENTATIONS[ufunc]
             return op.record(args, {}) if hasattr(op, "vjps") else op(*args)
