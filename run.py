@@ -4,7 +4,7 @@ python run.py iris        train on Iris, check the gradients, and draw the graph
 python run.py test        run the tests; further arguments go to pytest
 python run.py lint        ruff, mypy and import-linter
 python run.py package     run the Iris example from a built wheel, and from a git URL
-python run.py gallery     draw the pictures of the docs again
+python run.py gallery     draw the pictures of the docs again; needs Chromium
 python run.py equations   typeset a network's equations; needs pdflatex
 python run.py pytorch     compare layers, losses and optimisers with PyTorch's
 python run.py benchmark   time autonn beside PyTorch and JAX
@@ -36,11 +36,11 @@ def python_in(directory):
 def environment(extra=None, name=".venv"):
     """A Python with this checkout installed. A stamp saves asking pip again."""
     python, stamp = python_in(ROOT / name), ROOT / name / f"installed-{extra}"
-    wanted = f"{ROOT}\n{(ROOT / 'pyproject.toml').read_text()}"
-    if not stamp.exists() or stamp.read_text() != wanted:
+    wanted = os.fsencode(ROOT) + (ROOT / "pyproject.toml").read_bytes()
+    if not stamp.exists() or stamp.read_bytes() != wanted:
         print(f"Installing into {name} ...", flush=True)
         call(python, "-m", "pip", "install", "--quiet", "-e", f".[{extra}]" if extra else ".")
-        stamp.write_text(wanted)
+        stamp.write_bytes(wanted)
     return python
 
 
@@ -70,11 +70,13 @@ def package():
             python = python_in(Path(scratch, name))
             call(python, "-m", "pip", "install", "--quiet", source, cwd=outside)
             call(python, "iris.py", cwd=outside, env=os.environ | {"PATH": ""})
-            (outside / "iris.svg").unlink()  # fails if it was not drawn
+            for drawn in ("iris.svg", "iris.html"):
+                (outside / drawn).unlink()  # fails if it was not drawn
 
 
 def gallery():
     call(environment(), "docs/gallery/regenerate.py")
+    call(environment("test"), "docs/gallery/screenshot.py")
 
 
 def equations(*arguments):

@@ -17,13 +17,14 @@ from autonn.transforms import *  # noqa: F403
 
 if TYPE_CHECKING:
     from autonn import testing
-    from autonn.checkpoint import load, save
-    from autonn.train import History, fit
-    from autonn.viz import diagnose, draw, draw_network, explain
+    from autonn.checkpoint import load, metadata, save
+    from autonn.train import History, fit, predict
+    from autonn.viz import diagnose, draw, draw_network, explain, explore
 
 __all__ = [
     "History", "Op", "Parameter", "Tensor", "TraceError", "diagnose", "draw", "draw_network",
-    "explain", "fit", "jit", "load", "nn", "no_grad", "optim", "save", "testing",
+    "explain", "explore", "fit", "jit", "load", "metadata", "nn", "no_grad", "optim", "predict",
+    "save", "testing",
 ]  # fmt: skip
 __all__ += ops.__all__
 __all__ += transforms.__all__

@@ -30,7 +30,7 @@ class Equation:
         self.captured: dict[Node, None] = {}
 
     def __call__(self, t: float, y: Array) -> Array:
-        slope, nodes, outside = self._recorded(t, y)
+        slope, _, outside = self._recorded(t, y)
         self.captured.update(dict.fromkeys(outside))
         return slope
 
@@ -40,14 +40,7 @@ class Equation:
         slope = operand(self._f(t, y))
         slope = np.broadcast_to(slope, y.shape) if slope.ndim == 0 else slope.reshape(y.shape)
         nodes = history(node_of(slope), start) if tracks(slope) else []  # type: ignore[arg-type]
-        # A leaf gets its node on first use, so a new one is from outside if its tensor lives on.
-        outside = [
-            node
-            for node in nodes
-            if node.tracks
-            and (node.serial < start or (not node.op and node.owner and node.owner() is not None))
-        ]
-        return value_of(slope), nodes, outside
+        return value_of(slope), nodes, [node for node in nodes if _is_outside(node, start)]
 
     def pull(self, t: float, y: Array, gradient: Array) -> Array:
         """`gradient` times the derivatives of f for y and each captured node, end to end."""
@@ -68,6 +61,12 @@ class Equation:
             found = dict(backpropagate(root, seed, [*leaves.values(), *inside]))
         wanted = [leaves.get(node, node) for node in (state, *self.captured)]
         return np.concatenate([found.get(x, np.zeros(x.value.shape)) for x in wanted], None)
+
+
+def _is_outside(node: Node, start: int) -> bool:
+    # A leaf gets its node on first use, so a new one is from outside too if its tensor lives on.
+    is_living_leaf = node.op is None and node.owner is not None and node.owner() is not None
+    return node.tracks and (node.serial < start or is_living_leaf)
 
 
 def refuse_change() -> NoReturn:

@@ -151,7 +151,7 @@ class Discrete(Univariate):
         return np.exp(self.logpmf(k, *args, **kwargs))
 
     def _sides(self, x: Any, low: Any, high: Any) -> tuple[Value, Any, Any]:
-        return x - x % 1, x < low, x >= high
+        return np.floor(x), x < low, x >= high
 
     def _standardised(self, x: Operand, args: Any, kwargs: Any) -> tuple[Any, list[Any], Any]:
         k, *shapes, loc = self._arguments(x, args, kwargs, loc=0)

@@ -15,7 +15,7 @@ import scipy.signal
 from autonn.core.op import Op
 from autonn.core.types import Array, Operand, Value
 from autonn.ops.complex_numbers import conj
-from autonn.ops.compose import operand, traceable
+from autonn.ops.compose import number_or_operand, operand, traceable
 from autonn.ops.elementwise import cast
 
 _BOUNDARIES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
@@ -80,7 +80,9 @@ def correlate2d(
     """The cross-correlation of two matrices, with the options of `convolve2d`."""
     image, kernel = _pair(in1, in2, mode)
     starts = [size // 2 for size in kernel.shape]  # SciPy centres an even kernel differently here
-    return _in_two_dimensions(image, conj(np.flip(kernel)), mode, boundary, fillvalue, starts)
+    result = _in_two_dimensions(image, conj(np.flip(kernel)), mode, boundary, fillvalue, starts)
+    # Of complex inputs, SciPy conjugates the smaller one in this mode, and not the second.
+    return conj(result) if mode == "valid" and kernel.size > image.size else result
 
 
 def _in_two_dimensions(
@@ -97,7 +99,7 @@ def _in_two_dimensions(
         padded = np.pad(image, widths, _BOUNDARIES[boundary])  # type: ignore[call-overload]
     else:
         is_inside = np.pad(np.ones(image.shape, bool), widths)
-        padded = np.where(is_inside, np.pad(image, widths), cast(fillvalue, image.dtype))
+        padded = np.where(is_inside, np.pad(image, widths), number_or_operand(fillvalue))
     full = convolve(padded, kernel, "valid")
     return _cropped(full, starts, image) if mode == "same" else full
 

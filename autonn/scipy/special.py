@@ -151,7 +151,7 @@ erfcinv = _special("erfcinv", lambda g, out, x: -g / _ERF_SLOPE * np.exp(out * o
 ndtr = _special("ndtr", lambda g, out, x: g / _ROOT_TWO_PI * np.exp(-x * x / 2))
 ndtri = _special("ndtri", lambda g, out, p: g * _ROOT_TWO_PI * np.exp(out * out / 2))
 
-# The normal density divided by its integral. Far in the lower tail both underflow, but this does not.
+# The normal density divided by its integral. In the lower tail both underflow, but this does not.
 _inverse_mills = elementwise(
     "inverse_mills",
     lambda x: 2 / _ROOT_TWO_PI / scipy.special.erfcx(-x * math.sqrt(0.5)),
@@ -178,17 +178,17 @@ kve: Op = _special(
 )
 jn = jv
 j0: Op = _special("j0", lambda g, out, x: -g * j1(x))
-j1 = _special("j1", lambda g, out, x: g * (j0(x) - jv(2, x)) / 2)
+j1: Op = _special("j1", lambda g, out, x: g * (j0(x) - jv(2, x)) / 2)
 y0: Op = _special("y0", lambda g, out, x: -g * y1(x))
-y1 = _special("y1", lambda g, out, x: g * (y0(x) - out / x))
+y1: Op = _special("y1", lambda g, out, x: g * (y0(x) - out / x))
 i0: Op = _special("i0", lambda g, out, x: g * i1(x))
-i1 = _special("i1", lambda g, out, x: g * (i0(x) + iv(2, x)) / 2)
+i1: Op = _special("i1", lambda g, out, x: g * (i0(x) + iv(2, x)) / 2)
 k0: Op = _special("k0", lambda g, out, x: -g * k1(x))
-k1 = _special("k1", lambda g, out, x: -g * (k0(x) + out / x))
+k1: Op = _special("k1", lambda g, out, x: -g * (k0(x) + out / x))
 i0e: Op = _special("i0e", lambda g, out, x: g * (i1e(x) - np.sign(x) * out))
-i1e = _special("i1e", lambda g, out, x: g * ((i0e(x) + ive(2, x)) / 2 - np.sign(x) * out))
+i1e: Op = _special("i1e", lambda g, out, x: g * ((i0e(x) + ive(2, x)) / 2 - np.sign(x) * out))
 k0e: Op = _special("k0e", lambda g, out, x: g * (out - k1e(x)))
-k1e = _special("k1e", lambda g, out, x: g * (out - k0e(x) - out / x))
+k1e: Op = _special("k1e", lambda g, out, x: g * (out - k0e(x) - out / x))
 
 # Logarithms and the logistic function
 
@@ -251,4 +251,4 @@ def logsumexp(
     total = np.sum(weights * np.exp(zero_where(a - peak, is_far)), axis, keepdims=keepdims)
     with np.errstate(divide="ignore", invalid="ignore"):
         result = np.log(abs(total) if return_sign else total) + peak.reshape(total.shape)
-    return (result, np.sign(constant(total))) if return_sign else result
+    return (result, np.sign(total)) if return_sign else result

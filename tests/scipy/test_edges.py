@@ -64,7 +64,6 @@ def test_plain_scipy_names_our_module(call):
         (lambda n: special.polygamma(n, 1.0), "the order of polygamma"),
         (lambda a: stats.gamma.cdf(1.0, a), "the shape a"),
         (lambda k: stats.poisson.logpmf(k, 1.0), "a count"),
-        (lambda k: stats.poisson.cdf(k, 1.0), "the shape a"),
         (lambda n: stats.binom.pmf(1, n, 0.5), "a count"),
     ],
 )

@@ -56,7 +56,7 @@ for method in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"):
     record(f"stats: binom.{method}", COUNTS, 7, FRACTION)
     record(f"stats: nbinom.{method}", COUNTS + 1, shape, p=FRACTION, loc=1)
 record("stats: multivariate_normal.logpdf multivariate_normal.pdf", X((3,)), X((3,)), SQUARE)
-record("stats: multivariate_normal.logpdf", X((2, 1, 3)), cov=X((3,), positive))
+record("stats: multivariate_normal.logpdf", X((2, 1, 3)), X((3,)), cov=X((3,), positive))
 record("stats: multivariate_normal.logpdf", X((4,)), X(()), X((), positive))
 record("stats: multivariate_normal.logpdf", X((2, 3)), X((3,)), SQUARE, allow_singular=True)
 record("stats: multivariate_normal.entropy", cov=SQUARE)
