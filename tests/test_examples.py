@@ -8,7 +8,16 @@ import pytest
 
 import autonn as an
 from docs import list_functions
-from examples import custom_op, gaussian_process, iris, minimize, ode_fit, xor, xor_differences
+from examples import (
+    custom_op,
+    gaussian_process,
+    iris,
+    maximum_likelihood,
+    minimize,
+    ode_fit,
+    xor,
+    xor_differences,
+)
 
 ROOT = Path(__file__).parent.parent
 
@@ -37,6 +46,10 @@ def test_minimize():
 
 def test_gaussian_process():
     np.testing.assert_allclose(*gaussian_process.main(), 1e-3)
+
+
+def test_maximum_likelihood():
+    np.testing.assert_allclose(*maximum_likelihood.main(), 1e-5)
 
 
 def test_ode_fit():
@@ -83,4 +96,4 @@ def test_the_reference_lists_every_public_name():
 def test_importing_loads_nothing_heavy():
     code = "import sys, autonn; print(*{name.split('.')[0] for name in sys.modules})"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"llvmlite", "graphviz", "pygraphviz", "hypothesis"} & set(loaded)
+    assert not {"llvmlite", "graphviz", "pygraphviz", "hypothesis", "scipy"} & set(loaded)

@@ -244,10 +244,10 @@ def logsumexp(
     if b is None and not return_sign:
         return activations.logsumexp(a, axis, keepdims)
     a, weights = np.broadcast_arrays(a, np.ones((), a.dtype) if b is None else operand(b))
-    peak = np.max(np.where(weights == 0, -np.inf, constant(a)), axis, keepdims=True)
+    peak = np.max(np.where(weights == 0, -np.inf, np.real(constant(a))), axis, keepdims=True)
     peak = zero_where(peak, ~np.isfinite(peak))
     # An element of weight 0 may lie far above the peak, and must not overflow.
-    is_far = (weights == 0) & (a - peak > math.log(np.finfo(a.dtype).max) - 1)
+    is_far = (weights == 0) & (np.real(a) - peak > math.log(np.finfo(a.dtype).max) - 1)
     total = np.sum(weights * np.exp(zero_where(a - peak, is_far)), axis, keepdims=keepdims)
     with np.errstate(divide="ignore", invalid="ignore"):
         result = np.log(abs(total) if return_sign else total) + peak.reshape(total.shape)
