@@ -42,7 +42,7 @@ _ROLES = {
     **_each(Role.NUMERICAL, "numpy math cmath scipy"),
     **_each(Role.ENGINE, "core ops compiler numpy scipy", "autonn."),
     **_each(Role.ASIDE, "importlib._bootstrap _frozen_importlib warnings _py_warnings"),
-    **_each(Role.EFFECTS, "viz checkpoint exporting", "autonn."),
+    **_each(Role.EFFECTS, "viz checkpoint exporting.exporter", "autonn."),
     **_each(Role.EFFECTS, "random testing ctypeslib f2py", "numpy."),
     **_each(Role.EFFECTS, "io datasets cluster optimize", "scipy."),
 }
