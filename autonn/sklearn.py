@@ -150,7 +150,7 @@ class Classifier(ClassifierMixin, _Network):  # type: ignore[misc]
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """A row for each sample, with the probability of each of `classes_`."""
-        return softmax(_logits(self._outputs(X), len(self.classes_)), axis=1)
+        return np.array(softmax(_logits(self._outputs(X), len(self.classes_)), axis=1))
 
     def predict(self, X: ArrayLike) -> Array:
         """The most probable class of each sample."""

@@ -13,9 +13,15 @@ _ATTRIBUTES = "#attributes"  # in place of a parameter's name, for a subclass's 
 Description = dict[str, Any]  # what goes into the file as JSON
 
 
-def parameter_names(optimizer: Optimizer, tensors: Mapping[str, Tensor]) -> dict[Tensor, str]:
-    """Each parameter's first path among a model's `tensors`, or else its position, as "#3"."""
-    paths = {tensor: path for path, tensor in reversed(list(tensors.items()))}
+def parameter_names(
+    optimizer: Optimizer, tensors: Mapping[str, Tensor], saved: Description | None = None
+) -> dict[Tensor, str]:
+    """Each parameter's path among a model's `tensors`, or else its position, as "#3".
+
+    A tied parameter has several paths. It gets the one that was `saved`, or else its first.
+    """
+    used = [name for group in saved["groups"] for name in group["params"]] if saved else []
+    paths = {tensors[path]: path for path in [*reversed(list(tensors)), *used] if path in tensors}
     return {p: paths.get(p, f"#{number}") for number, p in enumerate(optimizer.params)}
 
 

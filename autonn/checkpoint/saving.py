@@ -122,13 +122,13 @@ def _resume(
     tensors: Mapping[str, Tensor],
 ) -> list[tuple[Tensor, Array]]:
     """Load the optimiser and the generator. Returns new values for parameters outside the model."""
-    names = optimizers.parameter_names(optimizer, tensors)
     try:
         description = json.loads(text["autonn.optimizer"])
         np.random.PCG64().state = generator = json.loads(text["autonn.generator"])
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise _damaged(path, error) from error
     try:
+        names = optimizers.parameter_names(optimizer, tensors, description)
         state_dict = optimizers.state_dict_from(description, state, optimizer, names)
         pairs, _ = match(optimizers.outside_the_model(names), state)
         optimizer.load_state_dict(state_dict)

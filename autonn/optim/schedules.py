@@ -163,7 +163,7 @@ def plateau(
     )
 
 
-def plateau_in(rate: Rate) -> Plateau | None:
+def plateau_in(rate: object) -> Plateau | None:
     """`rate` itself if it is a plateau, or the one that it warms up to."""
     while isinstance(rate, _Formula) and rate.func is _warmup:
         rate = rate.args[0]

@@ -119,7 +119,7 @@ def _update_together(
     joined = [np.concatenate(x, None) if x[0].ndim else x[0] for x in zip(*arrays, strict=True)]
     value, *state = _apply(rule, rate, gradient, *joined)
     for array in state:
-        array.setflags(False)
+        array.setflags(write=False)
     stop = 0
     for (parameter, *tensors), (old, *_) in zip(members, arrays, strict=True):
         part, shape, stop = slice(stop, stop + old.size), old.shape, stop + old.size

@@ -127,7 +127,7 @@ def is_stream(data: Data) -> bool:
 
 
 def _is_batch(item: object) -> bool:
-    if not (isinstance(item, tuple | list) and len(item) == 2 and getattr(item[1], "ndim", 0)):
+    if not (isinstance(item, tuple | list) and len(item) == 2 and getattr(item[1], "shape", None)):
         return False
     # A list of two like arrays is rather one sample, with two channels.
     return isinstance(item, tuple) or getattr(item[0], "shape", None) != item[1].shape

@@ -1,37 +1,60 @@
 """Running the functions of `fit` and `predict` compiled where they can be, and else as they are."""
 
+import inspect
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, TypeVar
 
 from autonn.compiler import jit
+from autonn.compiler.repeat import repeat
 from autonn.core.types import Array
 from autonn.ops.sparse import is_sparse
-from autonn.train.batches import Block
-from autonn.train.steps import Step
+
+Result = TypeVar("Result")
 
 
 class Compiler:
-    def __init__(self, caller: str, is_on: bool) -> None:
-        self.caller, self.is_on = caller, is_on
+    """Compiles the functions of one caller, with one warning at most for all of them."""
 
-    def __call__(self, function: Step) -> Step:
-        compiled = jit(function, on_fallback=self._warn)
+    def __init__(self, caller: str, is_on: bool = True) -> None:
+        self.caller, self.is_on, self.has_warned = caller, is_on, False
 
-        def call(*batch: Array) -> tuple[Array, ...]:
-            is_compiled = self.is_on and not any(map(is_sparse, batch))
-            return compiled(*batch) if is_compiled else function(*batch)
+    def __call__(self, function: Callable[..., Result]) -> "BatchFunction[Result]":
+        return BatchFunction(
+            function, jit(function, on_fallback=self._warn) if self.is_on else None
+        )
 
-        return call
+    def _warn(self, cause: str) -> None:
+        if not self.has_warned:
+            self.has_warned = True
+            modules = [frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0)]
+            level = [not name.startswith("autonn.") for name in modules].index(True) + 1
+            remedy = f"To silence this, pass compiled=False to {self.caller}."
+            warnings.warn(f"{cause}\n{remedy}", stacklevel=level)
 
-    def _warn(self, message: str) -> None:
-        if self.is_on:
-            self.is_on = False
-            warnings.warn(
-                f"{self.caller} cannot compile this, and runs it eagerly. {message}", stacklevel=2
-            )
+
+class BatchFunction(Generic[Result]):
+    """A function of a batch. A sparse batch runs plain, since only SciPy can compute with it."""
+
+    def __init__(
+        self, plain: Callable[..., Result], compiled: Callable[..., Result] | None = None
+    ) -> None:
+        self.plain, self.compiled = plain, compiled
+
+    def __call__(self, *batch: Array) -> Result:
+        if self.compiled and not any(map(is_sparse, batch)):
+            return self.compiled(*batch)
+        return self.plain(*batch)
 
 
-def calls(step: Step, count: int, block: Block) -> Iterator[Sequence[Array]]:
-    """The reports of `count` calls, stacked some at a time. The block starts over at its end."""
-    for call in range(count):
-        yield [item[None] for item in step(*[stack[call % len(stack)] for stack in block])]
+Step = BatchFunction[tuple[Array, ...]]
+
+
+def calls(
+    step: Step, count: int, block: Sequence[Sequence[Array] | Array]
+) -> Iterator[Sequence[Array]]:
+    """The results of `count` calls, stacked some at a time. The block starts over at its end."""
+    if step.compiled and not any(isinstance(stack, list) for stack in block):
+        return repeat(step.compiled, count, *block)  # type: ignore[arg-type]
+    batches = ([stack[call % len(stack)] for stack in block] for call in range(count))
+    return ([item[None] for item in step.plain(*batch)] for batch in batches)

@@ -14,15 +14,15 @@ from autonn.nn.base import is_integer
 from autonn.nn.module import Module, stray_tensors
 from autonn.optim import Optimizer
 from autonn.optim.schedules import plateau_in
-from autonn.train.arrays import Data
+from autonn.train.arrays import Data, takes
 from autonn.train.batches import Batches, training_and_validation
-from autonn.train.compiling import Compiler
+from autonn.train.compiling import Compiler, Step
 from autonn.train.history import History
 from autonn.train.interrupts import deferring_interrupts
 from autonn.train.metrics import Metric, Metrics
 from autonn.train.restoring import Snapshots, training_mode, undone_on_error
 from autonn.train.run import Run
-from autonn.train.steps import Loss, Step, measuring, training_step
+from autonn.train.steps import Loss, measuring, scoring, training
 
 _BAR = "{percentage:3.0f}%|{bar}| epoch {n:.0f}/{total} [{elapsed}<{remaining}{postfix}]"
 
@@ -76,14 +76,14 @@ def fit(
     ]
     history = History.of(measured.names, is_validated=validation is not None)
     try:
-        training, held_out = training_and_validation(
+        batches, held_out = training_and_validation(
             model, x, y, sample_weight, validation, batch_size, shuffle, epochs
         )
         compile = Compiler("fit", compiled)
-        measure = measuring(model, loss, measured, training.has_weights)
-        step = training_step(model, measure, optimizer, max_grad_norm, compile)
-        judge = measuring(model, loss, measured, held_out is not None and held_out.has_weights)
-        score = compile(lambda *batch: judge(*batch)[1])
+        measure = measuring(model, loss, measured, batches.has_weights)
+        step = training(model, measure, optimizer, max_grad_norm, compile)
+        has_weights = held_out is not None and held_out.has_weights
+        score = scoring(measuring(model, loss, measured, has_weights), compile)
         with (
             Recording(True),
             np.errstate(all="ignore"),  # NumPy need not warn of NaN, since each loss is checked
@@ -92,7 +92,7 @@ def fit(
             deferring_interrupts() as allow_interrupt,
         ):
             run = Run(history, measured, Snapshots(model, optimizer), bar, allow_interrupt)
-            _train(model, optimizer, run, (step, training), (score, held_out), epochs, after_epoch)
+            _train(model, optimizer, run, (step, batches), (score, held_out), epochs, after_epoch)
     except BaseException as error:
         error.history = history  # type: ignore[attr-defined]
         if best.state:
@@ -109,12 +109,12 @@ def _train(
     model: Module,
     optimizer: Optimizer,
     run: Run,
-    training: tuple[Step, Batches],
-    validation: tuple[Step, Batches | None],
+    to_train: tuple[Step, Batches],
+    to_score: tuple[Step, Batches | None],
     epochs: int,
     callbacks: Sequence[Callback],
 ) -> None:
-    (step, batches), (score, held_out), history = training, validation, run.history
+    (step, batches), (score, held_out), history = to_train, to_score, run.history
     has_pauses = held_out or callbacks or run.metrics.functions or not batches.is_one_block
     with training_mode(model) as set_training:
         while (done := len(history.loss)) < epochs:
@@ -177,8 +177,10 @@ def _plateaus(optimizer: Optimizer) -> list[Callback]:
 def _listed(callbacks: Callback | Sequence[Callback] | None) -> list[Callback]:
     listed = [callbacks] if callable(callbacks) else list(callbacks or ())
     for callback in listed:
-        if not callable(callback):
-            raise TypeError(f"A callback is a function of the History, not {callback!r}.")
+        if not (callable(callback) and takes(callback, [History()])):
+            raise TypeError(f"A callback is a function of the History alone, not {callback!r}.")
+        if plateau_in(callback):
+            raise TypeError("plateau is a schedule. Give it to the optimiser, as lr=plateau(0.1).")
     return listed
 
 

@@ -36,7 +36,7 @@ def predict(model: Module, x: Data, batch_size: int | None = None, *, compiled: 
     if not (batch_size is None or is_integer(batch_size, least=1)):
         raise ValueError(f"batch_size is a whole number, 1 or more, not {batch_size!r}.")
     predictor, outputs = _Predictor.of(model), []
-    forward = predictor.compiled if compiled else predictor.forward
+    forward = predictor.forward if compiled else predictor.forward.plain
     with predictor.lock:
         is_training = any(module.training for _, module in model.named_modules())
         with in_mode(model, training=False) if is_training else nullcontext(), no_grad():
@@ -53,8 +53,11 @@ class _Predictor:
     def __init__(self, model: Module) -> None:
         self.model = model
         self.lock = threading.RLock()  # another thread must not end eval mode under our feet
-        self.forward = lambda *inputs: map_leaves(plain, model(*inputs))
-        self.compiled = Compiler("predict", is_on=True)(self.forward)
+
+        def forward(*inputs: Array) -> Any:
+            return map_leaves(plain, model(*inputs))
+
+        self.forward = Compiler("predict")(forward)
 
     @classmethod
     def of(cls, model: Module) -> "_Predictor":

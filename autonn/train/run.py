@@ -8,11 +8,11 @@ from tqdm import tqdm
 
 from autonn.core.types import Array
 from autonn.train.batches import Batches, Block
-from autonn.train.compiling import calls
+from autonn.train.compiling import Step, calls
 from autonn.train.history import History
 from autonn.train.metrics import Collector, Metrics
 from autonn.train.restoring import Snapshots
-from autonn.train.steps import NotFinite, Step
+from autonn.train.steps import NotFinite
 
 
 class Run:

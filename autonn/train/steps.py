@@ -15,8 +15,8 @@ from autonn.nn.losses import Tally, tallying
 from autonn.nn.module import Module
 from autonn.ops.checks import require
 from autonn.ops.compose import plain
-from autonn.ops.elementwise import or_one
 from autonn.optim import LBFGS, Optimizer, clip_grad_norm
+from autonn.train.compiling import BatchFunction, Compiler, Step
 from autonn.train.metrics import Metrics, Ratio
 
 Loss = Callable[..., Any]
@@ -24,7 +24,6 @@ Loss = Callable[..., Any]
 # A numerator and a denominator for the loss, and the same for each metric that is a mean. If other
 # metrics need them, the model's outputs and the target follow.
 Report = tuple[Array, ...]
-Step = Callable[..., Report]
 Measure = Callable[..., tuple[Tensor, Report]]
 
 
@@ -77,7 +76,7 @@ def _unweighted(cost: object, rows: int, tallies: Sequence[Tally]) -> tuple[Tens
         return cost, (value, 0)
     # A built-in mean keeps its denominator if it is scaled, or has a penalty added.
     count = _total(tallies[0].counts) if reduction == "mean" else rows
-    return cost, (value * (or_one(count) if is_all else count), count)
+    return cost, (value * (count + (count == 0) * is_all), count)
 
 
 def _weighted(losses: object, weights: Array, tallies: Sequence[Tally]) -> tuple[Tensor, Ratio]:
@@ -94,7 +93,7 @@ def _weighted(losses: object, weights: Array, tallies: Sequence[Tally]) -> tuple
     total = np.sum(losses.reshape(by_row) * weights.astype(dtype)[:, None])
     count = _total(counts.reshape(by_row) * weights[:, None])
     # A batch of heavy rows must weigh more than a batch of light ones, even with one row each.
-    cost = total * (weights.mean() / or_one(count)).astype(dtype)
+    cost = total * (weights.mean() / (count + (count == 0))).astype(dtype)
     return cost, (total.numpy(), count)
 
 
@@ -112,12 +111,12 @@ def _require_reduction(loss: Loss) -> None:
         ) from None
 
 
-def training_step(
+def training(
     model: Module,
     measure: Measure,
     optimizer: Optimizer,
     max_grad_norm: float | None,
-    compile: Callable[[Step], Step],
+    compile: Compiler,
 ) -> Step:
     """A function that trains on a batch, and returns its report."""
     parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
@@ -131,13 +130,13 @@ def training_step(
             clip_grad_norm(optimizer.params, max_grad_norm)
         return cost, report
 
-    def step(*batch: Array) -> Report:
+    def training_step(*batch: Array) -> Report:
         _, report = find_gradients(*batch)
         optimizer.step()
         return report
 
     if not isinstance(optimizer, LBFGS):
-        return compile(step)
+        return compile(training_step)
 
     @compile
     def evaluate(*batch: Array) -> Report:
@@ -156,4 +155,14 @@ def training_step(
         optimizer.step(closure)
         return reports[0]
 
-    return search
+    return BatchFunction(search)
+
+
+def scoring(measure: Measure, compile: Compiler) -> Step:
+    """A function that only returns a batch's report."""
+
+    @compile
+    def validation_step(*batch: Array) -> Report:
+        return measure(*batch)[1]
+
+    return validation_step

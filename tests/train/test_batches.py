@@ -77,16 +77,21 @@ def test_a_generator_serves_for_one_epoch_and_no_more():
 
 def test_memory_does_not_grow_with_the_batches():
     def peak(count):
+        batch = np.tile(X, (9, 1)), np.tile(Y, 9)
         tracemalloc.start()
         try:
             fit(
-                line(), lambda: (PAIRS[0] for _ in range(count)), None, epochs=1, metrics="accuracy"
+                line(),
+                lambda: (copy.deepcopy(batch) for _ in range(count)),
+                None,
+                epochs=1,
+                metrics="accuracy",
             )
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    assert peak(1000) < 1000 * (PAIRS[0][0].nbytes + PAIRS[0][1].nbytes) / 2
+    assert peak(500) < peak(50) + 20 * 9 * (X.nbytes + Y.nbytes)  # of 450 more batches
 
 
 class Sum(nn.Linear):

@@ -98,6 +98,19 @@ def test_state_follows_the_parameters_in_any_order(path):
         assert reordered.state[parameter]["exp_avg"].tolist() == state["exp_avg"].tolist()
 
 
+def test_the_state_of_a_tied_parameter_may_be_under_any_of_its_keys(path):
+    renamed = {
+        key.replace("optimizer/0.weight", "optimizer/3.weight"): array
+        for key, array in safetensors.numpy.load_file(VERSION_1).items()
+    }
+    with safetensors.safe_open(VERSION_1, "np") as file:
+        text = {k: v.replace('"0.weight"', '"3.weight"') for k, v in file.metadata().items()}
+    safetensors.numpy.save_file(renamed, path, text)
+    an.load(VERSION_1, *(expected := new_run(1)))
+    an.load(path, *(found := new_run(2)))
+    assert everything(*found) == everything(*expected)
+
+
 def test_what_was_loaded_does_not_change_with_the_file(path):
     path.write_bytes(VERSION_1.read_bytes())
     an.load(path, *(run := new_run(1)))

@@ -11,6 +11,7 @@ import pytest
 import autonn as an
 from autonn import nn, optim
 from autonn.train import batches
+from tests.train import runs
 from tests.train.runs import X, Y, both_ways, fit, line, network, state
 
 
@@ -77,9 +78,9 @@ def test_a_loss_that_cannot_compile_runs_once_for_each_batch_with_one_warning():
         return loss
 
     seen, options = [], {"loss": logging, "validation": (X, Y)}
-    with pytest.warns(UserWarning, match="test_fit.py") as caught:
+    with pytest.warns(UserWarning, match="plain Python.*seen") as caught:
         history = fit(model := network(), compiled=True, **options)
-    assert (len(caught), len(seen)) == (1, 12)
+    assert ([warning.filename for warning in caught], len(seen)) == ([runs.__file__], 12)
     assert (history, state(model)) == (fit(plain := network(), **options), state(plain))
 
 
@@ -135,6 +136,8 @@ frame = pd.DataFrame(X, columns=list("abc"))
         ({"metrics": lambda p, y: p}, "one number"),
         ({"metrics": "mae"}, "cannot compare"),
         ({"callbacks": ["stop"]}, "function of the History"),
+        ({"callbacks": lambda epoch, logs: None}, "History alone"),
+        ({"callbacks": [optim.plateau(0.1)]}, "lr=plateau"),
         ({"sample_weight": np.ones(22)}, "sample_weight has 22 rows"),
         ({"sample_weight": -np.ones(23)}, "negative"),
         ({"sample_weight": np.zeros(23)}, "not all are zero"),
@@ -369,7 +372,7 @@ class Pair(Lookup):
 @both_ways
 def test_a_tuple_of_inputs_trains_as_their_joined_columns_do(compiled):
     tokens, scales, y = np.tile(Y, 4), np.tile(X[:, :1], (4, 1)), np.tile(Y[::-1], 4)
-    runs = []
+    found = []
     for kind, x, held_out in [
         (Pair, (tokens.tolist(), pd.DataFrame(scales)), (tokens[:2], scales[:2])),
         (Lookup, np.c_[tokens, scales].astype("f"), np.c_[tokens, scales][:2].astype("f")),
@@ -377,8 +380,8 @@ def test_a_tuple_of_inputs_trains_as_their_joined_columns_do(compiled):
         an.seed(0)
         options = {"batch_size": 2, "compiled": compiled and kind is Pair}
         history = fit(model := kind(), x, y, validation=(held_out, y[:2]), **options)
-        runs.append([*history.loss, *history.val_loss, *state(model)])
-    assert runs[0] == pytest.approx(runs[1], abs=1e-5)
+        found.append([*history.loss, *history.val_loss, *state(model)])
+    assert found[0] == pytest.approx(found[1], abs=1e-5)
 
 
 @pytest.mark.parametrize(
