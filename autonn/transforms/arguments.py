@@ -11,8 +11,8 @@ import numpy as np
 from autonn.core.context import Recording
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor, node_of, value_of
-from autonn.core.types import Array
-from autonn.core.values import Tracer, as_array, as_scalar, can_track, memory_order, snapshot
+from autonn.core.types import Array, Params, Value
+from autonn.core.values import as_array, as_scalar, can_track, memory_order, snapshot
 from autonn.core.views import layout_of
 from autonn.transforms.graph import variable
 from autonn.transforms.structure import (
@@ -23,6 +23,7 @@ from autonn.transforms.structure import (
     is_setting,
     leaves,
     with_branches,
+    without_labels,
 )
 
 Argnums = int | Sequence[int]
@@ -46,7 +47,6 @@ class Arguments:
             self.given[position], nodes = self._replace(args[position])
             trees.append(nodes)
         self.nodes = trees[0] if isinstance(argnums, int | np.integer) else tuple(trees)
-        self._others = [x for position, x in enumerate(args) if position not in positions]
 
     def _replace(self, tree: Tree) -> tuple[Tree, Tree]:
         parts = branches(tree)
@@ -76,37 +76,41 @@ class Arguments:
         self._variables.append((tree, given, node_of(given)))
         return given, node_of(tensor)
 
-    def check_writes(self) -> None:
+    def check_writes(self, kwargs: Params) -> None:
         """On the caller's arrays, a write into one argument shows in any that shares its memory."""
+        arrays = [x for x in leaves((*self.args, kwargs)) if isinstance(x, np.ndarray | Tensor)]
+        by_owner: dict[int, list[Value]] = {}
+        for array in arrays:
+            by_owner.setdefault(_owner(array), []).append(array)
+        if len(by_owner) == len(arrays):
+            return
         for original, tensor, node in self._variables:
-            if node_of(tensor) is not node:
-                is_lost = sum(_overlap(original, x) for x in leaves(list(self.args))) > 1
-            else:
-                is_lost = any(
-                    _overlap(original, x) and _changed(original, node) for x in self._others
-                )
-            if is_lost:
+            sharing = [x for x in by_owner.get(_owner(original), ()) if _overlap(original, x)]
+            if len(sharing) > 1 and (node_of(tensor) is not node or _changed(original, node)):
                 raise ValueError(
                     "Two arguments share their memory, and the function writes into one of them. "
                     "Pass a .copy() as one of the two."
                 )
 
 
-def _overlap(first: Any, second: Any) -> bool:
-    if first is second:
-        return isinstance(first, np.ndarray | Tensor)
-    return type(first) is type(second) is np.ndarray and np.shares_memory(first, second)
+def _owner(data: object) -> int:
+    array = value_of(data)
+    return id(array if getattr(array, "base", None) is None else array.base)
 
 
-def _changed(original: Any, node: Node) -> bool:
-    if isinstance(original, Tensor) or isinstance(original, Tracer):  # noqa: SIM101
-        return isinstance(original, Tensor) and value_of(original) is not node.value
-    return not np.array_equal(original, node.value, equal_nan=True)
+def _overlap(first: Value, second: Value) -> bool:
+    a, b = value_of(first), value_of(second)
+    return a is b or (type(a) is type(b) is np.ndarray and np.shares_memory(a, b))
+
+
+def _changed(original: Value, node: Node) -> bool:
+    now = value_of(original)
+    return type(now) is np.ndarray and not np.array_equal(now, node.value, equal_nan=True)
 
 
 def _own_value(data: Any) -> Array:
     """A floating value that never changes, with its axes in the same order in memory."""
-    value = value_of(data) if isinstance(data, Tensor) else as_array(data)
+    value = value_of(data) if isinstance(data, Tensor) else as_array(without_labels(data))
     if not can_track(value):
         return as_scalar(snapshot(value, np.float64, order="K"))
     return as_scalar(value if isinstance(data, Tensor) else snapshot(value, order="K"))

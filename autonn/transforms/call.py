@@ -36,7 +36,7 @@ class Call:
         self.arguments, self.targets = arguments.nodes, leaves(arguments.nodes)
         with Recording(True), transforming:
             result = f(*arguments.given, **kwargs)
-            arguments.check_writes()
+            arguments.check_writes(kwargs)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError(
                     f"With has_aux, the function must return a pair (result, aux), but it returned "

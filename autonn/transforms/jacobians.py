@@ -132,8 +132,8 @@ def _columns(gradient: Tensor, seed: Node, lift: Lift | None, is_careful: bool) 
     if not gradient.shape:
         return paths.pull([gradient.dtype.type(1)], lift)[0]
     if parts := _separate_parts(paths):
-        pieces = [Sparse(_columns(x, seed, lift, is_careful), index) for x, index in parts]
-        return scatter_add(pieces, shape)
+        pieces: list[Any] = [(_columns(x, seed, lift, is_careful), index) for x, index in parts]
+        return scatter_add(list(map(Sparse._make, pieces)), shape)
     return _shaped(_rows(gradient, paths, np.arange(gradient.size), lift, is_careful)[0], shape)
 
 

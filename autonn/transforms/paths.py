@@ -123,7 +123,7 @@ def gradients(
 
 def _nodes_of(inputs: list[Tensor], root: Node) -> list[list[Node]]:
     """For each input, its nodes. A leaf has one for every value that it had along the way."""
-    owned: dict[Tensor | None, list[Node]] = {}
+    owned: dict[object, list[Node]] = {}
     for node in history(root):
         if node.owner and node.tracks and not node.op:
             owned.setdefault(node.owner(), []).append(node)

@@ -14,7 +14,7 @@ import numpy as np
 
 from autonn.core.tensor import Tensor
 from autonn.core.types import Shape
-from autonn.core.values import Tracer, as_array
+from autonn.core.values import Tracer, as_array, require_plain
 
 Tree: TypeAlias = Any
 Function: TypeAlias = Callable[..., Tree]
@@ -34,10 +34,14 @@ def shape_of(leaf: object) -> Shape:
 
 
 def without_labels(leaf: Any) -> Any:
-    """A pandas object or a range as an array, whose rows go by position."""
+    """A pandas object or a range as an array. Other arrays with rules of their own are refused."""
     if isinstance(leaf, Tensor | Tracer | np.generic) or type(leaf) is np.ndarray:
         return leaf
-    return as_array(leaf) if hasattr(type(leaf), "__array__") or type(leaf) is range else leaf
+    if not (hasattr(type(leaf), "__array__") or type(leaf) is range):
+        return leaf
+    if not hasattr(leaf, "__pandas_priority__"):
+        require_plain(leaf)
+    return as_array(leaf)
 
 
 def is_setting(tree: Tree, key: Hashable) -> bool:
@@ -54,7 +58,7 @@ def branches(tree: Tree) -> Mapping[Any, Tree] | None:
     """What a nest holds, by position, key or field. For a leaf, None."""
     if type(tree) is Tensor or type(tree) is np.ndarray:
         return None
-    if isinstance(tree, tuple | list):
+    if type(tree) in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_make")):
         return dict(enumerate(tree))
     if isinstance(tree, dict):
         return tree
@@ -71,11 +75,12 @@ def with_branches(tree: Tree, contents: dict[Any, Tree]) -> Tree:
         return None
     if isinstance(tree, tuple | list):
         return getattr(tree, "_make", type(tree))(contents.values())
-    if isinstance(tree, dict):
+    if type(tree) is dict:
         return contents
-    twin = copy.copy(tree)  # __post_init__ may check its fields, and would refuse a gradient
-    for name, content in contents.items():
-        object.__setattr__(twin, name, content)
+    twin = copy.copy(tree)  # a constructor may check what it gets, and would refuse a gradient
+    put: Function = type(twin).__setitem__ if isinstance(twin, dict) else object.__setattr__
+    for key, content in contents.items():
+        put(twin, key, content)
     return twin
 
 

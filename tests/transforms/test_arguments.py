@@ -108,7 +108,15 @@ def writes_through_reshapes(x):
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 @pytest.mark.parametrize(
     "index",
-    [..., np.s_[::2], np.s_[:, 1:], np.s_[..., ::2], np.s_[..., 1:], np.s_[::-1], np.s_[::-1, ::-1, ::-1]],
+    [
+        ...,
+        np.s_[::2],
+        np.s_[:, 1:],
+        np.s_[..., ::2],
+        np.s_[..., 1:],
+        np.s_[::-1],
+        np.s_[::-1, ::-1, ::-1],
+    ],
 )
 def test_an_argument_keeps_its_layout(order, index):
     def laid_out(dtype):
@@ -128,6 +136,13 @@ def test_pandas_arguments():
     assert an.jvp(np.sum, (frame["b"],), (frame["a"],))[1] == 3
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_would_lose_its_product():
+    for run in (an.grad(np.sum), an.vmap(np.sum), lambda xs: an.scan(lambda *x: x, 0.0, xs)):
+        with pytest.raises(TypeError, match=r"np\.matrix"):
+            run(np.matrix([[1.0, 2.0]]))
+
+
 def test_a_write_into_arguments_that_share_memory_is_refused():
     def f(a, b):
         a += 1
@@ -137,6 +152,11 @@ def test_a_write_into_arguments_that_share_memory_is_refused():
     for argnums, args in [((0, 1), (x, x)), (0, (x, x[1:])), (1, (x, x))]:
         with pytest.raises(ValueError, match=r"share their memory.*copy"):
             an.grad(f, argnums)(*args)
+    for t in (an.Tensor(X), x):
+        with pytest.raises(ValueError, match="share their memory"):
+            an.grad(lambda b, others: f(others[0], b))(t, others=[t])
+        with pytest.raises(ValueError, match="share their memory"):
+            an.grad(f)(t[1:], t)
     assert an.grad(f)(x[::2], x[1:2]).tolist() == [x[1]] * 2
     assert_array_equal(an.grad(np.dot, (0, 1))(x, x), [x, x])
 
@@ -145,7 +165,9 @@ def test_complex_numbers():
     z, step = np.array([1 + 2j, 3 - 1j]), np.array([1j, 2])
     assert_allclose(an.grad(lambda z: np.sum(abs(z) ** 2))(z), 2 * z)
     assert_allclose(an.jacobian(lambda z: abs(z) ** 2)(z), np.diag(2 * z))
-    assert_allclose(an.jvp(lambda z: z**2 + np.conj(z), (z,), (step,))[1], 2 * z * step + step.conj())
+    assert_allclose(
+        an.jvp(lambda z: z**2 + np.conj(z), (z,), (step,))[1], 2 * z * step + step.conj()
+    )
     assert_allclose(an.jacobian(lambda x: np.exp(1j * x))(X), np.diag(1j * np.exp(1j * X)))
     with pytest.raises(TypeError, match="real"):
         an.grad(np.sum)(z)
