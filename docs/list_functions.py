@@ -10,26 +10,28 @@ from autonn.core.dispatch import GRADIENT_FREE, IMPLEMENTATIONS, name_of
 PAGE = Path(__file__).with_name("functions.md")
 
 
+def is_numpys(function):
+    """The tables also hold the engine's hooks and, once they are loaded, SciPy's ufuncs."""
+    return not isinstance(function, type) and hasattr(np, name_of(function).partition(".")[0])
+
+
 def kind_of(function):
     if function in GRADIENT_FREE:
         return "no gradient to lose"
     if isinstance(function, np.ufunc) and not function.signature:
         return "ufuncs"
-    if name_of(function).startswith("lib."):
-        return "other functions"
     if name_of(function).startswith("linalg."):
         return "linear algebra"
     if name_of(function).startswith("fft."):
         return "Fourier transforms"
-    return "methods of ufuncs" if "." in name_of(function) else "other functions"
+    return "methods of ufuncs" if hasattr(function, "__self__") else "other functions"
 
 
 def updated_page():
     kinds = ["ufuncs", "methods of ufuncs", "other functions", "linear algebra"]
     rows = {kind: [] for kind in [*kinds, "Fourier transforms", "no gradient to lose"]}
-    for function in {*IMPLEMENTATIONS, *GRADIENT_FREE}:
-        if not isinstance(function, type) and not name_of(function).startswith("_operator"):
-            rows[kind_of(function)].append(f"`{name_of(function)}`")
+    for function in filter(is_numpys, {*IMPLEMENTATIONS, *GRADIENT_FREE}):
+        rows[kind_of(function)].append(f"`{name_of(function)}`")
     table = "".join(f"| {kind} | {' '.join(sorted(names))} |\n" for kind, names in rows.items())
     pattern = r"(?<=\| Kind \| After `np.` \|\n\|---\|---\|\n)(\|.*\n)*"
     return re.sub(pattern, table, PAGE.read_text(encoding="utf-8"))

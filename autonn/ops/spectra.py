@@ -64,7 +64,8 @@ def over(dividend: Value, divisor: Value, values: Value, a: Value) -> Value:
 
 
 def _require_no_turn(g: Array, turn: Array, message: str) -> Array:
-    if (abs(turn) > np.finfo(g.dtype).eps ** 0.5 * abs(g).max(initial=0)).any():
+    eps = np.finfo(g.dtype).eps  # if the result is constant, g itself is only rounding
+    if (abs(turn) > eps**0.5 * abs(g).max(initial=0) + 16 * eps).any():
         raise TypeError(message)
     return g
 

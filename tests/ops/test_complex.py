@@ -36,6 +36,16 @@ def test_an_arbitrary_phase_is_refused(vectors):
         an.grad(lambda a: vectors(a)[1, 1].real)(MATRIX)
 
 
+def test_a_projector_has_no_phase():
+    def projector(a):
+        v = np.linalg.eigh(MATRIX + a).eigenvectors[:, 0]
+        return np.outer(v, v.conj()).imag  # whose diagonal is always 0
+
+    slopes = an.jacobian(projector)(np.zeros((3, 3)))[..., 1, 0]
+    step = 1e-6 * np.outer([0, 1, 0], [1, 0, 0])
+    assert_allclose(slopes, (projector(step) - projector(-step)) / 2e-6, atol=1e-8)
+
+
 def test_the_determinant_of_a_singular_matrix():
     def written_out(a):
         return a[0] @ np.cross(a[1], a[2])
