@@ -698,20 +698,8 @@ def _einsum(d):
 # Linear algebra
 
 
-def without_phases(decompose):
-    """The factors. Complex ones have arbitrary phases, so those come in forms that lose them."""
-
-    def factors(a, *args):
-        parts = decompose(a, *args)
-        if not (np.iscomplexobj(a) and isinstance(parts, tuple)):
-            return parts
-        return [part * part[..., :1, :].conj() if part.ndim == a.ndim else part for part in parts]
-
-    factors.name = name_of(decompose)
-    return factors
-
-
 def singular_pairs(a, *args):
+    """Complex singular vectors have arbitrary phases, so those come in forms that lose them."""
     parts = np.linalg.svd(a, *args)
     if not (np.iscomplexobj(a) and isinstance(parts, tuple)):
         return parts
@@ -724,9 +712,7 @@ singular_pairs.name = "linalg.svd"
 
 records("linalg.inv linalg.det linalg.slogdet", lambda d: call(d.matrix(square=True)))
 records("linalg.cholesky", lambda d: call(d.matrix(square=True), upper=d.flag()))
-record(without_phases(np.linalg.eigh), np.linalg.eigvalsh)(
-    lambda d: call(d.matrix(square=True), d.one("L", "U"))
-)
+records("linalg.eigh linalg.eigvalsh", lambda d: call(d.matrix(square=True), d.one("L", "U")))
 records(
     "linalg.eig linalg.eigvals",
     lambda d: call(X(d.matrix(square=True).shape, d.one(regular, turning))),

@@ -13,7 +13,7 @@ from autonn.core.protocols import outside_graph
 from autonn.core.types import Array, Value
 from autonn.ops.complex_numbers import adjoint, conj, is_complex
 from autonn.ops.compose import composes, constant
-from autonn.ops.elementwise import or_one
+from autonn.ops.elementwise import or_one, zero_where
 from autonn.ops.kinks import at_kink, no_slope_where
 from autonn.ops.layout import new_array, order_of
 from autonn.ops.spectra import (
@@ -31,7 +31,7 @@ from autonn.ops.spectra import (
 Factors = tuple[Value, ...]
 
 _ANY_PHASE = (
-    "A complex eigenvector or singular vector has an arbitrary phase, which has no derivative. "
+    "The phase of this complex singular vector or eigenvector is arbitrary, and has no derivative. "
     "Use only what does not depend on that phase, such as abs(v) or np.outer(v, v.conj())."
 )
 _ANY_BASIS = (
@@ -85,11 +85,23 @@ def _from_eigenbasis(g: Value, vectors: Value, UPLO: str) -> Value:
     return lower if UPLO.upper() == "L" else adjoint(lower)
 
 
+def _before_turning(g: Value, vectors: Value, is_pivot: Array) -> Value:
+    """LAPACK turns the phase of each complex eigenvector until one element, its pivot, is real.
+
+    This takes `g` back through that step. A vector with no pivot must not depend on its phase.
+    """
+    turn = np.sum(conj(vectors) * g, -2, keepdims=True).imag
+    g = unless_turning(g, zero_where(turn, np.any(is_pivot, -2, keepdims=True)), message=_ANY_PHASE)
+    return g - 1j * turn * is_pivot / np.where(is_pivot, vectors.real, 1)
+
+
 def _eigh_rule(g: Factors, out: Factors, a: Value, UPLO: str) -> tuple[Value]:
     (values, vectors), (g_values, g_vectors) = _eigenpairs(out, a), g
     if is_complex(a):
-        turn = np.sum(conj(vectors) * g_vectors, -2).imag
-        g_vectors = unless_turning(g_vectors, turn, message=_ANY_PHASE)
+        # The pivot is the first element, or the last. One near 0 would not hold the phase still.
+        is_end = np.arange(a.shape[-1])[:, None] == (0 if UPLO.upper() == "L" else a.shape[-1] - 1)
+        is_firm = (vectors.imag == 0) & (abs(constant(vectors)) > np.finfo(a.dtype).eps ** 0.25)
+        g_vectors = _before_turning(g_vectors, vectors, is_end & is_firm)
     inside = as_diagonal(g_values) + over(adjoint(vectors) @ g_vectors, gaps(values), values, a)
     return (_from_eigenbasis(inside, vectors, UPLO),)
 
@@ -110,14 +122,13 @@ IMPLEMENTATIONS[np.linalg.eigvalsh] = lambda a, UPLO="L": _eigvalsh(a, UPLO=UPLO
 
 
 def _before_scaling(g: Value, vectors: Value) -> Value:
-    """LAPACK scales each eigenvector to length 1, with its largest element real. Undo that in g."""
-    overlap = np.sum(conj(vectors) * g, -2, keepdims=True)
-    g = g - vectors * overlap.real
+    """`g`, taken back through LAPACK's scaling to length 1. The pivot is the largest element."""
+    g = g - vectors * np.sum(conj(vectors) * g, -2, keepdims=True).real
     if not (is_complex(vectors) and vectors.size):
         return g
     real_sizes = np.where(vectors.imag == 0, abs(constant(vectors)), 0)
     is_pivot = np.arange(g.shape[-1])[:, None] == np.argmax(real_sizes, -2, keepdims=True)
-    return g - 1j * overlap.imag * is_pivot / np.where(is_pivot, vectors.real, 1)
+    return _before_turning(g, vectors, is_pivot)
 
 
 def _eig_rule(g: Factors, out: Factors, a: Value) -> tuple[Value]:

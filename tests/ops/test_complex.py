@@ -30,15 +30,16 @@ def test_where_keeps_nan_out(gradients):
         assert gradients(lambda z: np.where(z != 0, 1j / z, 0).imag, [0j, 1]) == [[0, -1]]
 
 
-@pytest.mark.parametrize("vectors", [lambda a: np.linalg.eigh(a)[1], lambda a: np.linalg.svd(a).U])
-def test_an_arbitrary_phase_is_refused(vectors):
+def test_an_arbitrary_phase_is_refused():
     with pytest.raises(TypeError, match="phase"):
-        an.grad(lambda a: vectors(a)[1, 1].real)(MATRIX)
+        an.grad(lambda a: np.linalg.svd(a).U[1, 1].real)(MATRIX)
+    with pytest.raises(TypeError, match="phase"):  # the first element of this vector is 0
+        an.grad(lambda a: np.linalg.eigh(a).eigenvectors[1, 1].imag)(np.diag([1 + 0j, 2]))
 
 
 def test_a_projector_has_no_phase():
     def projector(a):
-        v = np.linalg.eigh(MATRIX + a).eigenvectors[:, 0]
+        v = np.linalg.svd(MATRIX + a).U[:, 0]
         return np.outer(v, v.conj()).imag  # whose diagonal is always 0
 
     slopes = an.jacobian(projector)(np.zeros((3, 3)))[..., 1, 0]
