@@ -253,13 +253,6 @@ def _select(d):
     return call([d.mask(a.shape), d.mask(c.shape)], [a, d.one(b, 2.0)], d.one(default, 0))
 
 
-@record(np.piecewise)
-def _piecewise(d):
-    x = d.x(1)
-    pieces = [np.sin, d.one(2.0, np.square), lambda x: 1 / x][: d.int(2, 3)]
-    return call(x, [d.mask(x.shape), d.mask(x.shape)], pieces)
-
-
 def with_gaps(function, gaps=(np.nan,)):
     """`function`, after some elements of its operand have become NaN or the like."""
 
@@ -426,13 +419,6 @@ def _linspace(d):
     return call(d.one(start, 1), stop, num := d.int(0, 4), retstep=num > 1 and d.flag(), **options)
 
 
-@record(np.logspace, np.geomspace)
-def _logspace(d):
-    return call(*d.broadcastable(2, positive), d.int(1, 4), **d.maybe(endpoint=False, axis=-1))
-
-
-records("ediff1d", lambda d: call(d.x(), **d.maybe(to_begin=X(()), to_end=X((2,)))))
-records("unwrap", lambda d: call(x := d.x(1), axis=d.axis(x), period=d.one(1.7, 2 * np.pi)))
 records("vander", lambda d: call(d.x(1, 1), d.one(None, 0, 4), d.flag()))
 records("polyval", lambda d: call(d.one(d.x(1, 1), [1.0, -2, 3]), d.x()))
 records(
@@ -466,10 +452,6 @@ records("extract", lambda d: call(d.mask((x := d.x()).shape), x))
 records(
     "lib.stride_tricks.sliding_window_view",
     lambda d: call(x := d.x(2, side=2), *d.one((2, d.axis(x)), ((1, 2), d.order(x)[:2]))),
-)
-records(
-    "apply_along_axis",
-    lambda d: call(d.one(np.sum, np.sin, np.diag), d.axis(x := d.x(1)), x),
 )
 records("expand_dims", lambda d: call(d.x(), d.one(0, -1, (0, -1))))
 records("broadcast_to", lambda d: call(x := d.x(), (2, *(n + (n == 1) for n in x.shape))))
@@ -594,10 +576,6 @@ record(on_a_copy(np.put))(
     lambda d: call(d.x(1), d.ints(-9, 9, 3), d.x(0, 1), d.one("wrap", "clip"))
 )
 record(on_a_copy(np.fill_diagonal))(lambda d: call(d.x(2, 2), d.x(0, 1), d.flag()))
-record(on_a_copy(np.copyto))(lambda d: call(x := d.x(1), X(x.shape[d.int(0, 1) :])))
-record(on_a_copy(np.place), on_a_copy(np.putmask))(
-    lambda d: call(x := d.x(1), d.mask(x.shape), d.x(1, 1))
-)
 
 
 @record(on_a_copy(np.put_along_axis))
@@ -820,7 +798,7 @@ record(nn.mse_loss)(lambda d: call(x := d.x(), X(x.shape), d.one("mean", "sum", 
 REAL_ONLY = """
     arctan2 bincount cbrt copysign deg2rad degrees divmod fabs fmod heaviside hypot ldexp logaddexp
     logaddexp.accumulate logaddexp.reduce logaddexp2 logaddexp2.accumulate logaddexp2.reduce modf
-    nanpercentile nanquantile percentile quantile rad2deg radians remainder unwrap
+    nanpercentile nanquantile percentile quantile rad2deg radians remainder
     fft.ihfft fft.rfft fft.rfft2 fft.rfftn erf relu sigmoid silu
 """.split()  # noqa: SIM905
 REAL_ONLY += map(name_of, [an.elu, an.gelu, an.leaky_relu, an.softplus])

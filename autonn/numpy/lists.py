@@ -16,8 +16,6 @@ _TAKE_SEQUENCES = (
     np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.select,
     np.choose, np.linalg.multi_dot,
 )  # fmt: skip
-# To these, the nesting of a list has a meaning of its own.
-_UNWRAPPED = (np.block, np.piecewise)
 
 
 def _stacked(argument: Any) -> Any:
@@ -65,6 +63,7 @@ def names_of(module: ModuleType) -> dict[str, Any]:
 
     names = {name: thing for name, thing in vars(module).items() if name in module.__all__}
     for name, thing in names.items():
-        if isinstance(thing, np.ufunc | type(np.sum)) and thing not in _UNWRAPPED:
+        # To np.block, the nesting of a list has a meaning of its own.
+        if isinstance(thing, np.ufunc | type(np.sum)) and thing is not np.block:
             names[name] = wrapped(thing)
     return names

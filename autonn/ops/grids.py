@@ -13,8 +13,8 @@ from autonn.core.op import Op
 from autonn.core.tensor import Tensor
 from autonn.core.types import Operand, Value
 from autonn.core.values import PYTHON_NUMBERS
-from autonn.ops.compose import composes, follows, moved, operand, operands_of
-from autonn.ops.elementwise import cast, floating, in_double
+from autonn.ops.compose import composes, follows, moved, operand
+from autonn.ops.elementwise import cast, floating
 
 
 def _weighted(g: Value, first: int, last: int, num: int, endpoint: bool) -> Value:
@@ -54,33 +54,6 @@ def linspace(
         points = Tensor(np.floor(points), dtype=dtype) if is_whole else cast(points, dtype)
     steps = num - bool(endpoint)
     return (points, (ends[1] - ends[0]) / steps if steps > 0 else np.nan) if retstep else points
-
-
-@follows(np.logspace)
-def logspace(
-    start: Operand,
-    stop: Operand,
-    num: int = 50,
-    endpoint: bool = True,
-    base: Operand = 10.0,
-    dtype: DTypeLike | None = None,
-    axis: int = 0,
-) -> Value:
-    start, stop, base = np.broadcast_arrays(*operands_of([start, stop, base]))
-    return moved(base ** linspace(start, stop, num, endpoint), 0, axis)
-
-
-@follows(np.geomspace)
-def geomspace(
-    start: Operand,
-    stop: Operand,
-    num: int = 50,
-    endpoint: bool = True,
-    dtype: DTypeLike | None = None,
-    axis: int = 0,
-) -> Value:
-    start, stop = in_double(operand(start)), operand(stop)
-    return moved(start * np.exp(linspace(0, np.log(stop / start), num, endpoint)), 0, axis)
 
 
 @implements(np.meshgrid)

@@ -14,11 +14,6 @@ from autonn.ops.index import pick, scatter_add
 from autonn.ops.rearrange import index_along, take
 
 
-@implements(np.copyto)
-def copyto(dst: Value, src: Operand, casting: None = None, where: None = None) -> None:
-    dst[...] = src
-
-
 @implements(np.put)
 def put(a: Value, ind: Operand, v: Operand, mode: Any = "raise") -> None:
     places, values = take(np.arange(a.size), ind, mode=mode).ravel(), operand(v).ravel()
@@ -34,21 +29,11 @@ def put_along_axis(arr: Value, indices: Operand, values: Operand, axis: int | No
         arr[index_along(arr, plain(indices), range(arr.ndim)[axis])] = values
 
 
-@implements(np.place)
-def place(arr: Value, mask: Operand, vals: Operand) -> None:
-    put(arr, np.flatnonzero(plain(mask).reshape(arr.shape)), vals)
-
-
-@implements(np.putmask)
-def putmask(a: Value, /, mask: Operand, values: Operand) -> None:
-    a[...] = np.where(plain(mask).reshape(a.shape), np.resize(operand(values), a.shape), a)
-
-
 @implements(np.fill_diagonal)
 def fill_diagonal(a: Value, val: Operand, wrap: bool = False) -> None:
     is_filled = np.zeros(a.shape, bool)
     np.fill_diagonal(is_filled, True, wrap)
-    place(a, is_filled, val)
+    put(a, np.flatnonzero(is_filled), val)
 
 
 @implements(np.add.at)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,7 @@ from numpy.typing import DTypeLike
 
 from autonn.core.dispatch import implements
 from autonn.core.types import Operand, Value
-from autonn.ops.compose import along, composes, moved, operand, operands_of
-from autonn.ops.layout import new_array
+from autonn.ops.compose import along, composes, operand, operands_of
 from autonn.ops.variadic import MOST_OPERANDS, batches, variadic
 
 _concatenate = variadic(
@@ -151,15 +150,3 @@ def dsplit(ary: Value, indices_or_sections: Any) -> list[Value]:
 def unstack(x: Value, /, *, axis: int = 0) -> tuple[Value, ...]:
     axis = normalize_axis_index(axis, x.ndim)
     return tuple(x[along(axis, index)] for index in range(x.shape[axis]))
-
-
-@implements(np.apply_along_axis)
-def apply_along_axis(
-    func1d: Callable[..., Operand], axis: int, arr: Value, *args: Any, **kwargs: Any
-) -> Value:
-    axis = normalize_axis_index(axis, arr.ndim)
-    rows = moved(arr, axis, -1)
-    results = stack([func1d(rows[index], *args, **kwargs) for index in np.ndindex(rows.shape[:-1])])
-    results = results.reshape(rows.shape[:-1] + results.shape[1:])
-    new_axes = range(arr.ndim - 1, results.ndim)
-    return new_array(moved(results, new_axes, range(axis, axis + len(new_axes))))

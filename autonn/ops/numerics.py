@@ -16,7 +16,6 @@ from autonn.ops.compose import (
     along,
     axes_of,
     composes,
-    constant,
     follows,
     moved,
     operand,
@@ -64,18 +63,6 @@ def diff(
     for _ in range(n):
         a = _diff(a, axis=axis)
     return a
-
-
-@follows(np.ediff1d)
-def ediff1d(ary: Operand, to_end: Operand | None = None, to_begin: Operand | None = None) -> Value:
-    parts = to_begin, diff(operand(ary).ravel()), to_end
-    return np.concatenate([operand(part) for part in parts if part is not None], None)
-
-
-@implements(np.unwrap)
-def unwrap(p: Value, *args: Any, **kwargs: Any) -> Value:
-    """It adds whole periods, which are constant."""
-    return p + (np.unwrap(constant(p), *args, **kwargs) - constant(p))
 
 
 @follows(np.gradient)

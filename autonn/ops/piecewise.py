@@ -17,7 +17,6 @@ from autonn.ops.complex_numbers import from_parts, is_complex
 from autonn.ops.compose import composes, constant, number_or_operand, operand, plain
 from autonn.ops.elementwise import bounded, cast, numpys, zero_where
 from autonn.ops.kinks import at_kink
-from autonn.ops.layout import as_tensor
 
 
 def _flat(g: Value, *values: Value) -> Array:
@@ -98,18 +97,6 @@ def select(
     result = cast(choices.pop(), dtype)
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = where(condition, choice, result)
-    return result
-
-
-@implements(np.piecewise)
-def piecewise(x: Value, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any) -> Value:
-    conditions = list(plain(condlist).astype(bool).reshape(-1, *x.shape))
-    if len(funclist) > len(conditions):  # the extra function is for everywhere else
-        conditions.append(~np.any(conditions, 0))
-    result = as_tensor(np.zeros_like(constant(x)))
-    for condition, piece in zip(conditions, funclist, strict=True):
-        if condition.any():
-            result[condition] = piece(x[condition], *args, **kwargs) if callable(piece) else piece
     return result
 
 

@@ -24,8 +24,7 @@ GRADIENT_FREE.update(
     (np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition, np.lexsort),
     (np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero, np.searchsorted, np.digitize),
     (np.floor, np.ceil, np.trunc, np.fix, np.rint, np.round, np.around, np.floor_divide),
-    (np.ndim, np.shape, np.size, np.result_type, np.min_scalar_type, np.linalg.matrix_rank),
-    (np.can_cast, np.common_type, np.array2string, np.array_str, np.einsum_path),
+    (np.ndim, np.shape, np.size, np.result_type, np.linalg.matrix_rank),
     (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 )
 

@@ -108,7 +108,7 @@ class Metres(np.ndarray):
         lambda x, y: np.add(x, y, dtype=float), lambda x, y: np.var(x, mean=y),
         lambda x, y: np.diff(x, prepend=y), lambda x, y: np.insert(x, [0, 1], y, 0),
         lambda x, y: np.linalg.multi_dot([x, y, x]), lambda x, y: np.nan_to_num(x, nan=y),
-        lambda x, y: np.pad(x, 1, constant_values=y), lambda x, y: np.putmask(x * 1, x > 0, y),
+        lambda x, y: np.pad(x, 1, constant_values=y), lambda x, y: np.put(x * 1, [0, 1], y),
     ],
 )  # fmt: skip
 def test_an_array_with_rules_of_its_own_is_never_stripped_of_them(call, dressed):

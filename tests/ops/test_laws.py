@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import autonn as an
 from autonn.core.dispatch import IMPLEMENTATIONS, name_of
-from autonn.core.gradients import Sparse
 from autonn.testing import check_call
+from docs.list_functions import is_numpys
 from tests.op_cases import CASES, REAL_ONLY
 
 # NumPy 2.6 warns of these two forms, which the laws also call on plain arrays.
@@ -22,9 +22,9 @@ def share_of_examples(fraction):
 
 
 def test_every_dispatched_function_has_a_record():
-    # The first three are hooks, and the last three ignore their operand's values.
-    others = {Sparse, np.ufunc, np.flatiter, np.zeros_like, np.ones_like, np.empty_like}
-    assert {name_of(function) for function in IMPLEMENTATIONS.keys() - others} <= set(CASES)
+    others = {np.zeros_like, np.ones_like, np.empty_like}  # these ignore their operand's values
+    functions = filter(is_numpys, IMPLEMENTATIONS.keys() - others)
+    assert set(map(name_of, functions)) <= set(CASES)
 
 
 @every_case
