@@ -127,6 +127,20 @@ def test_a_step_that_stops_inside_a_loop_raises_or_is_done_by_numpy(side):
         compiled(matrices, rows)
 
 
+def test_a_long_loop_leaves_to_whole_vectors_what_no_step_waits_for():
+    def function(xs):
+        def body(total, x):
+            repeated = np.broadcast_to(np.exp(x)[:, None], (2, 2)).reshape(4)
+            return total / 2 + repeated, np.log(total)[::-1] * x[0]
+
+        return an.scan(body, np.ones(4), xs)
+
+    report = assert_as_plain(function, whole_numbers(2000, 2))
+    (loop,) = [line for line in report.splitlines() if "in registers" in line]
+    assert "exp" not in loop
+    assert "log" not in loop
+
+
 def test_a_body_with_a_numpy_call_is_driven_from_python():
     def function(xs):
         return an.scan(lambda c, x: (np.sort(c + x), c * 2), xs[0], xs, reverse=True)

@@ -78,7 +78,8 @@ class Body(Graph):
         if kind in _PURE and self.own.isdisjoint(operands):
             return self.outer.add(kind, shape, dtype, operands, detail)
         is_of_rows = all(x.base in self.stacks or x not in self.own for x in operands)
-        if is_of_rows and self.is_better_stacked(kind, shape):
+        is_copy = kind == "map" and detail == "convert" and operands[0].dtype == dtype
+        if is_of_rows and not is_copy and self.is_better_stacked(kind, shape):
             stacks = [self.stacked(x, self.stacks) for x in operands]
             return self.row_of(elementwise(self.outer, detail, dtype, *stacks))
         return super().add(kind, shape, dtype, operands, detail)
