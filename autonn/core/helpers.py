@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from autonn.core.values import Array
+from autonn.core.types import Array
 
 
 @contextmanager

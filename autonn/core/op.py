@@ -152,9 +152,6 @@ class Op:
             require_real(leaves(value), self.name)
         return value
 
-    def rule(self, position: int) -> Rule | None:  # TEMPORARY
-        return self.rules[position]
-
     def __repr__(self) -> str:
         return f"Op({self.name!r})"
 

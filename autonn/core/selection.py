@@ -15,7 +15,8 @@ import numpy as np
 from autonn.core.context import context
 from autonn.core.gradients import Sparse, add_up, fit_to
 from autonn.core.node import Node
-from autonn.core.values import USUAL_TYPES, Array, spread
+from autonn.core.types import Array
+from autonn.core.values import USUAL_TYPES, spread
 
 if TYPE_CHECKING:
     from autonn.core.op import Op

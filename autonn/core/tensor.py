@@ -250,10 +250,3 @@ def saved(tensor: Tensor) -> Callable[[], None]:
     twin = object.__new__(Tensor)
     become(twin, tensor)
     return lambda: become(tensor, twin)
-
-
-# TEMPORARY
-Tensor._leaf = node_of  # type: ignore[attr-defined]
-Tensor._set_value = set_value  # type: ignore[attr-defined]
-Tensor._grad_value = gradient_of  # type: ignore[attr-defined]
-Tensor._unit_seed = unit_seed  # type: ignore[attr-defined]

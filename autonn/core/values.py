@@ -5,7 +5,7 @@ import math
 import operator
 import sys
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy import ndarray
@@ -13,8 +13,7 @@ from numpy.typing import DTypeLike
 
 from autonn.core.context import context
 from autonn.core.trees import leaves, rebuild_like
-
-Array: TypeAlias = Any  # TEMPORARY
+from autonn.core.types import Array, Shape
 
 # These stay as they are, because NumPy lets them adapt: float32 * 0.1 is float32.
 PYTHON_NUMBERS = (float, int, bool, complex)
@@ -116,7 +115,7 @@ def require_plain(operand: object) -> None:
 # Keeping values from changing
 
 
-def snapshot(data: Any, dtype: DTypeLike | None = None, order: str = "C") -> Array:
+def snapshot(data: Any, dtype: DTypeLike | None = None, order: Literal["C", "K"] = "C") -> Array:
     """A read-only copy, which nothing that the caller does later can change."""
     array = as_array(data)
     copy = array.copy(order) if dtype is None else as_array(array.astype(dtype, order))
@@ -178,9 +177,6 @@ def as_scalar(value: Array) -> Array:
     return value[()] if type(value) is ndarray and not value.ndim else value
 
 
-quickest = as_scalar  # TEMPORARY
-
-
 def array_view(value: Array) -> Array:
     """A read-only array, also of a scalar. As in NumPy, `+=` replaces a scalar but not an array."""
     array = value[...]
@@ -202,12 +198,12 @@ def memory_order(array: Array) -> list[int]:
 
 
 @functools.lru_cache(64)
-def ones(size: int, dtype: Any) -> Array:
+def ones(size: int, dtype: DTypeLike) -> Array:
     """A vector to sum by. A sum starts afresh on each short row, and a product does not."""
     return snapshot(np.ones(size, dtype))
 
 
-def spread(value: Array, shape: tuple[int, ...]) -> Array:
+def spread(value: Array, shape: Shape) -> Array:
     """`np.broadcast_to`, which is slower to start than filling a small array is to finish."""
     if type(value) not in USUAL_TYPES or math.prod(shape) > 4096:
         return np.broadcast_to(value, shape)

@@ -169,9 +169,6 @@ def overwrite(x: Array, values: Array, index: Any) -> Array:
     return result
 
 
-_overwrite = overwrite  # TEMPORARY
-
-
 def _put_target_rule(g: Array, out: Array, x: Array, values: Array, index: Any) -> Array:
     return _put(g, 0, index=index)
 

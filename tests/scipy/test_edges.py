@@ -92,6 +92,9 @@ def test_supports_tails_and_invalid_parameters_are_scipys(name, parameters, meth
     method = method if hasattr(theirs, method) else method.replace("pdf", "pmf")
     with np.errstate(all="ignore"):
         expected = getattr(theirs, method)(POINTS, *parameters)
+        if method == "logcdf" and hasattr(theirs, "pmf"):  # SciPy's rounds to 0 in the upper tail
+            below, above = theirs.cdf(POINTS, *parameters), theirs.sf(POINTS, *parameters)
+            expected = np.where(below < 0.5, np.log(below), np.log1p(-above))
     np.testing.assert_allclose(getattr(ours(*parameters), method)(POINTS), expected, 1e-9)
 
 
