@@ -1,3 +1,4 @@
+import inspect
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import autonn as an
+from autonn.core.backward import backpropagate
 from docs import list_functions
 from examples import (
     custom_op,
@@ -84,6 +86,18 @@ def test_the_code_in_the_docs_prints_what_they_show(page, tmp_path, monkeypatch,
         assert words(capsys.readouterr().out) == expected
     for link in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```", "", text)):
         assert (page.parent / link).exists()
+
+
+def test_the_docs_show_the_real_backward_pass():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    assert inspect.getsource(backpropagate) in page
+
+
+def test_only_the_engine_touches_a_tensors_fields():
+    fields = "|".join(name for name in an.Tensor.__slots__ if name != "__weakref__")
+    outside = (path for path in ROOT.glob("autonn/**/*.py") if path.parent.name != "core")
+    touched = re.compile(rf"(?<!\bself)\.({fields})\b")
+    assert [path.name for path in outside if touched.search(path.read_text("utf-8"))] == []
 
 
 def test_the_reference_lists_every_public_name():

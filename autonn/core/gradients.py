@@ -26,7 +26,7 @@ MOST_OVERLAP = 4  # sparse contributions wait until they take this many times th
 class Sparse(NamedTuple):
     """A gradient that is zero, but for `values` at `index`. The rule of an index returns one."""
 
-    values: Array
+    values: Any  # an array, or a tensor if the backward pass is being recorded
     index: Any
 
 
@@ -38,7 +38,7 @@ class Gradients:
         # These go into one array of zeros together, so that n slices cost O(n) and not O(n²).
         self._sparse: dict[Node, list[Sparse]] = {}
 
-    def add(self, node: Node, contribution: Array | Sparse) -> None:
+    def add(self, node: Node, contribution: Any) -> None:
         if type(contribution) is Sparse:
             self._add_sparse(node, contribution)
         elif node in self._dense:

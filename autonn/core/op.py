@@ -21,7 +21,7 @@ from autonn.core.operands import (
 )
 from autonn.core.rules import SplitRule
 from autonn.core.tensor import Tensor, node_of, wrap
-from autonn.core.trees import leaves, rebuild_like
+from autonn.core.trees import leaves, map_leaves, rebuild_like
 from autonn.core.types import Array, Operand, Params, Rule
 from autonn.core.values import (
     FLOAT_DTYPES,
@@ -105,8 +105,7 @@ class Op:
         tracks = False
         for operand in operands:
             if isinstance(operand, Tensor):
-                is_current = operand._node and not operand._view
-                sources.append(operand._node if is_current else node_of(operand))
+                sources.append(node_of(operand))
                 inputs.append(operand._value)
                 tracks = tracks or operand._tracks
             elif isinstance(operand, (list, tuple)) and holds_tensors(operand):
@@ -115,20 +114,16 @@ class Op:
                 sources.append(None)
                 inputs.append(operand if type(operand) in PYTHON_NUMBERS else copied(operand))
         value, tracks = self._compute(inputs, params), tracks and context.recording
-        if (
-            type(value) is ndarray
-            and (value.base is None or self.view)
-            and value.dtype in FLOAT_DTYPES
-        ):
+        is_float_array = type(value) is ndarray and value.dtype in FLOAT_DTYPES
+        if is_float_array and (value.base is None or self.view):
             make_read_only(value)  # the usual case: a new array, or a view of a read-only one
         elif type(value) not in SCALAR_TYPES:
-            value = self._finished(value)
+            # It may be a tuple, hold integers, or lie in a buffer that the op will write to again.
+            value = map_leaves(freeze, self._finished(value))
+            value = map_leaves(copy_if_shared, value)
             if isinstance(value, tuple):
-                values = tuple(copy_if_shared(freeze(each)) for each in value)
-                joint = Node(values, tracks, self, sources, inputs, params, context.scope)
+                joint = Node(tuple(value), tracks, self, sources, inputs, params, context.scope)
                 return rebuild_like(value, results_of(joint))
-            value = freeze(value)
-            value = copy_if_shared(value)
             tracks = tracks and can_track(value)
         node = Node(value, True, self, sources, inputs, params, context.scope) if tracks else None
         result = wrap(value, node)
@@ -147,6 +142,7 @@ class Op:
             raise ValueError(f"{self.name} failed on {shapes}: {self.hint or error}") from error
 
     def _finished(self, value: Any) -> Any:
+        """What `forward` returned, as an array, a NumPy scalar or a tuple of those."""
         value = as_result(value)
         if not self.complex:
             require_real(leaves(value), self.name)

@@ -203,7 +203,7 @@ def ones(size: int, dtype: DTypeLike) -> Array:
     return snapshot(np.ones(size, dtype))
 
 
-def spread(value: Array, shape: Shape) -> Array:
+def spread(value: Any, shape: Shape) -> Array:
     """`np.broadcast_to`, which is slower to start than filling a small array is to finish."""
     if type(value) not in USUAL_TYPES or math.prod(shape) > 4096:
         return np.broadcast_to(value, shape)

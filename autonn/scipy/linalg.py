@@ -232,7 +232,7 @@ def _expm_rule(g: Value, out: Value, a: Value) -> Value:
     """The upper right block of exp([[a, g], [0, a]]) is the derivative of exp at a along g."""
     # The result is linear in g, whose size must not change how finely expm divides its argument.
     size, scale = a.shape[-1], or_one(abs(constant(g)).max((-2, -1), keepdims=True, initial=0))
-    block: Value = np.block([[a.mT, g / scale], [np.zeros(a.shape, a.dtype), a.mT]])
+    block: Array = np.block([[a.mT, g / scale], [np.zeros(a.shape, a.dtype), a.mT]])
     return _expm(block)[..., :size, size:] * scale
 
 
