@@ -37,7 +37,8 @@ _cut = Op("slice", lambda x, index: x[index], lambda g, out, x, index: Sparse(g,
 
 def _split(gates: Value, size: int) -> list[Value]:
     """The last axis in parts of `size`, of which the last may be shorter."""
-    parts = (slice(start, start + size) for start in range(0, gates.shape[-1], size))
+    end = gates.shape[-1]
+    parts = (slice(start, min(start + size, end)) for start in range(0, end, size))
     return [_cut.apply((gates,), {"index": (..., part)}) for part in parts]
 
 
