@@ -22,6 +22,7 @@ from autonn.nn.columns import require_columns
 from autonn.nn.loading import Mismatch, match
 from autonn.nn.summary import ShapeNote, Summary, summarise
 from autonn.ops import random
+from autonn.transforms.running import Transformed
 
 Hook = Callable[["Module", tuple[Any, ...], Any], Any]
 Members = Iterable[tuple[object, object]]  # names or positions, with what they hold
@@ -348,7 +349,7 @@ def stray_tensors(model: Module) -> list[tuple[str, Tensor]]:
 
 # Finding the parts of a model. A holder is a module, or a list, tuple or dict inside one.
 
-_HOLDERS = (Module, CompiledObject, Mapping, list, tuple, deque)
+_HOLDERS = (Module, CompiledObject, Transformed, Mapping, list, tuple, deque)
 
 
 def _holders(
@@ -368,8 +369,8 @@ def _holders(
         yield path, holder
         inner = [(key, part) for key, part in _members(holder) if isinstance(part, _HOLDERS)]
         for key, part in reversed(inner):
-            if recurse or not isinstance(_uncompiled(part), Module):
-                stack.append((_joined(path, key), _uncompiled(part), (*ancestors, id(holder))))
+            if recurse or not isinstance(_unwrapped(part), Module):
+                stack.append((_joined(path, key), _unwrapped(part), (*ancestors, id(holder))))
 
 
 def _members(holder: object) -> Members:
@@ -385,7 +386,7 @@ def _own_parameters(holder: object) -> list[tuple[object, Parameter]]:
 
 
 def _own_modules(holder: object) -> list[tuple[object, Module]]:
-    members = ((key, _uncompiled(part)) for key, part in _members(holder))
+    members = ((key, _unwrapped(part)) for key, part in _members(holder))
     return [(key, part) for key, part in members if isinstance(part, Module)]
 
 
@@ -414,5 +415,8 @@ def _joined(path: str, key: object) -> str:
     return f"{path}.{key}" if path else str(key)
 
 
-def _uncompiled(part: object) -> object:
-    return part.__wrapped__ if isinstance(part, CompiledObject) else part
+def _unwrapped(part: object) -> object:
+    """The module inside `an.jit(module)`, `an.remat(module)` and the like."""
+    while isinstance(part, CompiledObject | Transformed):
+        part = part.__wrapped__
+    return part

@@ -150,7 +150,7 @@ class _Stack(Module):
         self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
         self.num_layers, self.norm = num_layers, norm
 
-    def _through(self, x: Operand, *inputs: Operand, **options: object) -> Value:
+    def _through(self, x: Operand, *inputs: Mask, **options: object) -> Value:
         for layer in self.layers:
             x = layer(x, *inputs, **options)
         return x if self.norm is None else self.norm(x)  # type: ignore[return-value]
@@ -197,20 +197,6 @@ class TransformerDecoder(_Stack):
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
 
-    def forward(
-        self,
-        tgt: Operand,
-        memory: Operand,
-        tgt_mask: Mask = None,
-        memory_mask: Mask = None,
-        tgt_key_padding_mask: Mask = None,
-        memory_key_padding_mask: Mask = None,
-        tgt_is_causal: bool | None = None,
-        memory_is_causal: bool = False,
-    ) -> Value:
-        return self._through(
-            tgt, memory, tgt_mask=tgt_mask, memory_mask=memory_mask,
-            tgt_key_padding_mask=tgt_key_padding_mask,
-            memory_key_padding_mask=memory_key_padding_mask,
-            tgt_is_causal=bool(tgt_is_causal), memory_is_causal=memory_is_causal,
-        )  # fmt: skip
+    def forward(self, tgt: Operand, memory: Operand, *masks: Mask, **options: object) -> Value:
+        """The masks and the options are those of the layer."""
+        return self._through(tgt, memory, *masks, **options)

@@ -35,6 +35,17 @@ def test_vmap_of_a_gradient_is_a_loop(name):
         np.testing.assert_allclose(plain(batched), plain(np.stack(looped)), 1e-9, 1e-9)
 
 
+@pytest.mark.parametrize(
+    "transform", [an.remat, an.vmap, lambda m: an.remat(an.jit(m)), lambda m: an.jit(an.remat(m))]
+)
+def test_a_model_finds_the_layers_inside_a_transform(transform):
+    layer = nn.Linear(2, 2)
+    model = nn.Sequential(transform(layer)).eval()
+    model(np.ones((3, 2))).sum().backward()
+    assert list(model.state_dict()) == ["0.weight", "0.bias"] and model.children() == [layer]
+    assert layer.bias.grad.tolist() == [3, 3] and not layer.training
+
+
 @pytest.mark.parametrize("name", TRACKING)
 def test_running_statistics_refuse_vmap_and_stay_as_they_were(name):
     layer, (x,) = build(Autonn, CASES[name]), CASES[name].inputs[0]
