@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autonn.core.context import context
 from autonn.core.tensor import Tensor, is_leaf, saved, set_value, value_of
 from autonn.core.types import Array
 from autonn.nn.module import Module
@@ -100,8 +99,7 @@ class Isolation:
         thread, seen = threading.get_ident(), dict(self.met)
 
         def notice(thing: Tensor | Module) -> None:
-            # A trace changes no tensor. The run that follows it does, and is seen.
-            if id(thing) in seen or threading.get_ident() != thread or context.trace:
+            if id(thing) in seen or threading.get_ident() != thread:
                 return
             seen[id(thing)] = thing
             # What is still empty is being made right now, and has no past to go back to.

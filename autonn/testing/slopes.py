@@ -46,6 +46,7 @@ def best_slope(
     order: int = 2,
     resolution: float = 0.0,
     expects_slope: bool = False,
+    smallest: float = 0.0,
 ) -> tuple[Estimate, Numbers]:
     """The slope that `at(step)` tends to, and the step that measured it best.
 
@@ -53,11 +54,11 @@ def best_slope(
     one-sided ones. `resolution` is the largest change that the function might round to nothing.
     The usual step is kept if it `is_enough`. With None for that, no shortcut is taken.
     A function that looks flat nearby is taken to be flat, unless the caller `expects_slope`.
+    The ladder has no step below `smallest`.
     """
     # The function may vary on the scale of its input, as log does, or of 1, as sin does.
     scale = max(float(np.asarray(sizes).max()), 1.0)
     usual, largest = USUAL_STEPS[order] * scale, 0.5 * scale
-    smallest = 0.0
     if is_enough:
         fine = at(usual)
         far = largest if expects_slope else NEAR * scale
@@ -66,7 +67,7 @@ def best_slope(
         if is_enough(estimate := _confirmed(fine, at(1.7 * usual))):
             return estimate, usual
         if np.all(estimate.errors < 11 * fine.rounding):
-            smallest = usual / RUNG**2  # it is all rounding, which small steps only make worse
+            smallest = max(smallest, usual / RUNG**2)  # small steps only make rounding worse
             longer = _confirmed(at(LONGER * usual), at(1.7 * LONGER * usual))
             if is_enough(longer) and np.all(abs(longer.values - fine.slope) <= 2 * estimate.errors):
                 return longer, LONGER * usual

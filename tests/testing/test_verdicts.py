@@ -146,6 +146,21 @@ def test_writes_through_views():
     assert whole.grad.tolist() == [[1, 1, 1, 0, 0, 0]] * 4
 
 
+@pytest.mark.parametrize(
+    "transform",
+    [
+        an.remat,
+        an.vmap,
+        lambda f: an.jit(lambda x: an.scan(lambda c, row: (f(c + row), c), x[0], x), strict=True),
+    ],
+)
+def test_a_wrong_rule_is_named_inside_a_transform(transform):
+    gradcheck(transform(lambda x: np.sin(2 * x)), X)
+    wrong = an.Op("sine", np.sin, lambda g, out, x: g * np.cos(x) * 1.01)
+    with pytest.raises(GradientMismatch, match="rule of sine"):
+        gradcheck(transform(lambda x: wrong(2 * x)), X)
+
+
 def product(conjugate, **options):
     rules = lambda g, out, a, b: g * conjugate(b), lambda g, out, a, b: g * conjugate(a)
     return an.Op("product", np.multiply, *rules, **options)

@@ -13,6 +13,7 @@ import numpy as np
 
 from autonn.core.helpers import norm
 from autonn.core.node import Node
+from autonn.core.op import Op
 from autonn.core.types import Array
 from autonn.testing.checker import blame
 from autonn.testing.checker.blame import Names
@@ -28,6 +29,10 @@ from autonn.testing.verdict import (
     Inconclusive,
     NotFiniteAtKink,
 )
+from autonn.transforms.loop_op import scan_op
+from autonn.transforms.recompute import remat_op
+
+CONTAINERS = (remat_op, scan_op)  # ops that stand for a part of the user's function
 
 
 class Passed(NamedTuple):
@@ -114,7 +119,7 @@ def _examine_ops(subject: Subject, names: Names) -> _Ops:
     for op, node, gradient in subject.ops():
         try:
             alone = op_subject(op, node, gradient)
-            local = examine(alone, is_op=True)
+            local = examine(alone, is_op=op not in CONTAINERS)
             is_clear = not local.is_undecided.any() or is_saturated(local)
         except (TypeError, ValueError, BrokenRule):  # a rule may refuse a g that f never sends it
             ops.unclear = op.name
@@ -125,11 +130,11 @@ def _examine_ops(subject: Subject, names: Names) -> _Ops:
         if local.fault and not found and node in twins():
             # Perhaps that element is constant here, as a dead unit is. Look among the others.
             nearby = joined([twins()[node].inputs[i] for i in tracked_positions(node)])
-            local = examine(alone.holding(alone.point == nearby), is_op=True)
+            local = examine(alone.holding(alone.point == nearby), is_op=op not in CONTAINERS)
             found = blame.consequence(subject, node, local)
         if found:
             raise GradientMismatch(
-                f"{blame.describe(found, names)}\n{blame.describe_rule(op, node, local)}"
+                f"{blame.describe(found, names)}\n{_describe_innermost(op, node, gradient, local)}"
             )
         if local.kinks:
             ops.kinks[op.name] += local.kinks
@@ -137,6 +142,15 @@ def _examine_ops(subject: Subject, names: Names) -> _Ops:
         if not is_clear:
             ops.unclear = op.name
     return ops
+
+
+def _describe_innermost(op: Op, node: Node, gradient: Array, local: Outcome) -> str:
+    if op not in CONTAINERS:
+        return blame.describe_rule(op, node, local)
+    for inner in op_subject(op, node, gradient, is_opened=True).ops():
+        if (outcome := examine(op_subject(*inner), is_op=inner[0] not in CONTAINERS)).fault:
+            return _describe_innermost(*inner, outcome)
+    return f"That is inside {op.name}, where no op alone is at fault. Check f without it."
 
 
 def _culprit(subject: Subject, order: int) -> str:

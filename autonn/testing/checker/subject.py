@@ -195,13 +195,18 @@ class Subject:
         return variables, _results(returned)
 
 
-def op_subject(op: Op, node: Node, gradient: Array) -> Subject:
-    """One op of a graph on its own, but for the elements that `gradient` shows to be unused."""
+def op_subject(op: Op, node: Node, gradient: Array, is_opened: bool = False) -> Subject:
+    """One op of a graph on its own, but for the elements that `gradient` shows to be unused.
+
+    An op that holds others, as `remat` does, can be opened: its forward function then records them.
+    """
     positions = tracked_positions(node)
 
     def run(arrays: list[Array]) -> tuple[list[Tensor], object]:
         variables = list(map(leaf, arrays))
         operands = dict(enumerate(node.inputs)) | dict(zip(positions, variables, strict=True))
+        if is_opened:
+            return variables, op.forward(*operands.values(), **node.params)
         return variables, op.apply(list(operands.values()), node.params)
 
     return Subject(run, [np.asarray(node.inputs[i]) for i in positions], gradient != 0)

@@ -54,6 +54,8 @@ class Call:
         return map_leaves(lambda x: operands[x.position] if type(x) is Slot else x, self.arguments)
 
     def flattened(self, returned: object) -> list[Native]:
+        # PyTorch has tuples of its own, such as the values and indices that `max` returns.
+        returned = map_leaves(lambda x: tuple(x) if isinstance(x, tuple) else x, returned)
         self.results = map_leaves(lambda x: x if x is None else Slot(0), returned)
         return [result for result in leaves(returned) if result is not None]
 
