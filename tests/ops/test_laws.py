@@ -59,3 +59,19 @@ def test_the_others_refuse_complex_numbers(name, data):
     call = data.draw(CASES[name])
     with pytest.raises(TypeError):
         call.function(*map(an.Parameter, call.arrays(0, complex)))
+
+
+@every_case
+@share_of_examples(0.02)
+@given(data=st.data(), seed=seeds)
+def test_vmap_and_scan_equal_loops(name, data, seed):
+    call = data.draw(CASES[name])
+    check_call(call.function, *call.arrays(seed), laws=["vmap", "scan", "second order"])
+
+
+@pytest.mark.parametrize("name", list(CASES)[::20])  # a sample, since each compiles two programs
+@share_of_examples(0.02)
+@given(data=st.data(), seed=seeds)
+def test_a_compiled_scan_equals_a_loop(name, data, seed):
+    call = data.draw(CASES[name])
+    check_call(call.function, *call.arrays(seed), laws=["scan", "compiled", "second order"])
