@@ -34,7 +34,15 @@ def main():
 
     model = nn.MLP([64, 32, 10])
     optimizer = an.optim.Adam(model.parameters(), lr=0.01)
-    an.fit(model, images, labels, loss=nn.cross_entropy, optimizer=optimizer, epochs=100, progress=False)
+    an.fit(
+        model,
+        images,
+        labels,
+        loss=nn.cross_entropy,
+        optimizer=optimizer,
+        epochs=100,
+        progress=False,
+    )
 
     with an.no_grad():  # so that the gradients are plain arrays
         gradients = an.vmap(an.grad(loss), (None, 0, 0))(model, images, labels)

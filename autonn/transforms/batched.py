@@ -6,7 +6,6 @@ form, every op has one, a user's too. Whatever has no such form runs in a loop o
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -18,12 +17,13 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, ArrayMethods
+from autonn.core.node import by_age, next_serial
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor, value_of
 from autonn.core.trees import leaves, map_leaves, rebuild
 from autonn.core.types import Array, Params, Shape
 from autonn.core.values import Tracer
-from autonn.transforms.structure import Function, Tree
+from autonn.transforms.structure import Function, Tree, is_numeric, shape_of
 
 # For a NumPy function, `form(batch, *args, **kwargs)`. It may return NotImplemented.
 FORMS: dict[Any, Function] = {}
@@ -37,8 +37,6 @@ _VIEWS = {
     np.fliplr, np.flipud, np.hsplit, np.rot90, np.split, np.unstack, np.vsplit,
 }  # fmt: skip
 _WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
-
-_serials = itertools.count()
 
 
 class NeedsRows(TypeError):
@@ -54,12 +52,12 @@ class Batch:
 
     def __init__(self, size: int, sums_products: bool = False) -> None:
         self.size = size
-        self.serial = next(_serials)  # of nested calls, the innermost is the youngest
+        self.serial = next_serial()  # of nested calls, the innermost is the youngest
         self.outer: Any = None  # the trace of an enclosing vmap or jit
         self.is_active = False
         self.needs_rows = False  # kept here, since NumPy may swallow or replace the exception
         self.has_copied_view = False  # after which a write might not reach all that it should
-        self.looped_ops: set[Op] = set()
+        self.looped_ops: set[Op] = set()  # those that have needed single rows
         self.sums_products = sums_products  # see `batched_products.Summed`
         self._composing: set[Function] = set()
 
@@ -101,6 +99,7 @@ class Batch:
     # NumPy's functions
 
     def apply(self, function: Function, args: Sequence[Any], kwargs: Params) -> Tree:
+        """By the function's batched form, or else by its composition, or else in a loop."""
         if not self.is_active:
             raise RuntimeError(
                 "This value is left over from a call of vmap that has ended. Return it from the "
@@ -153,16 +152,14 @@ class Batch:
             row = map_leaves(lambda x: x.rows[number] if self.owns(x) else x, (args, kwargs))  # noqa: B023
             with self.paused():
                 results.append(function(*row[0], **row[1]))
-        self.has_copied_view |= _shares_memory(results[-1], row)
+        self.has_copied_view |= _is_writeable_view(results[-1], row)
         return rebuild(results[0], map(self._stacked, zip(*map(leaves, results), strict=True)))
 
     def _stacked(self, parts: Sequence[Any]) -> Any:
-        if not all(
-            isinstance(x, np.ndarray | np.number | np.bool | Tracer | float | int) for x in parts
-        ):
+        if not is_numeric(parts[0]) and all(part is parts[0] for part in parts):
             return parts[0]
-        if len({np.shape(part) for part in parts}) > 1:
-            self.give_up("The shape of a result differs from row to row.")
+        if not is_numeric(parts[0]) or len(set(map(shape_of, parts))) > 1:
+            self.give_up("The rows' results cannot be stacked.")
         return self.wrap(np.stack(parts))
 
     @contextmanager
@@ -181,7 +178,7 @@ class Batch:
         plain = self.outer.through(op, function) if self.outer else function
 
         def batched(*args: Any, **params: Any) -> Tree:
-            if not any(map(self.owns, args)) and not any(map(self.owns, leaves((args, params)))):
+            if not any(map(self.owns, leaves((args, params)))):
                 return plain(*args, **params)
             if function in OP_FORMS:
                 with self.paused():
@@ -211,28 +208,20 @@ def _draw_rows(count: int, function: Function, *args: Any) -> Array | None:
     return np.stack([first, *(function(*args) for _ in range(count - 1))])[:count]
 
 
-def _is_writeable(thing: object) -> bool:
-    return type(thing) is np.ndarray and thing.flags.writeable
-
-
-def _shares_memory(first: Tree, second: Tree) -> bool:
-    arrays = ([x for x in leaves(tree) if _is_writeable(x)] for tree in (first, second))
-    return any(itertools.starmap(np.may_share_memory, itertools.product(*arrays)))
+def _is_writeable_view(result: Tree, args: Tree) -> bool:
+    views = [x for x in leaves(result) if type(x) is np.ndarray and x.flags.writeable]
+    arrays = [x for x in leaves(args) if type(x) is np.ndarray]
+    return any(np.may_share_memory(view, array) for view in views for array in arrays)
 
 
 def _dispatch(function: Function, args: Sequence[Any], kwargs: Params, *operands: Any) -> Tree:
     """Hand a call to the innermost batch among its operands, unless a tensor comes first."""
-    batch = None
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            return NotImplemented
-        if issubclass(type(operand), Batched) and not (
-            batch and batch.serial > operand.batch.serial
-        ):
-            batch = operand.batch
-    if batch is None:
+    if any(isinstance(operand, Tensor) for operand in operands):
+        return NotImplemented
+    batches = [operand.batch for operand in operands if issubclass(type(operand), Batched)]
+    if not batches:
         raise TypeError("NumPy functions take batched values alone or in lists and tuples.")
-    return batch.apply(function, args, kwargs)
+    return max(batches, key=by_age).apply(function, args, kwargs)
 
 
 def _for_one_row(action: str, error: type[NeedsRows] = NeedsRows) -> Callable[..., NoReturn]:
@@ -275,9 +264,8 @@ class Batched(Tracer, NDArrayOperatorsMixin, ArrayMethods):
         """Those of a row that was computed alone, with no other rows between its elements."""
         between, *own = self.rows.strides
         count = max(self.batch.size, 1)
-        return tuple(
-            step // count if abs(step) >= abs(between) * count > 0 else step for step in own
-        )
+        span = abs(between) * count  # an axis with steps this long has all rows inside each step
+        return tuple(step // count if abs(step) >= span > 0 else step for step in own)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Tree:
         operands = leaves((args, kwargs)) if kwargs or method == "at" else args
@@ -295,10 +283,6 @@ class Batched(Tracer, NDArrayOperatorsMixin, ArrayMethods):
             values = np.asarray(values) if values.requires_grad else value_of(values)
         args = (self, map_leaves(value_of, index), values)
         _dispatch(operator.setitem, args, {}, *leaves(args))
-
-    def __pow__(self, exponent: Any) -> Tree:
-        is_square = type(exponent) is int and exponent == 2 and self.dtype.kind == "f"
-        return np.square(self) if is_square else np.power(self, exponent)  # as ndarray does
 
     def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Batched:
         converted = self.batch.apply(np.astype, (self, dtype), {"copy": copy})

@@ -16,7 +16,7 @@ import numpy as np
 from autonn.core import trees
 from autonn.core.context import Recording, context
 from autonn.core.gradients import Sparse, add_up
-from autonn.core.node import Node, history, next_serial
+from autonn.core.node import Node, history
 from autonn.core.op import Op, result
 from autonn.core.rules import Rules
 from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
@@ -84,13 +84,12 @@ def _in_a_loop(
 def _all_at_once(
     batch: Batch, function: Function, args: Sequence[Tree], is_mapped: Sequence[bool]
 ) -> tuple[Tree, list[bool]]:
-    start = next_serial()
     rows = [_as_row(batch, x) if yes else x for x, yes in zip(args, is_mapped, strict=True)]
     with batch:
         tree = function(*rows)
         parts = leaves(tree)
         tracking = [part for part in parts if tracks(part)]
-        nodes = history(together(tracking), start)[:-1] if tracking else []
+        nodes = history(together(tracking), batch.serial)[:-1] if tracking else []
         values = list(map(value_of, parts))  # a view is taken again on reading, so read it here
     whole = _whole_nodes(batch, nodes)
     were_batched = []
@@ -137,9 +136,8 @@ def _whole_node(batch: Batch, node: Node, whole: dict[Node | None, Node]) -> Nod
     settings = trees.leaves(node.params)
     has_rows = list(map(batch.owns, settings))
     # An elementwise op takes all rows as it is, unless it has shown that it needs single ones.
-    broadcasts = node.op.kind == "elementwise" and not (
-        node.op in batch.looped_ops or any(has_rows)
-    )
+    needs_rows = node.op in batch.looped_ops or any(has_rows)
+    broadcasts = node.op.kind == "elementwise" and not needs_rows
     sources, inputs, is_mapped = [], [], []
     for source, operand in zip(node.sources, node.inputs, strict=True):
         is_mapped.append(source in whole or batch.owns(operand))

@@ -4,7 +4,6 @@ Under `jit` it is one op with several results, and the rule of that op is a scan
 that scan can be recorded in turn, there are derivatives of any order.
 """
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,11 +18,9 @@ from autonn.ops import random
 from autonn.transforms.graph import recorded
 from autonn.transforms.loop_tracing import TracedLoop, Unsettled, compiler_trace, form_of, settled
 from autonn.transforms.running import protected, transforming
-from autonn.transforms.step import Step
+from autonn.transforms.step import Leaves, Step
 from autonn.transforms.structure import Function, Tree, leaves, rebuild
-from autonn.transforms.tape import Tape, pull, unless_unused
-
-Leaves = list[Any]
+from autonn.transforms.tape import Recorder, Tape, pull, unless_unused
 
 
 def run_loop(f: Function, init: Tree, xs: Tree, length: int, reverse: bool) -> tuple[Tree, Tree]:
@@ -62,19 +59,20 @@ def _step_by_step(
 
 def _as_one_op(step: Step, init: Leaves, sequences: Leaves, order: range) -> tuple[Leaves, Leaves]:
     """Record one step, and again until the carry comes out in the form that it went in."""
-    draws, start = random.get_state(), (init, list(map(form_of, init)))
+    draws = random.get_state()
+    start: Tree = init, list(map(form_of, init))
     for _ in range(2 + len(init)):  # a change may spread by one leaf of the carry in each step
-        loop = TracedLoop(step, *start, sequences, order[0])
+        loop = TracedLoop(step, *start, sequences, order)
         try:
-            ends = loop.run(len(order), order.step < 0)
+            ends = loop.run()
         except Unsettled:
             ends = None
         if ends:
-            return _results(loop, *ends, len(order), order.step < 0)
+            return _results(loop, *ends)
         if loop.trace.has_given_up:
             return _step_by_step(step, loop.new, sequences, order, [loop.y])
         random.set_state(draws)
-        if not (start := settled(loop)):  # type: ignore[assignment]
+        if not (start := settled(loop)):
             break
     return _step_by_step(step, init, sequences, order, [])
 
@@ -121,6 +119,8 @@ def _backward(g: Any, out: Any, *operands: Any, body: Body) -> tuple[Any, ...]:
     if not compiler_trace():  # the graph has outlived its jit, and one pass is quicker than many
         seeds = list(map(unless_unused, g))
         return tuple(pull(partial(_forward, body=body), operands, count, seeds))
+    # The reversed loop carries the gradient of the carry, and the sums for the constants. Each of
+    # its steps plays the tape from the carry that was saved, and pulls the gradients through it.
     _, sequences, constants = body.split(operands)
     _, _, carries, saved = trees.rebuild(body.results, out)
     g_last = list(g[: body.count_carried])
@@ -130,12 +130,8 @@ def _backward(g: Any, out: Any, *operands: Any, body: Body) -> tuple[Any, ...]:
 
     def step(state: tuple[Leaves, Leaves], row: Tree) -> tuple[Tree, Leaves]:
         (g_carry, totals), (carry, x, kept, g_y, g_direct) = state, row
-        gradients = pull(
-            lambda *row: body.tape.play(row, kept)[0],
-            carry + _either(x, constants),
-            count,
-            g_carry + g_y,
-        )
+        given = carry + _either(x, constants)
+        gradients = pull(lambda *row: body.tape.play(row, kept)[0], given, count, g_carry + g_y)
         g_carry, g_x, g_constants = body.split(gradients[:count])
         return (_added(g_carry, g_direct), _added(totals, g_constants)), g_x
 
@@ -151,34 +147,35 @@ def _added(first: Leaves, second: Leaves) -> Leaves:
 scan_op = Op("scan", _forward, backward=_backward, complex=True)
 
 
-def _results(
-    loop: TracedLoop, last: Leaves, collected: Tree, length: int, reverse: bool
-) -> tuple[Leaves, Leaves]:
-    """The loop's values as what a Python loop would give: tensors on the graph where they track."""
+def _results(loop: TracedLoop, last: Leaves, collected: Tree) -> tuple[Leaves, Leaves]:
+    """The loop's values as a Python loop would give them: tensors, on the graph if they track."""
     ys, carries, varying, saved = collected
-    carry = [
-        wrap(x) if isinstance(new, Tensor) and x is not new else x
-        for x, new in zip(last, loop.new, strict=True)
-    ]
-    y = [wrap(x) if isinstance(first, Tensor) else x for x, first in zip(ys, loop.y, strict=True)]
+    carry, y = list(map(_like, loop.new, last)), list(map(_like, loop.y, ys))
     if loop.recorder is None:
         return carry, y
     tracking_ys = [number for number, first in enumerate(loop.y) if tracks(first)]
-    own = [loop.init[i] for i in loop.tracking], list(filter(tracks, loop.sequences))
-    captured = loop.recorder.operands()[sum(map(len, own)) : loop.recorder.tape.count_tracking]
-    stacks = iter(varying)
-    tracers = [
-        next(stacks) if yes else x
-        for x, yes in zip(loop.recorder.tracers, loop.is_varying, strict=True)
-    ]
-    is_sequence = [True] * len(own[1]) + [False] * len(captured) + loop.is_varying
     values = [last[i] for i in loop.tracking], [ys[i] for i in tracking_ys], carries, saved
-    nesting = trees.rebuild(values, itertools.repeat(0))
-    body = Body(loop.recorder.tape, len(own[0]), is_sequence, nesting, length, reverse)
-    operands = [*own[0], *own[1], *captured, *tracers]
+    operands, is_sequence = _operands(loop, loop.recorder, varying)
+    nesting = trees.map_leaves(lambda _: 0, values)
+    body = Body(loop.recorder.tape, len(carries), is_sequence, nesting, *loop.steps)
     results = iter(recorded(scan_op, operands, {"body": body}, tuple(trees.leaves(values))))
     for number in loop.tracking:
         carry[number] = next(results)
     for number in tracking_ys:
         y[number] = next(results)
     return carry, y
+
+
+def _like(first: Tree, value: Tree) -> Tree:
+    return wrap(value) if isinstance(first, Tensor) and value is not first else value
+
+
+def _operands(loop: TracedLoop, recorder: Recorder, varying: Leaves) -> tuple[Leaves, list[bool]]:
+    """The operands of one step's tape, with whole sequences in place of their rows."""
+    init = [loop.init[number] for number in loop.tracking]
+    sequences = list(filter(tracks, loop.sequences))
+    captured = recorder.operands()[len(init) + len(sequences) : recorder.tape.count_tracking]
+    stacks, pairs = iter(varying), zip(recorder.tracers, loop.is_varying, strict=True)
+    others = [next(stacks) if varies else tracer for tracer, varies in pairs]
+    is_sequence = [True] * len(sequences) + [False] * len(captured) + loop.is_varying
+    return [*init, *sequences, *captured, *others], is_sequence

@@ -7,14 +7,14 @@ import numpy as np
 
 from autonn.core import trees
 from autonn.core.context import context
-from autonn.core.node import Node, history, next_serial
+from autonn.core.node import Node, by_age, history, next_serial
 from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
 from autonn.core.types import Array
 from autonn.core.values import Tracer
 from autonn.ops.elementwise import cast
 from autonn.transforms.batched import Batch, Batched
 from autonn.transforms.graph import together, variable
-from autonn.transforms.step import Step
+from autonn.transforms.step import Leaves, Step
 from autonn.transforms.tape import Recorder
 
 
@@ -36,7 +36,7 @@ class Form(NamedTuple):
 
     def covering(self, other: "Form") -> "Form":
         """The form of a carry that starts as this one, and becomes `other`."""
-        batches = tuple(sorted({*self.batches, *other.batches}, key=lambda batch: batch.serial))
+        batches = tuple(sorted({*self.batches, *other.batches}, key=by_age))
         is_tracking = (self.tracks or other.tracks) and other.dtype.kind in "fc"
         return Form(other.dtype, batches, self.is_tensor or other.is_tensor, is_tracking)
 
@@ -85,29 +85,25 @@ class TracedLoop:
     """
 
     def __init__(
-        self,
-        step: Step,
-        init: list[Any],
-        forms: list[Form | None],
-        sequences: list[Any],
-        first: int,
+        self, step: Step, init: Leaves, forms: Leaves, sequences: Leaves, order: range
     ) -> None:
         self.step, self.init, self.forms, self.sequences = step, init, forms, sequences
-        self.first = first  # the row that the first step takes
+        self.steps = len(order), order.step < 0  # the length, and whether it is reversed
+        self.first = order[0]
         self.trace = compiler_trace()
         self.carried = [number for number, form in enumerate(forms) if form]
-        self.row_forms: list[Any] = list(map(form_of, sequences))
+        self.row_forms: Leaves = list(map(form_of, sequences))
         self.recorder: Recorder | None = None
 
-    def run(self, length: int, reverse: bool) -> tuple[list[Any], Any] | None:
+    def run(self) -> tuple[Leaves, Any] | None:
         """The values of the last carry and of all that was collected, or None if `jit` gave up."""
-        forms: list[Any] = self.forms
+        forms = self.forms
         carries = [forms[i].bare(self.init[i]) for i in self.carried]
         xs = [
             _moved(form.bare(x), len(form.batches), 0)
             for form, x in zip(self.row_forms, self.sequences, strict=True)
         ]
-        ends = self.trace.loop(self._body, carries, xs, length, reverse)
+        ends = self.trace.loop(self._body, carries, xs, *self.steps)
         if ends is None:
             return None
         last = list(self.new)
@@ -120,7 +116,7 @@ class TracedLoop:
         return last, trees.rebuild(self._collected, stacks)
 
     def _body(self, carries: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
-        forms: list[Any] = self.forms
+        forms = self.forms
         carry = list(self.init)
         for number, data in zip(self.carried, carries, strict=True):
             carry[number] = forms[number].dressed(data, carry[number])
@@ -138,11 +134,11 @@ class TracedLoop:
         saved = self._record(carry, x, start) if context.recording else ([], [], [])
         self._collected = trees.map_leaves(value_of, (self.y, *saved))
         collected = trees.leaves(self._collected)
-        self._collected_forms: list[Any] = list(map(form_of, collected))
+        self._collected_forms: Leaves = list(map(form_of, collected))
         ys = [form.bare(y) for form, y in zip(self._collected_forms, collected, strict=True)]
         return [forms[i].bare(self.new[i]) for i in self.carried], ys
 
-    def _record(self, carry: list[Any], x: list[Any], start: int) -> tuple[list[Any], ...]:
+    def _record(self, carry: Leaves, x: Leaves, start: int) -> tuple[Leaves, ...]:
         """Make the tape of one step. Return what each step must save for it."""
         self.tracking = [i for i in self.carried if tracks(carry[i])]
         outputs = [self.new[i] for i in self.tracking] + list(filter(tracks, self.y))
@@ -183,7 +179,7 @@ def _moved(data: Array, source: int, destination: int) -> Array:
     return data if source == destination else np.moveaxis(data, source, destination)
 
 
-def settled(tried: TracedLoop) -> tuple[list[Any], list[Form | None]] | None:
+def settled(tried: TracedLoop) -> tuple[Leaves, list[Form | None]] | None:
     """The first carry and its forms for another try, or None if no form can hold them."""
     init, forms = list(tried.init), list(tried.forms)
     for number, (old, new) in enumerate(zip(tried.init, tried.new, strict=True)):

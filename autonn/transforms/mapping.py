@@ -2,6 +2,7 @@
 
 import itertools
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -47,19 +48,17 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
 
 def _vmap(f: Function, in_axes: Tree, out_axes: Tree, /, *args: Tree, **kwargs: Tree) -> Tree:
     def names() -> list[str]:
-        named = zip(
-            [*argument_names(f, len(args)), *kwargs], [*args, *kwargs.values()], strict=True
-        )
-        return [path for name, tree in named for path in leaf_names(tree, name)]
+        named = dict(zip(argument_names(f, len(args)), args, strict=True)) | kwargs
+        return [path for name, tree in named.items() for path in leaf_names(tree, name)]
 
     axes = _axis_of_each_leaf(in_axes, args, "in_axes") + _axis_of_each_leaf(0, kwargs, "in_axes")
-    whole = leaves((args, kwargs))
-    whole = [x if axis is None else without_labels(x) for x, axis in zip(whole, axes, strict=True)]
-    size = _count_rows(whole, axes, names)
-    whole = [
-        x if axis is None else _rows_first(x, axis) for x, axis in zip(whole, axes, strict=True)
-    ]
-    is_mapped = [axis is not None for axis in axes]
+    whole, is_mapped = leaves((args, kwargs)), [axis is not None for axis in axes]
+    sizes = {}
+    for position, axis in enumerate(axes):
+        if axis is not None:
+            whole[position] = _rows_first(whole[position], axis, lambda: names()[position])  # noqa: B023
+            sizes[position] = len(whole[position])
+    size = _common_size(sizes, names)
 
     def call(row: list[Any]) -> Tree:
         row_args, row_kwargs = rebuild((args, kwargs), row)
@@ -99,19 +98,7 @@ def _axis_of_each_leaf(axes: Tree, tree: Tree, role: str) -> list[int | None]:
     return [axis for key in parts for axis in _axis_of_each_leaf(entries[key], parts[key], role)]
 
 
-def _count_rows(whole: list[Any], axes: list[int | None], names: Function) -> int:
-    sizes = {}
-    for position, (leaf, axis) in enumerate(zip(whole, axes, strict=True)):
-        if axis is None:
-            continue
-        shape = shape_of(leaf)
-        if not -len(shape) <= axis < len(shape):
-            what = f"has shape {shape}" if is_numeric(leaf) else f"is a {type(leaf).__name__}"
-            raise ValueError(
-                f"vmap takes rows along axis {axis} of {names()[position]}, which {what}. To pass "
-                "it whole, give it None in in_axes. Make a list of rows one array with np.array."
-            )
-        sizes[position] = shape[axis]
+def _common_size(sizes: dict[int, int], names: Callable[[], list[str]]) -> int:
     if not sizes:
         raise ValueError("vmap has nothing to take rows from. Give an array an axis in in_axes.")
     if len(set(sizes.values())) > 1:
@@ -123,9 +110,16 @@ def _count_rows(whole: list[Any], axes: list[int | None], names: Function) -> in
     return sizes.popitem()[1]
 
 
-def _rows_first(x: Value, axis: int) -> Value:
-    """Rows must not interleave in memory, or a `reshape` could copy where one row's would not."""
+def _rows_first(leaf: Tree, axis: int, name: Callable[[], str]) -> Value:
+    x = without_labels(leaf)
+    if not -len(shape_of(x)) <= axis < len(shape_of(x)):
+        what = f"has shape {shape_of(x)}" if is_numeric(x) else f"is a {type(x).__name__}"
+        raise ValueError(
+            f"vmap takes rows along axis {axis} of {name()}, which {what}. To pass it whole, give "
+            "it None in in_axes. Make a list of rows one array with np.array."
+        )
     x = moved(x, axis, 0)
+    # Rows must not interleave in memory, or a `reshape` could copy where one row's would not.
     if x.ndim > 2:
         between, *own = map(abs, value_of(x).strides)
         if between < max(own):
@@ -136,9 +130,8 @@ def _rows_first(x: Value, axis: int) -> Value:
 
 def _is_own_branch(error: Exception) -> bool:
     """Whether the user's function branched. If a library or an op's rule did, vmap loops."""
-    modules = [
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
-    ]
+    frames = traceback.walk_tb(error.__traceback__)
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in frames]
     callers = [name for name in modules if name not in _PASSING_ON]
     is_library = callers[-1].partition(".")[0] in ("autonn", "numpy", "scipy")
     return type(error) is BatchedBranch and not is_library and "autonn.core.backward" not in modules

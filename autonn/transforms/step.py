@@ -19,6 +19,8 @@ from autonn.transforms.structure import (
     shape_of,
 )
 
+Leaves = list[Any]  # arrays and tensors, but also numbers, text or None
+
 _shape = operator.attrgetter("shape")
 
 
@@ -31,12 +33,12 @@ class Pattern:
         self._is_leaf = branches(first) is None
         self._is_flat = type(first) is tuple and all(branches(part) is None for part in first)
 
-    def build(self, parts: list[Any]) -> Tree:
+    def build(self, parts: Leaves) -> Tree:
         if self._is_leaf:
             return parts[0]
         return tuple(parts) if self._is_flat else rebuild(self.first, parts)
 
-    def take_apart(self, tree: Tree, name: str, origin: str) -> list[Any]:
+    def take_apart(self, tree: Tree, name: str, origin: str) -> Leaves:
         parts = list(tree) if self._is_flat and type(tree) is tuple else [tree] * self._is_leaf
         try:
             if parts and list(map(_shape, parts)) == self.shapes:
@@ -66,7 +68,7 @@ class Step:
         self.f, self.carry, self.x = f, Pattern(init), Pattern(xs)
         self.y: Pattern | None = None
 
-    def __call__(self, carry: list[Any], x: list[Any]) -> tuple[list[Any], list[Any]]:
+    def __call__(self, carry: Leaves, x: Leaves) -> tuple[Leaves, Leaves]:
         if self.y is None:  # only the first carry is the caller's, which must stay as it is
             result = without_writes("scan", self._call, carry + x)
         else:
@@ -84,6 +86,6 @@ class Step:
         self.y = self.y or Pattern(result[1])
         return new, self.y.take_apart(result[1], "y", "the first step's y")
 
-    def _call(self, given: list[Any]) -> Tree:
+    def _call(self, given: Leaves) -> Tree:
         count = len(self.carry.shapes)
         return self.f(self.carry.build(given[:count]), self.x.build(given[count:]))

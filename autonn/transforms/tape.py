@@ -77,7 +77,7 @@ def pull(
     expected: Sequence[Any] = (),
 ) -> list[Any]:
     """The gradients of the first `count` operands. Each output of `play` has a seed, or None."""
-    operands = [x if isinstance(x, Tensor) else wrap(x) for x in operands]
+    operands = [wrap(x) if isinstance(x, np.ndarray) else x for x in operands]  # saves a copy
     used = [number for number, seed in enumerate(seeds) if seed is not None]
 
     def again(*variables: Tensor) -> list[Any]:

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autonn as an
 from autonn import nn
+from autonn.transforms.structure import leaves
 
 RANDOM = np.random.default_rng(0)
 XS = RANDOM.normal(size=(6, 2))
@@ -53,6 +54,45 @@ def test_values_and_derivatives_to_third_order(wrap, reverse):
     expected = derivatives(python_scan)(W, XS)
     for found, wanted in zip(wrap(derivatives(an.scan))(W, XS), expected, strict=True):
         assert_allclose(found, wanted, 1e-9, strict=True)
+
+
+ROWS = np.array([0, 1, 1, 0, 1, 0])
+ODD_STEPS = {
+    "lookup": lambda w, xs: an.scan(lambda c, i: (c * w[i] + xs[i], c[i]), np.ones(2), ROWS),
+    "carry overwritten": lambda w, xs: an.scan(lambda c, x: (np.ones(2), c * x), w[1], xs),
+    "same at every step": lambda w, xs: an.scan(lambda c, x: (w[0] ** 2, (w, c)), np.ones(2), xs),
+    "swap": lambda w, xs: an.scan(lambda c, x: ((c[1], c[0] * x), c[0]), (w[0], np.ones(2)), xs),
+    "becomes an integer": lambda w, xs: an.scan(lambda c, x: (np.argmax(x), c * w), 0.5, xs),
+    "flag": lambda w, xs: an.scan(lambda c, x: (c | (x[0] > 0), np.where(c, w @ x, 0)), False, xs),
+    "several results": lambda w, xs: an.scan(
+        lambda c, x: (c + np.outer(x, x), np.linalg.eigh(c)[0]), w @ w.T, xs
+    ),
+    "mapped start": lambda w, xs: an.vmap(
+        lambda h: an.scan(lambda c, x: ((c[0] @ w + x, c[1] + c[0][0]), c[1]), (h, 0.0), xs)
+    )(xs),
+    "remat that closes over x": lambda w, xs: an.scan(
+        lambda c, x: (an.remat(lambda c: np.tanh(c @ w + x) * (x > 0))(c), None), np.ones(2), xs
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ODD_STEPS)
+def test_compiling_changes_nothing(name):
+    def total(w, xs):
+        return sum(np.sin(part * 1.0).sum() for part in leaves(ODD_STEPS[name](w, xs)))
+
+    both = an.value_and_grad(total, (0, 1))
+    for found, expected in zip(leaves(compiled(both)(W, XS)), leaves(both(W, XS)), strict=True):
+        assert_allclose(found, expected, atol=1e-12, strict=True)
+
+
+def test_the_graph_of_a_compiled_scan_outlives_the_call():
+    def loss(w):
+        return recurrence(an.scan, w, XS, reverse=False)
+
+    fast = an.jit(loss, strict=True)
+    for w in (W, 2 * W):
+        assert_allclose(an.hessian(fast)(w), an.hessian(loss)(w))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +166,15 @@ def test_a_step_that_cannot_be_compiled_runs_once_for_each_row():
 def test_a_million_steps_stay_compiled():
     slope = an.grad(lambda a: an.scan(lambda c, _: (c * a, None), 1.0, length=10**6)[0])
     assert an.jit(slope, strict=True)(np.float64(1)) == 10**6
+
+
+def test_a_changing_number_leaves_float32_alone():
+    def loss(xs, rate):
+        return an.scan(lambda c, x: (np.tanh(c * rate + x), None), xs[0], xs)[0].sum()
+
+    xs, fast = XS.astype(np.float32), an.jit(an.grad(loss), strict=True)
+    for rate in (0.5, 0.6, 0.7, 0.8):
+        assert_allclose(fast(xs, rate), an.grad(loss)(xs, rate), 1e-4, strict=True)
 
 
 def test_no_steps():
