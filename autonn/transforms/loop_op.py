@@ -62,7 +62,7 @@ def _as_one_op(step: Step, init: Leaves, sequences: Leaves, order: range) -> tup
     draws = random.get_state()
     start: Tree = init, list(map(form_of, init))
     for _ in range(2 + len(init)):  # a change may spread by one leaf of the carry in each step
-        loop = TracedLoop(step, *start, sequences, order)
+        loop = TracedLoop(step, start[0], start[1], sequences, order)
         try:
             ends = loop.run()
         except Unsettled:
