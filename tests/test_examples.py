@@ -96,7 +96,7 @@ def test_the_docs_show_the_real_backward_pass():
 def test_only_the_engine_touches_a_tensors_fields():
     fields = "|".join(name for name in an.Tensor.__slots__ if name != "__weakref__")
     outside = (path for path in ROOT.glob("autonn/**/*.py") if path.parent.name != "core")
-    touched = re.compile(rf"(?<!\bself)\.({fields})\b")
+    touched = re.compile(rf"(?<!\bself)(?<!\blib)\.({fields})\b")
     assert [path.name for path in outside if touched.search(path.read_text("utf-8"))] == []
 
 

@@ -65,7 +65,7 @@ def measure_all(names, only):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("rows", nargs="*", type=select, help="such as step, step/xor or 'op/*/sum'; default: all")
+    add("rows", nargs="*", type=select, help="such as step, step/xor or '*/digits'; default: all")
     add("--only", nargs="+", choices=COLUMNS, help="time just these columns, and keep nothing")
     add("--report", action="store_true", help="measure nothing: rebuild the tables and the chart")
     add("--list", action="store_true", help="show the rows' names")

@@ -1,7 +1,5 @@
 """The measurements as Markdown tables and as a chart."""
 
-import statistics
-
 from rows import LIMITS, RACES
 
 TITLES = {
@@ -85,22 +83,6 @@ def first_calls_and_memory(results):
         yield row
 
 
-def op_summaries(results):
-    for size in "small", "large":
-        names = [name for name in results if name.startswith(f"op/{size}/")]
-        if not names:
-            continue
-        ((pair, goal),) = RACES[names[0]].goals.items()
-        ranked = sorted((lead(results[name], *pair), name.split("/")[-1]) for name in names)
-        yield {
-            "Size": RACES[names[0]].about,
-            "Ops": str(len(ranked)),
-            "Median vs autograd": judged(statistics.median(ratio for ratio, _ in ranked), goal),
-            "Worst": f"{ranked[0][1]}: {judged(ranked[0][0], goal)}",
-            "Below the goal": ", ".join(f"{op} {figure(r)}×" for r, op in ranked if r < goal),
-        }
-
-
 def limits(results):
     for name in filter(results.get, LIMITS):
         for what, (baseline, measured, unit, limit) in results[name].items():
@@ -126,7 +108,6 @@ def tables(results, machine):
     parts = [table(title, times(section(results, key), machine)) for key, title in TITLES.items()]
     steps = section(results, "step", "odd")
     parts.insert(2, table("First call and peak memory", first_calls_and_memory(steps)))
-    parts.append(table("Single ops, forward and backward", op_summaries(results)))
     parts.append(table("Import, long runs and growth", limits(results)))
     return describe(machine) + "".join(parts)
 

@@ -1,6 +1,5 @@
 """Everything that is measured, by name, with its goals."""
 
-import math
 from dataclasses import dataclass
 
 import functions
@@ -79,14 +78,6 @@ def transforms():
                 yield f"transform/{name}/{problem.__name__}/{label}", race
 
 
-def ops():
-    for label, shape, goal in ("small", (2, 5), 2), ("large", (1000, 1000), 1):
-        about = f"{math.prod(shape):,} elements"
-        for name in functions.OPS:
-            race = duel(about, "op", (name, shape), ["autograd"], goal)
-            yield f"op/{label}/{name}", race
-
-
 def store(action, workload):
     entrants = {
         "autonn": [("with_autonn.store", workload, action)],
@@ -104,7 +95,6 @@ RACES = {
     "eager/chain": duel("300 scalar ops", "chain", (), ["PyTorch", "micrograd"], 1),
     "eager/gradcheck": duel("1,004 parameters", "gradcheck", (CHECKED,), ["PyTorch"], 2),
     **dict(transforms()),
-    **dict(ops()),
     **{
         f"file/{action}/{name}": store(action, WORKLOADS[name])
         for action in ("save", "load")

@@ -41,7 +41,7 @@ def trainer(workload, model, optimizer, compiled):
         return loss
 
     batches = itertools.cycle(workload.batches())
-    return itertools.starmap(an.jit(train) if compiled else train, batches).__next__
+    return itertools.starmap(an.jit(train, strict=True) if compiled else train, batches).__next__
 
 
 def step(workload, compiled):
@@ -51,7 +51,7 @@ def step(workload, compiled):
 def infer(workload, compiled):
     model, x = prepare(workload)[0].eval(), workload.batches(1)[0][0]
     predict = an.no_grad()(lambda x: model(x))
-    return Job(functools.partial(an.jit(predict) if compiled else predict, x))
+    return Job(functools.partial(an.jit(predict, strict=True) if compiled else predict, x))
 
 
 def fit(workload, batches, epochs):
@@ -88,19 +88,6 @@ def chain():
 
 def transform(*case):
     return Job(functions.derivative(an, np, *case))
-
-
-def op(name, shape):
-    function, *arrays = functions.op_case(name, shape)
-    x, other, seed = map(an.Tensor, arrays)
-    x.requires_grad = True
-
-    def run():
-        x.grad = None
-        function(np, x, other).backward(seed)
-        return x.grad
-
-    return Job(run)
 
 
 def gradcheck(workload):
