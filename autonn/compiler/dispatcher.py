@@ -156,12 +156,17 @@ class Programs:
                 replay = frontend.Replay(traced, self._compile)
             result = replay.first_call(traced, args, kwargs)
             if type(result) is Miss and result.kind == "state" and not result.error:
-                remedy = "Make that change outside the function"  # its guards held before it ran
-                traced.obstacle = Obstacle(
-                    f"runs, and then {result.reason}", remedy, traced.trace.line
-                )
+                # Its guards held before it ran.
+                cause, remedy = f"runs, and then {result.reason}", "Make that change outside it"
+                traced.obstacle = Obstacle(cause, remedy, traced.trace.line)
             else:
                 self._keep([replay, *self.replays])
+        except Exception as error:
+            if self.is_strict or is_from_handler(error):
+                raise
+            cause = f"met a fault in the compiler ({type(error).__name__}: {error})"
+            remedy = "Please report that; strict=True shows where it is"
+            traced.obstacle = Obstacle(cause, remedy, traced.trace.line)
         finally:
             if type(result) is Miss:
                 traced.keep_as_plain()

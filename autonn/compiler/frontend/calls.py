@@ -47,16 +47,26 @@ _READ_MEMORY = {np.lib.stride_tricks.as_strided, np.frombuffer, np.shares_memory
 _READ_MEMORY |= {np.may_share_memory, np.lib.array_utils.byte_bounds}
 # Elsewhere, an integer is likely to be an axis or a size, which kernels need to know.
 _TAKE_INTEGERS = {operator.getitem, with_items, add_into_zeros, astype, np.where, np.clip}
-_TAKE_INTEGERS |= {np.roll, np.stack, np.append, np.interp, np.isclose, *UFUNCS, *_CONVERSIONS}
+_TAKE_INTEGERS |= {
+    np.roll,
+    np.take,
+    np.stack,
+    np.append,
+    np.interp,
+    np.isclose,
+    *UFUNCS,
+    *_CONVERSIONS,
+}
 # For floats, these give just what Python's operators give, and raise no error either.
-_LIKE_PYTHON = {getattr(operator, name) for name in "add sub mul neg abs lt le gt ge eq ne".split()}
+_LIKE_PYTHON = {operator.add, operator.sub, operator.mul, operator.neg, operator.abs, operator.lt}
+_LIKE_PYTHON |= {operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
 
 
 def compute(trace: Trace, function: Function, args: Any, kwargs: Params) -> Any:
     """Call `function`, which writes into none of its arguments, and trace the result."""
     operands = flattened(args) + flattened(kwargs) if kwargs else flattened(args)
     if any(map(takes_over, operands)):
-        if function not in _CONVERSIONS and function is not operator.getitem:
+        if not (type(function) is type(np.sum) or function in (*_CONVERSIONS, operator.getitem)):
             return function(*args, **kwargs)  # it reaches the tracers inside by itself
         args = each(without_tensor, args)
         operands = flattened((args, kwargs))
@@ -89,6 +99,19 @@ def compute(trace: Trace, function: Function, args: Any, kwargs: Params) -> Any:
         ):
             _note_view(tracer, operands, (function, args, kwargs, position))
     return bool(traced) if type(result) is bool else traced  # code tests a bool with `is`
+
+
+def compute_ufunc(trace: Trace, ufunc: np.ufunc, args: tuple[Any, ...]) -> Any:
+    """The same for the commonest call, on arrays of the program. It skips what cannot apply."""
+    live = [x for x in args if trace.is_live(x)]
+    if not live or any(x.is_steady for x in live) or raises_on_nan():
+        return compute(trace, ufunc, args, {})
+    result, depth = trace.call(ufunc, args, {}), max([x.depth for x in live])
+    trace.count_op()
+    if not trace.is_recording():
+        return result
+    variable = trace.program_at(depth).call(ufunc, [*map(trace.operand, args)], {}, result)
+    return trace.new_tracer(result, variable, depth)
 
 
 def compute_number(trace: Trace, function: Function, operands: tuple[Any, ...]) -> Any:
@@ -262,8 +285,8 @@ def record(
     def traced(data: Any, variable: object) -> object:
         if type(variable) is not Variable:
             return data
-        tracer = (tracer_type(data) or TracedNumber)(trace, data, variable)
-        tracer.depth, tracer.is_steady = depth, is_steady
+        tracer = trace.new_tracer(data, variable, depth)
+        tracer.is_steady = is_steady
         return tracer
 
     if type(returned) is Variable:

@@ -24,7 +24,9 @@ def _is_closed(kind: type) -> bool:
     return is_ours or issubclass(kind, (type, ModuleType, FrameType, GeneratorType, TracebackType))
 
 
-def walk(roots: Iterable[object], is_skipped: Callable[[Any], bool]) -> Iterator[Any]:
+def walk(
+    roots: Iterable[object], is_skipped: Callable[[Any], bool] = lambda thing: False
+) -> Iterator[Any]:
     """`roots`, and all that they hold at any depth. Of a function, that is not its globals."""
     things = list(roots)
     seen = set(map(id, things))

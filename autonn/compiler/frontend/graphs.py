@@ -16,8 +16,8 @@ from autonn.compiler.frontend.lazy_nodes import (
     LazyNode,
     Recipe,
     Step,
-    release_old,
-    serial_offset,
+    release,
+    release_outdated,
 )
 from autonn.compiler.frontend.tracers import each, is_traced
 from autonn.core.node import Node, by_age, next_serial
@@ -25,6 +25,8 @@ from autonn.core.tensor import node_of
 
 if TYPE_CHECKING:
     from autonn.compiler.frontend.results import Results
+
+SMALL = 2**18  # bytes
 
 
 class Graphs:
@@ -56,28 +58,43 @@ class Graphs:
             count, nodes = len(self._roots), self._history()
             numbers = {node: number for number, node in enumerate(nodes)}
             steps = [self._step(node, numbers) for node in nodes]
-        kept = "".join(f"{expression}, " for expression in self._kept)
-        results.lines.append(f"kept = ({kept}(serial := {refer(next_serial)}()),)")
+        # The graph of a step begins at leaves of its own, so any old serials will do for it.
+        is_self_contained = self._is_step and not any(x.op for x in self._tensors.outer_nodes)
+        serial = refer(next_serial()) if is_self_contained else f"{refer(next_serial)}()"
+        results.lines.append(f"kept = ({''.join(f'{x}, ' for x in self._kept)}{serial},)")
         for node, name in self._roots.items():
-            recipe, offset = Recipe(steps, numbers[node]), serial_offset(numbers[node], len(steps))
-            results.lines += [
-                f"{name}.recipe = {refer(recipe)}; {name}.kept = kept",
-                f"{name}.value = {results.value(node.value)}",
-                f"{name}.serial = serial" + (f" + {offset}" if offset else ""),
-            ]
+            recipe = refer(Recipe(steps, numbers[node]))
+            value = results.value(node.value)
+            results.lines.append(
+                f"{name}.recipe = {recipe}; {name}.kept = kept; {name}.value = {value}"
+            )
         if self._is_step and not results.hooks.watcher.retains_graph:
-            self._release_earlier()
+            self._release_earlier(nodes, steps)
 
-    def _release_earlier(self) -> None:
-        refer, spared = self._source.refer, 2 * len(self._roots)
+    def _release_earlier(self, nodes: list[Node], steps: list[Step]) -> None:
+        """Release the graph of the call before the last but one, as `backward` would."""
+        refer, spared, lines = self._source.refer, 2 * len(self._roots), self._results.last_lines
+        size = sum(node.value.nbytes for node in nodes if not node.op)
+        size += sum(variable.size * variable.dtype.itemsize for variable in self._results.outputs)
+        outer = (self._tensors.outer_nodes.get(node) for node in nodes if node.tracks)
+        is_stepped = any(shadow and shadow.has_changed() for shadow in outer)
+        if is_stepped and size < SMALL and not any(type(step.op) is Kept for step in steps):
+            # Holding two small graphs that nobody wants takes less time than asking if anybody does.
+            held = refer(deque([self._graph_of_nothing()] * spared))
+            for name in self._roots.values():
+                lines.append(f"{held}.append({name}); old = {held}.popleft()")
+                lines += ["if old.kept: old.kept = None", f"else: {refer(release)}(old)"]
+            return
         held = refer(deque())
         for name in self._roots.values():
-            self._results.last_lines += [
-                f"{held}.append({refer(weakref.ref)}({name}))",
-                f"if len({held}) > {spared}:",
-                f"    if {held}[0]() is None: {held}.popleft()",
-                f"    else: {refer(release_old)}({held}, {spared})",
-            ]
+            lines.append(f"{held}.append({refer(weakref.ref)}({name}))")
+        lines.append(f"{refer(release_outdated)}({held}, {spared})")
+
+    @staticmethod
+    def _graph_of_nothing() -> LazyNode:
+        node = LazyNode(None, False)
+        node.kept = None
+        return node
 
     def _history(self) -> list[Node]:
         """As `history`, but it stops at the graphs that are older than the call."""

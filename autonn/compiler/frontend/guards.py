@@ -5,6 +5,7 @@ no fixed address, but CPython stamps a dict or a class with a new version whenev
 are looked up only when that word differs. kernels/internals.py knows the addresses.
 """
 
+import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable
@@ -30,14 +31,19 @@ class Guards:
             self._instance(instance, kind, path)
         for members in state.collections.values():
             self._collection(members, source)
+        for kind, namespace in state.classes.values():
+            self._class(kind, namespace)
         entries: dict[int, list[Place]] = defaultdict(list)
         for place in [*(x for x in state.places.values() if x.is_fixed), *others]:
             if isinstance(place.holder, dict | type):
                 entries[id(place.holder)].append(place)
             else:
-                self._word(_address_of(place), _word_for(place), place, f"{place.path} changed")
+                self._word(
+                    _address_of(place), _word_for(place.original), place, f"{place.path} changed"
+                )
         for places in entries.values():
-            self._entries(places)
+            found = [(place.key, place.original) for place in places]
+            self._entries(places[0].holder, found, functools.partial(_first_change, places))
 
     def line(self, source: Source) -> str:
         from autonn.compiler.kernels.runtime import word_check  # which needs LLVM
@@ -71,13 +77,19 @@ class Guards:
             arguments = ", ".join(map(source.refer, (operator.is_, collection, members)))
             source.guard(f"all(map({arguments}))", reason)
 
-    def _entries(self, places: list[Place]) -> None:
-        holder = places[0].holder
+    def _class(self, kind: type, entries: dict[str, object]) -> None:
+        namespace, reason = namespace_of(kind), f"the class {kind.__name__} changed"
+        self._word(id(namespace) + internals.LENGTH, len(namespace), kind, reason)
+        self._entries(kind, list(entries.items()), lambda: Miss(reason))
+
+    def _entries(
+        self, holder: Any, found: list[tuple[Any, object]], miss: Callable[[], Miss]
+    ) -> None:
         mapping = holder if isinstance(holder, dict) else namespace_of(holder)
-        table = np.array([(id(mapping), id(x.key), _word_for(x)) for x in places], np.int64)
+        table = np.array([(id(mapping), id(key), _word_for(x)) for key, x in found], np.int64)
         self._rows.append([internals.version_address(holder), -1, table.ctypes.data, len(table)])
-        self._misses.append(lambda: _first_change(places))
-        self._kept += [table, places]
+        self._misses.append(miss)
+        self._kept += [holder, table, found]
 
 
 def _first_change(places: list[Place]) -> Miss:
@@ -85,8 +97,8 @@ def _first_change(places: list[Place]) -> Miss:
     return Miss(f"{next(paths, 'something')} changed")
 
 
-def _word_for(place: Place) -> int:
-    return 0 if place.original is ABSENT else id(place.original)
+def _word_for(content: object) -> int:
+    return 0 if content is ABSENT else id(content)
 
 
 def _address_of(place: Place) -> int:

@@ -1,7 +1,7 @@
 """What the engine sees of a trace, as `context.trace`: hooks for ops, host inputs and loops."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FrameType, FunctionType
@@ -15,8 +15,10 @@ from autonn.compiler.frontend.hosts import Hosts
 from autonn.compiler.frontend.journal import Entry, journal, name_of_call
 from autonn.compiler.frontend.libraries import Role, frames_inside, role_of_object
 from autonn.compiler.frontend.places import Place, read, write
+from autonn.compiler.frontend.source import is_immutable
 from autonn.compiler.frontend.tracers import (
     Function,
+    TracedArray,
     data_of,
     each,
     flattened,
@@ -36,11 +38,11 @@ from autonn.core.values import as_array
 class Hooks:
     def __init__(self, watcher: Watcher, compile_loop: Callable[[Program], Any]) -> None:
         self.watcher, self.state, self.trace = watcher, watcher.state, watcher.trace
-        self.hosts = Hosts(self.state)
+        self.hosts = Hosts(watcher)
         self.compile_loop = compile_loop
         self.whole_ops: set[Op] = set()  # the user's ops that a program calls in Python
         self.unrepeatable_ops: set[Op] = set()  # those that may give another result next time
-        self._is_self_contained: dict[Function, bool] = {}
+        self._built_in: dict[int, tuple[Function, bool]] = {}
 
     @property
     def has_given_up(self) -> bool:
@@ -48,7 +50,7 @@ class Hooks:
 
     def through(self, op: Op, function: Function) -> Function:
         """An op's forward function or one of its rules, made to run under this trace."""
-        return partial(self._run_op, op, function) if self.trace.is_recording() else function
+        return partial(self._call_op, op, function) if self.trace.is_recording() else function
 
     def host_input(self, function: Function, args: tuple[Any, ...]) -> Any:
         if self.trace.origin and self.trace.origin.op:
@@ -66,9 +68,28 @@ class Hooks:
 
     # Ops
 
-    def _run_op(self, op: Op, function: Function, /, *args: Any, **params: Any) -> Any:
+    def _call_op(self, op: Op, function: Function, /, *args: Any, **params: Any) -> Any:
+        if self._is_built_in(function, params):
+            return self.trace.unwatched(self._run_op, op, function, args, params, True)
+        # A later call can use this very function only if it holds nothing of this call.
+        holds_nothing = type(function) is FunctionType and not _held_by(function)
+        is_reusable = holds_nothing or id(function) in self.state.reached or self._is_older(op)
+        return self._run_op(op, function, args, params, is_reusable and is_users(function))
+
+    def _is_built_in(self, function: Function, params: Params) -> bool:
+        """Whether this runs none of the user's code, and holds no data of this call."""
+        if id(function) not in self._built_in:
+            is_own = not (is_users(function) or any(map(_belongs_to_call, walk([function]))))
+            self._built_in[id(function)] = function, is_own
+        is_known = self._built_in[id(function)][1]
+        return is_known and (not params or self.trace.unwatched(_are_plain, params))
+
+    def _is_older(self, op: Op) -> bool:
+        return op not in self.watcher.new_ops
+
+    def _run_op(self, op: Op, function: Function, args: Any, params: Params, may_skip: bool) -> Any:
         trace, is_forward, outer = self.trace, function is op.forward, self.trace.origin
-        if op not in self.watcher.new_ops and id(op) not in self.state.reached:
+        if id(op) not in self.state.reached and self._is_older(op):
             self.state.add(op, op.name)
             self.state.follow()
         trace.is_in_gradient |= not is_forward
@@ -78,23 +99,29 @@ class Hooks:
             known = each(trace.operand, params) if is_forward else {}
             trace.origin = Origin(trace.line, op, known, operands, not is_forward)
         try:
-            result = self._record_op(op, function, args, params)
+            result = self._record_op(op, function, args, params, may_skip)
             if outer is None and is_forward and trace.origin:
                 trace.origin.results = tuple(map(trace.operand, flattened(result)))
             return result
         finally:
             trace.origin = outer
 
-    def _record_op(self, op: Op, function: Function, args: Any, params: Params) -> Any:
+    def _record_op(
+        self, op: Op, function: Function, args: Any, params: Params, may_skip: bool
+    ) -> Any:
         """Line by line if that can be done, and otherwise as one call."""
         trace = self.trace
         if type(function) is np.ufunc or (
-            isinstance(function, Hashable) and function in PRIMITIVES
+            type(function) is FunctionType and function in PRIMITIVES
         ):
             return trace.apply(function, args, params)
-        if trace.skip_op or not self._can_run_whole(function, args, params):
+        if function is op.forward and any(map(is_traced, args)):
+            # It may write traced data into a copy of a constant operand.
+            args = [TracedArray(trace, x) if type(x) is np.ndarray else x for x in args]
+        if trace.skip_op or not may_skip or any(map(takes_over, args)):
             return function(*args, **params)
         name, by_user = name_of_call(op, function), is_users(function)
+        is_joint = function is op.backward
         mark, draws = self.state.mark(), self.hosts.count
         with self._skippable(mark, sys._getframe()) as skip:
             # A forward function that runs whole may leave something for its rules.
@@ -109,7 +136,7 @@ class Hooks:
                     return result
                 journal.done += [Entry(name, map_leaves(data_of, result), None)] * by_user
         if self.hosts.count != draws or (by_user and trace.programs[1:]) or self.state.changes():
-            cause = f"uses {op}, which cannot be traced, with random draws, in an.scan or after an assignment"
+            cause = f"uses {op}, which cannot be traced, with draws, assignments or an.scan"
             trace.give_up(cause, "Write the op in NumPy functions, with no branch")
         if not trace.is_recording():
             return map_leaves(data_of, result)
@@ -117,7 +144,8 @@ class Hooks:
             self.whole_ops.add(op)
             self.unrepeatable_ops.add(op)
             function = partial(journal.call, name, function)
-        whole, result = partial(_as_arrays_after, function), _as_arrays(map_leaves(data_of, result))
+        whole = partial(_as_arrays_after, function, is_joint)
+        result = _as_arrays(map_leaves(data_of, result), is_joint)
         return calls.record(trace, whole, args, params, result, name=name, has_effects=by_user)
 
     def _try_op(self, name: str, function: Function, args: Any, params: Params, skip: Any) -> Any:
@@ -128,20 +156,6 @@ class Hooks:
                 raise
         skip()  # a built-in op may need real arrays, and it does no harm to start it again
         return function(*each(data_of, args), **each(data_of, params))
-
-    def _can_run_whole(self, function: Function, args: Any, params: Params) -> bool:
-        """Whether a later call could use this very function, as it holds nothing of this call."""
-        if any(map(takes_over, args)) or any(map(is_users, filter(callable, flattened(params)))):
-            return False
-        if not isinstance(function, Hashable) or is_users(function):
-            is_bare = type(function) is FunctionType and not (
-                function.__closure__ or function.__defaults__
-            )
-            return is_bare or id(function) in self.state.reached
-        if function not in self._is_self_contained:
-            inside = walk([function], lambda thing: isinstance(thing, Op))
-            self._is_self_contained[function] = not any(map(_belongs_to_call, inside))
-        return self._is_self_contained[function]
 
     @contextmanager
     def _skippable(self, mark: list[int], outer: FrameType) -> Iterator[Callable[[], None]]:
@@ -181,6 +195,12 @@ def is_users(function: object) -> bool:
     if type(function) is partial:
         return any(map(is_users, filter(callable, (function.func, *function.args))))
     function = getattr(function, "__func__", function)
+    if (
+        type(function) is FunctionType
+        and hasattr(function, "__wrapped__")
+        and is_users(function.__wrapped__)
+    ):
+        return True
     is_class = isinstance(function, type)
     return (
         not is_class
@@ -189,19 +209,30 @@ def is_users(function: object) -> bool:
     )
 
 
+def _held_by(function: FunctionType) -> object:
+    return function.__closure__ or function.__defaults__ or function.__kwdefaults__
+
+
+def _are_plain(params: Params) -> bool:
+    """Unlike the body of a loop, say, which may hold the user's ops."""
+    return all(
+        is_immutable(x) or is_traced(x) or type(x) in (np.ndarray, type) for x in flattened(params)
+    )
+
+
 def _belongs_to_call(thing: object) -> bool:
     is_function = type(thing) is FunctionType
     return is_traced(thing) or isinstance(thing, Tensor) or (is_function and is_users(thing))
 
 
-def _as_arrays_after(function: Function, /, *args: Any, **params: Any) -> object:
-    return _as_arrays(function(*args, **params))
+def _as_arrays_after(function: Function, is_joint: bool, /, *args: Any, **params: Any) -> object:
+    return _as_arrays(function(*args, **params), is_joint)
 
 
-def _as_arrays(result: Any) -> object:
+def _as_arrays(result: Any, is_joint: bool = False) -> object:
     """What an op's function returned, with arrays of their own in place of numbers and lists."""
     if result is None or type(result) is Sparse:
         return result
-    if isinstance(result, tuple) or (type(result) is list and any(x is None for x in result)):
+    if isinstance(result, tuple) or (type(result) is list and is_joint):
         return tuple(map(_as_arrays, result))
     return result if isinstance(result, np.generic) else np.array(as_array(result))

@@ -1,7 +1,7 @@
 """Host inputs: values that Python must supply afresh in every call, such as draws and rates.
 
 A host input may change the library's generator, or the slots of its first argument, as when an
-optimiser counts a step. A compiled call saves those first, and puts them back if it does not finish.
+optimiser counts a step. A compiled call saves those first, and puts them back unless it finishes.
 """
 
 from collections import deque
@@ -10,16 +10,16 @@ from typing import Any
 
 from autonn.compiler.frontend.places import read, slots_of
 from autonn.compiler.frontend.source import Source, is_immutable
-from autonn.compiler.frontend.state import State
-from autonn.compiler.frontend.tracers import Function, Traced, data_of, each, is_traced, tracer_type
+from autonn.compiler.frontend.tracers import Function, data_of, each, is_traced
+from autonn.compiler.frontend.watcher import Watcher
 from autonn.ops import random
 
 
 class Hosts:
     """The host inputs of one trace."""
 
-    def __init__(self, state: State) -> None:
-        self.state, self.trace = state, state.trace
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher, self.state, self.trace = watcher, watcher.state, watcher.trace
         self.count = 0
         self.calls: list[FirstResults] = []
         self._draws = False
@@ -46,19 +46,13 @@ class Hosts:
         self.calls.append(call)
         depth = len(trace.programs) - 1
         variable = trace.program_at(depth).host_call(call, args, result)
-        if variable is None:
-            return None
-        tracer: Traced = tracer_type(result)(trace, result, variable)  # type: ignore[misc]
-        tracer.depth = depth
-        return tracer
+        return variable and trace.new_tracer(result, variable, depth)
 
     def _save_slots(self, owner: object) -> None:
         if self.trace.programs[1:]:
             self.trace.give_up("steps an optimiser inside an.scan", "Use a Python loop")
-        elif changes := self.state.changes():  # a schedule could see them
-            self.trace.give_up(
-                f"changes {changes[0].path}", "Make that change outside the function"
-            )
+        else:
+            self._watcher.give_up_if_assigned()  # which a schedule could see
         for name in slots_of(type(owner)):
             self._slots.setdefault((id(owner), name), (owner, name, read(owner, name)))
 

@@ -83,9 +83,9 @@ class Inputs:
 
     def bind_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """The arguments for the traced call."""
-        reason = "the names or the number of the arguments changed"
         names = f"list(kwargs) == {self.source.refer(list(kwargs))}" if kwargs else "not kwargs"
-        self.source.guard(f"len(args) == {len(args)} and {names}", reason)
+        self.source.guard(names, "the names of the arguments changed")
+        self.source.lines += [] if args else ["[] = args"]
         numbers = [x for x in flattened((args, kwargs)) if tracer_type(x) and np.isscalar(x)]
         self.history.note_numbers("arguments", numbers)
         keys = [*range(len(args)), *kwargs]
@@ -106,8 +106,10 @@ class Inputs:
     def _decide(self, place: Place) -> None:
         content, holder = place.original, place.holder
         if _is_librarys(holder):
-            is_patch = callable(content) and role_of_object(content) is Role.FOLLOWED
-            if is_patch or isinstance(content, ModuleType) or _is_judged(holder, content):
+            # Its data is taken to be constant, but not every function is on the allow-list.
+            if isinstance(content, ModuleType) or (
+                callable(content) and hasattr(content, "__name__")
+            ):
                 self.state.add(content, place.path)
         elif not self.trace.skip_op and self.history.has_changed((id(holder), place.key), content):
             place.is_fixed = False
@@ -154,7 +156,7 @@ class Inputs:
 
     def _bind(self, given: Given) -> Any:
         given = given._replace(thing=real(given.thing))
-        thing, expression, path, is_argument = given
+        thing, expression, path, _ = given
         kind, reason = type(thing), f"{path} changed"
         self._count += 1
         if self._count > MOST_ARGUMENTS:
@@ -273,17 +275,9 @@ class Inputs:
         self.source.guard_distinct(apart * is_compared, set(reached), "one object is used twice")
 
 
-def _is_librarys(holder: object) -> bool:
-    """Whether this is a class or the globals of a trusted library, which must stay untouched."""
-    if isinstance(holder, type):
-        return role_of_object(holder) is not Role.FOLLOWED
-    is_globals = type(holder) is dict and "__spec__" in holder
-    return is_globals and role_of(holder) is not Role.FOLLOWED  # type: ignore[arg-type]
-
-
-def _is_judged(holder: object, content: object) -> bool:
-    """In a library's module, not every function is on the allow-list. Its data is constant."""
-    return not isinstance(holder, type) and callable(content) and hasattr(content, "__name__")
+def _is_librarys(holder: Any) -> bool:
+    """Whether these are the globals of a trusted library, which must stay untouched."""
+    return type(holder) is dict and "__spec__" in holder and role_of(holder) is not Role.FOLLOWED
 
 
 def _is_tuple(thing: object) -> bool:

@@ -45,24 +45,25 @@ class Recipe(NamedTuple):
 
 
 class LazyNode(Node):
-    """A node that has only its value and its serial until another field is read."""
+    """A node that has only its value until another field is read."""
 
     __slots__ = ("kept", "recipe")
     recipe: Recipe
-    kept: Any  # a tuple that ends with the serial of the youngest node; None once it is not needed
+    kept: Any  # a tuple that ends with a serial; None once the graph is made, or is released
 
     def __getattr__(self, name: str) -> Any:
-        step = self.recipe.steps[self.recipe.number]
         if name in ("sources", "inputs", "params"):
             with np.errstate(all="ignore"):
-                _make_graph(self)
+                _make_graph(self) if self.kept else self.release()
             return getattr(self, name)
+        if name == "serial":
+            return _serial(self.recipe, self.kept)
         if name in ("op", "tracks", "name", "scope", "owner"):
-            return _filled(getattr(step, name), self.kept)
+            return _filled(getattr(self.recipe.steps[self.recipe.number], name), self.kept)
         raise AttributeError(name)
 
     def release(self) -> None:
-        self.op, self.kept = self.op, None
+        self.op, self.serial, self.kept = self.op, self.serial, None
         super().release()
 
     def is_outdated(self) -> bool:
@@ -90,17 +91,18 @@ def _make_graph(result: LazyNode) -> None:
             nodes.append(existing)
             continue
         made = _make_node(step, nodes, kept)
-        made.serial = kept[-1] + serial_offset(number, len(steps))
+        made.serial = _serial(Recipe(steps, number), kept)
         node = existing() if isinstance(existing, weakref.ref) else existing
         if node is not None and node.kept is kept:
             node.op, node.sources, node.inputs = made.op, made.sources, made.inputs
-            node.params, node.kept = made.params, None
+            node.params, node.serial, node.kept = made.params, made.serial, None
         nodes.append(node or made)
 
 
-def serial_offset(number: int, count: int) -> float:
+def _serial(recipe: Recipe, kept: tuple[Any, ...] | None) -> Any:
     """A call takes one serial, and its nodes get the fractions just below that."""
-    return (number + 1 - count) / count
+    count = len(recipe.steps)
+    return (kept[-1] if kept else 0) + (recipe.number + 1 - count) / count
 
 
 def _make_node(step: Step, nodes: list[Node], kept: tuple[Any, ...]) -> Node:
@@ -118,7 +120,12 @@ def _make_node(step: Step, nodes: list[Node], kept: tuple[Any, ...]) -> Node:
     return node
 
 
-def release_old(results: deque[weakref.ref[LazyNode]], spared: int) -> None:
+def release(node: LazyNode) -> None:
+    if not hasattr(node, "last_pass"):  # or else that later backward pass decides
+        node.release()
+
+
+def release_outdated(results: deque[weakref.ref[LazyNode]], spared: int) -> None:
     """As `backward` does, release the graphs of earlier steps but for the latest `spared`."""
     while len(results) > spared:
         node = results[0]()
@@ -129,5 +136,5 @@ def release_old(results: deque[weakref.ref[LazyNode]], spared: int) -> None:
                 results.extend(alive)
             return
         results.popleft()
-        if node is not None and not hasattr(node, "last_pass"):  # else a later pass decides
-            node.release()
+        if node is not None:
+            release(node)

@@ -27,7 +27,7 @@ class Role(Enum):
     NUMERICAL = auto()  # it is trusted, and its functions are recorded as single calls
     ENGINE = auto()  # it is trusted, and works on tracers
     ASIDE = auto()  # it has no bearing on the results, like an import inside a library
-    EFFECTS = auto()  # it draws, saves or loads
+    EFFECTS = auto()  # it draws, saves, loads or has a random generator
 
 
 def _each(role: Role, names: str, prefix: str = "") -> dict[str, Role]:
@@ -42,6 +42,7 @@ _ROLES = {
     **_each(Role.NUMERICAL, "numpy math cmath scipy"),
     **_each(Role.ENGINE, "core ops compiler numpy scipy", "autonn."),
     **_each(Role.ASIDE, "importlib._bootstrap _frozen_importlib warnings _py_warnings"),
+    **_each(Role.EFFECTS, "random secrets"),
     **_each(Role.EFFECTS, "viz checkpoint exporting.exporter", "autonn."),
     **_each(Role.EFFECTS, "random testing ctypeslib f2py", "numpy."),
     **_each(Role.EFFECTS, "io datasets cluster optimize", "scipy."),
@@ -56,6 +57,9 @@ _IMPURE = frozenset(
     bootstrap permutation_test monte_carlo_test goodness_of_fit eigs eigsh svds onenormest
     """.split()  # noqa: SIM905
 )
+
+# Functions through which trusted code comes to a random generator.
+DRAWING = frozenset(["rvs", "check_random_state"])
 
 # Missing on purpose: `type` and `id`, which tell a tracer from an array, and `memoryview`,
 # `bytes` and `bytearray`, which take only a real array.
@@ -104,6 +108,10 @@ def is_trusted(thing: object) -> bool:
         return getattr(thing, "__name__", None) not in _IMPURE
     is_error = isinstance(thing, type) and issubclass(thing, BaseException)
     return role in (Role.FRAMEWORK, Role.ENGINE) or (is_error and thing.__module__ == "builtins")
+
+
+def is_distribution(thing: object) -> bool:
+    return hasattr(type(thing), "rvs")
 
 
 def is_standard(namespace: Mapping[str, object]) -> bool:

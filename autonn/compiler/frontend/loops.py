@@ -5,7 +5,6 @@ The trace needs the real results of the whole loop, so the loop is then compiled
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -14,9 +13,8 @@ import numpy as np
 
 from autonn.compiler.frontend.contents import contents_of, differ, walk
 from autonn.compiler.frontend.libraries import Role, role_of_object
-from autonn.compiler.frontend.trace import Trace
-from autonn.compiler.frontend.tracers import Function, Traced, data_of, tracer_type
-from autonn.compiler.program import Constant, Loop, Mismatch, Program, Variable
+from autonn.compiler.frontend.tracers import Function, Traced, data_of
+from autonn.compiler.program import Constant, Loop, Mismatch, Program
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
 from autonn.core.trees import leaves
@@ -50,7 +48,7 @@ def record_loop(
     depth = len(trace.programs) - 1
     trace.program_at(depth).loop(program, *operands, length, reverse)
     try:
-        results = _run(hooks, trace.programs[depth].instructions[-1])  # type: ignore[arg-type]
+        results = trace.unwatched(_run, hooks, trace.programs[depth].instructions[-1])
     except Exception as error:  # the plain loop goes on from its second step, and may meet it too
         random.set_state(after_first_step)
         cause = f"has an an.scan that stops at a later step ({error})"
@@ -63,11 +61,12 @@ def _record_body(hooks: Hooks, body: Function, firsts: list[Any], carries: int) 
     trace, program = hooks.trace, Program()
     has_changed = _watch(body, hooks)
     outer = trace.origin, trace.is_in_gradient
+    depth = len(trace.programs)
     trace.programs.append(program)
     try:
         trace.origin = None  # the ops inside tell more than the loop's own
         firsts = [_frozen(data) for data in firsts]
-        inputs = [_traced(trace, data, program.input(data)) for data in firsts]
+        inputs = [trace.new_tracer(data, program.input(data), depth) for data in firsts]
         carry, ys = body(inputs[:carries], inputs[carries:])
         program.outputs = [trace.variable(x) for x in (*carry, *ys)]
     finally:
@@ -98,25 +97,16 @@ def _frozen(data: Any) -> Any:
     return array if array.ndim else array[()]
 
 
-def _traced(trace: Trace, data: Any, variable: Variable) -> Traced:
-    tracer: Traced = tracer_type(data)(trace, data, variable)  # type: ignore[misc]
-    tracer.depth = len(trace.programs) - 1
-    return tracer
-
-
 def _run(hooks: Hooks, loop: Loop) -> list[Traced]:
-    trace, hook = hooks.trace, sys.gettrace()
+    trace = hooks.trace
     inputs = [
         x.source.data if type(x.source) is Constant else trace.data_for_loops[x]
         for x in loop.operands
     ]
-    sys.settrace(None)  # which makes all Python code slow
-    try:
-        with trace.suspended():
-            outputs = hooks.compile_loop(loop.as_program()).run(*inputs)
-    finally:
-        sys.settrace(hook)
+    with trace.suspended():
+        outputs = hooks.compile_loop(loop.as_program()).run(*inputs)
     if type(outputs) is Mismatch:
         raise outputs
     pairs = zip(loop.results, outputs, strict=True)
-    return [_traced(trace, variable.typed(data.copy()), variable) for variable, data in pairs]
+    depth = len(trace.programs) - 1
+    return [trace.new_tracer(x.typed(data.copy()), x, depth) for x, data in pairs]

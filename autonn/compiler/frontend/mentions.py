@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from types import CodeType
 
-from autonn.compiler.frontend.state import ANY_FIELD, ANY_NAME
+from autonn.compiler.frontend.state import ANY_NAME, AS_TEXT
 
 _TAKE_A_NAME = ("getattr", "hasattr", "setattr")
 _READ_ANY_ATTRIBUTE = ("__dict__", "format", "format_map")
@@ -40,7 +40,7 @@ def mentions_of(code: CodeType, file: str) -> dict[int, Mentions]:
         elif operation == "MATCH_CLASS":
             line.attributes.append(ANY_NAME)
         elif operation.startswith("FORMAT"):
-            line.attributes.append(ANY_FIELD)
+            line.attributes.append(AS_TEXT)
         elif operation == "IS_OP":
             line.compares_identity |= "CONST" not in instructions[position - 1].opname
         if operation.startswith(("STORE", "DELETE")) and type(name) is str:
@@ -49,14 +49,13 @@ def mentions_of(code: CodeType, file: str) -> dict[int, Mentions]:
 
 
 def _add_global(line: Mentions, name: str, following: list[dis.Instruction]) -> None:
-    if name == "type" and [x.argval for x in following[:1]] == ["self"]:
-        if following[1].opname.endswith("CALL"):
-            return  # `self` is never a tracer
+    if name == "type" and following[0].argval == "self" and following[1].opname.endswith("CALL"):
+        return  # `self` is never a tracer
     if name in _TAKE_A_NAME and (start := _start_of_name(following)):
         line.attributes.append(start + ANY_NAME)
     elif name.isidentifier():  # pytest adds others to an `assert`, to explain a failure
         line.globals.append(name)
-        line.attributes += [ANY_FIELD] * (name in ("str", "repr", "format"))
+        line.attributes += [AS_TEXT] * (name in ("str", "repr", "format"))
 
 
 def _start_of_name(arguments: list[dis.Instruction]) -> str | None:

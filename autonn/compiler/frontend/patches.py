@@ -6,14 +6,14 @@ can be written into its result. The libraries themselves are never changed.
 """
 
 import operator
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from autonn.compiler.frontend.libraries import Role, is_trusted, role_of_object
+from autonn.compiler.frontend.libraries import Role, is_distribution, is_trusted, role_of_module
 from autonn.compiler.frontend.trace import Trace
-from autonn.compiler.frontend.tracers import Function
+from autonn.compiler.frontend.tracers import Function, flattened, is_traced
 
 
 class Patch:
@@ -38,22 +38,34 @@ class Patch:
         return operator.getitem, ((self.concrete,), 0)
 
 
-class PatchedModule:
-    """Acts as the module `concrete`, but has patches for its functions."""
+class BlankPatch(Patch):
+    """For autonn.numpy, which takes tracers as it is. Only its new arrays must become tracers."""
 
-    def __init__(self, patches: "Patches", concrete: ModuleType) -> None:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if any(map(is_traced, flattened((args, kwargs)))):
+            return self.concrete(*args, **kwargs)
+        return super().__call__(*args, **kwargs)
+
+
+class PatchedModule:
+    """Acts as the module or the distribution `concrete`, but has patches for its functions."""
+
+    def __init__(self, patches: "Patches", concrete: object) -> None:
         vars(self).update(_patches=patches, concrete=concrete)
 
-    __class__ = ModuleType  # type: ignore[assignment]
+    __class__ = property(lambda self: type(self.concrete))  # type: ignore[assignment]
 
     def __getattr__(self, name: str) -> Any:
         thing = getattr(self.concrete, name)
         if callable(thing) and not is_trusted(thing):  # its name may have been computed
-            self._patches.trace.cannot_record(f"uses {name}", "Do that outside")
+            self._patches.trace.cannot_record(f"uses {name}", "Do that outside the function")
         return self._patches.patched(thing)
 
     def __setattr__(self, name: str, content: object) -> None:
         setattr(self.concrete, name, content)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.concrete(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, ((self.concrete,), 0)
@@ -68,12 +80,23 @@ class Patches:
 
     def patched(self, thing: Any) -> object:
         """The patch for `thing`, or `thing` itself if it needs none."""
-        is_routine = type(thing) in (FunctionType, BuiltinFunctionType) or thing is np.linspace
-        is_cython = "cython_function" in type(thing).__name__
-        if not (is_routine or is_cython or type(thing) is ModuleType):
-            return thing
-        if id(thing) not in self._made and role_of_object(thing) is Role.NUMERICAL:
-            is_module = type(thing) is ModuleType
-            patch = PatchedModule(self, thing) if is_module else Patch(self.trace, thing)
+        if id(thing) not in self._made and (patch := self._patch_for(thing)) is not None:
             self._made[id(thing)] = patch
         return self._made.get(id(thing), thing)
+
+    def _patch_for(self, thing: Any) -> Patch | PatchedModule | None:
+        kind = type(thing)
+        is_routine = kind in _ROUTINES or thing is np.linspace or "cython_f" in kind.__name__
+        if not (is_routine or kind is ModuleType or is_distribution(thing)):
+            return None
+        # A decorator of NumPy's, such as errstate, leaves a function in the module that it is from.
+        module = str(thing.__name__ if kind is ModuleType else thing.__module__)
+        is_ours = module.startswith("autonn.numpy")
+        if not (is_ours or role_of_module(module) is Role.NUMERICAL):
+            return None
+        if not is_routine:
+            return PatchedModule(self, thing)
+        return (BlankPatch if is_ours else Patch)(self.trace, thing)
+
+
+_ROUTINES = (FunctionType, BuiltinFunctionType, MethodType)

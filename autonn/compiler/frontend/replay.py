@@ -111,8 +111,8 @@ def _layout_guards(traced: TracedCall) -> list[str]:
     trace = traced.trace
     miss = trace.source.refer(Miss("the order of an array in memory changed"))
     return [
-        f"if {expression}.strides != {data.strides} and {expression}.shape == {data.shape}: return {miss}"
-        for expression, data in trace.inputs.values()
+        f"if {name}.strides != {data.strides} and {name}.shape == {data.shape}: return {miss}"
+        for name, data in trace.inputs.values()
         if trace.depends_on_layout and np.ndim(data) > 1
     ]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autonn.compiler.frontend.calls import is_early
+from autonn.compiler.frontend.calls import is_early, record
 from autonn.compiler.frontend.contents import real, walk
 from autonn.compiler.frontend.graphs import Graphs
 from autonn.compiler.frontend.hooks import Hooks
@@ -27,6 +27,8 @@ from autonn.core.tensor import Parameter, Tensor, node_of, tracks, value_of
 from autonn.core.trees import builder_of, leaves
 from autonn.core.values import memory_order
 from autonn.core.views import ELEMENT, View, link
+
+LARGE = 4096  # bytes
 
 
 class CannotKeep(Exception):
@@ -106,14 +108,25 @@ class Results:
     def _laid_out(self, array: Any, is_writeable: bool) -> str:
         """With the order in memory of the plain result, which decides what a reshape of it does."""
         data = real(array)
+        take = self._writeable if is_writeable else self.value
         if np.ndim(data) < 2:
-            return self.value(array) + ".copy()" * (is_writeable and isinstance(data, np.ndarray))
+            return take(array)
         self.trace.depends_on_layout = True
         order = memory_order(data)
         if data.flags.c_contiguous or 0 in data.strides:
-            return self.value(array) + ".copy()" * is_writeable
-        there = self.value(array.transpose(order)) + ".copy()" * is_writeable
-        return f"{there}.transpose({np.argsort(order).tolist()})"
+            return take(array)
+        return f"{take(array.transpose(order))}.transpose({np.argsort(order).tolist()})"
+
+    def _writeable(self, array: TracedArray) -> str:
+        """A large array is handed over as it is. Its buffer is used again once nobody holds it."""
+        if array.nbytes < LARGE or not self.trace.is_live(array):
+            return f"{self.value(array)}.copy()"
+        twin = record(
+            self.trace, np.copy, (array, "C"), {}, array.concrete
+        )  # no tensor has this one
+        name = self.output(twin)
+        self.trace.program.writable.add(len(self.outputs) - 1)
+        return f"({name}.view() if {name}.flags.writeable else {name}.copy())"
 
     # Any object
 

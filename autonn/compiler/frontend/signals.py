@@ -1,5 +1,6 @@
 """Signal handlers run in the middle of a call, but they are no part of it."""
 
+import itertools
 import signal
 import threading
 import traceback
@@ -36,7 +37,7 @@ def handlers_inside(surrounding: Callable[[], AbstractContextManager[None]]) -> 
 def is_from_handler(error: BaseException) -> bool:
     """Whether a handler raised this, as for a timeout. A handler gets the frame that it stops."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for outer, frame in zip(frames, frames[1:], strict=False):
+    for outer, frame in itertools.pairwise(frames):
         variables = list(frame.f_locals.values())
         starred = (item for x in variables if type(x) is tuple for item in x)
         if any(x is outer for x in (*variables, *starred)):

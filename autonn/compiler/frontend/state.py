@@ -26,8 +26,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonn.compiler.errors import Line
-from autonn.compiler.frontend.libraries import Role, is_trusted, role_of_object
+from autonn.compiler.errors import Line, TraceError
+from autonn.compiler.frontend.libraries import Role, is_distribution, is_trusted, role_of_object
 from autonn.compiler.frontend.places import ABSENT, Place, item_path, namespace_of, read, slots_of
 from autonn.compiler.frontend.source import is_immutable, is_same
 from autonn.compiler.frontend.trace import Trace
@@ -39,7 +39,8 @@ MOST_PLACES = 50_000
 
 # Code that computes names mentions a pattern: "layer*" for getattr(self, f"layer{i}").
 ANY_NAME = "*"
-ANY_FIELD = "<fields>"  # of a dataclass or a SimpleNamespace
+ANY_FIELD = "<fields>"  # of a dataclass
+AS_TEXT = "<text>"  # which for a SimpleNamespace shows all that it holds
 
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
 _PLAIN_BASES = (*_COLLECTIONS, object, OrderedDict, defaultdict, SimpleNamespace)
@@ -100,6 +101,7 @@ class State:
         self.places: dict[tuple[int, object], Place] = {}
         self.collections: dict[int, Members] = {}
         self.instances: dict[int, tuple[object, type, str]] = {}
+        self.classes: dict[int, tuple[type, dict[str, object]]] = {}  # autonn's, with their entries
         self.reached: dict[int, object] = {}  # by id; all are older than the call
         self.codes: dict[CodeType, None] = {}  # of the functions among them
         self.scanned: dict[object, CodeType] = {}  # the lines whose names have been followed
@@ -121,8 +123,8 @@ class State:
                 table.popitem()
 
     def _tables(self) -> list[dict[Any, Any]]:
-        found = self.places, self.collections, self.instances, self.reached, self.codes
-        return [*found, self.scanned, self._holders, self._names, self._framework_names]
+        found = self.places, self.collections, self.instances, self.classes, self.reached
+        return [*found, self.codes, self.scanned, self._holders, self._names, self._framework_names]
 
     def changes(self, mark: list[int] | None = None) -> list[Place | Members]:
         """What is no longer as it was found. With a `mark`, only among the later finds."""
@@ -159,7 +161,13 @@ class State:
 
     def follow(self) -> None:
         while self._queue and self.trace.is_recording():
-            self._visit(*self._queue.popleft())
+            thing, path = self._queue.popleft()
+            try:
+                self._visit(thing, path)
+            except TraceError:
+                raise
+            except Exception:  # a proxy may raise when it is looked at, or a thread change a dict
+                self._refuse(thing, path)
 
     # Looking into each kind of thing
 
@@ -180,12 +188,16 @@ class State:
             self.mention([ANY_NAME])
         elif kind in (BuiltinFunctionType, MethodWrapperType) and _is_method(thing):
             self.mention([ANY_NAME] if thing.__name__.startswith("format") else [])
-            self.add(thing.__self__, path.rpartition(".")[0] or path)
+            self.add(thing.__self__, path)
         elif hasattr(kind, "__get__") and hasattr(thing, "__objclass__"):  # a method written in C
             self.add(thing.__objclass__, path)
         elif kind is operator.itemgetter:
             return
-        elif role_of_object(kind) is Role.NUMERICAL or kind is BuiltinFunctionType:
+        elif hasattr(kind, "__pandas_priority__") and not issubclass(kind, Tensor):
+            self.trace.cannot_record(
+                f"uses {path}, a pandas {kind.__name__}", "Pass its .to_numpy()"
+            )
+        elif role_of_object(kind) in (Role.NUMERICAL, Role.EFFECTS):
             self._visit_library_object(thing, path)
         elif _is_plain_class(kind):
             self._visit_instance(thing, path)
@@ -193,11 +205,13 @@ class State:
             self._visit_library_object(thing, path)
 
     def _visit_library_object(self, thing: Any, path: str) -> None:
-        """A trusted function needs no guard. An object such as a poly1d is compared by its pickle."""
+        """A trusted function needs no guard. An object like a poly1d is compared by its pickle."""
         is_function = callable(thing) and hasattr(thing, "__name__")
         if is_function and is_trusted(thing) and not hasattr(thing, "cache_info"):
             return
         is_numerical = role_of_object(type(thing)) is Role.NUMERICAL
+        if is_numerical and is_distribution(thing) and callable(thing):
+            return  # a whole family, such as scipy.stats.norm, which has no parameters
         if is_function or not is_numerical or (known := _pickled(thing)) is None:
             self._refuse(thing, path)
         else:
@@ -232,20 +246,20 @@ class State:
         for base in (*kind.__bases__, type(kind)):
             if base is not type:
                 self.add(base, base.__name__)
-        # Python calls special methods without any code mentioning them.
-        special = [name for name, x in namespace.items() if name[:2] == "__" and _is_code(x)]
         if role is Role.FOLLOWED:
+            # Python calls special methods without any code mentioning them.
+            special = [name for name, x in namespace.items() if name[:2] == "__" and _is_code(x)]
             self._add_holder(kind, path, namespace, special)
-        elif kind.__module__.startswith("autonn."):  # only a patch by the user could change these
-            for name in _method_names(kind):
-                self.add_place(kind, name, f"{path}.{name}")
+        elif kind.__module__.startswith("autonn."):  # only a patch by the user could change it
+            self.classes[id(kind)] = kind, dict(namespace)
+            for name, method in namespace.items():
+                if type(method) is FunctionType and role_of_object(method) is Role.FOLLOWED:
+                    self.add(method, f"{path}.{name}")
 
     def _visit_function(self, function: FunctionType, path: str) -> None:
         role, code = role_of_object(function), function.__code__
-        if role in (Role.EFFECTS, Role.NUMERICAL, Role.ASIDE):
-            if not is_trusted(function):
-                self._refuse(function, path)
-            return
+        if role is not Role.FOLLOWED and not is_trusted(function):
+            self._refuse(function, path)
         self.codes[code] = None
         if role is Role.FOLLOWED:
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
@@ -255,7 +269,7 @@ class State:
         elif hasattr(function, "__wrapped__"):  # a decorator, or jit itself
             for wrapped in (function.__wrapped__, *getattr(function, "registry", {}).values()):
                 self.add(wrapped, path)
-        else:
+        elif role is not Role.NUMERICAL:
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
                 self.add_place(cell, "cell_contents", name)
 
@@ -315,9 +329,11 @@ class State:
 
     def _add_attributes(self, holder: Holder, mentioned: set[str]) -> None:
         thing, names = holder.thing, holder.names & mentioned
-        is_record = isinstance(thing, SimpleNamespace) or dataclasses.is_dataclass(type(thing))
         starts = tuple(name[:-1] for name in mentioned if name.endswith(ANY_NAME))
-        starts += ("",) if is_record and ANY_FIELD in mentioned else ()
+        if ANY_FIELD in mentioned and dataclasses.is_dataclass(type(thing)):
+            starts += ("",)
+        if AS_TEXT in mentioned and isinstance(thing, SimpleNamespace):
+            names |= {name for name, x in vars(thing).items() if is_immutable(x)}
         if starts:
             names |= {name for name in _computable_names(holder) if name.startswith(starts)}
         for name in sorted(names):
@@ -336,9 +352,7 @@ class State:
             self.add_place(thing if is_direct else namespace_of(thing), name, path)
 
 
-_NEVER_STATE = frozenset(
-    ["__dict__", "__weakref__", "__class__", *fields.SLOTS, fields.PASSES, fields.BECOME]
-)
+_NEVER_STATE = frozenset(["__dict__", "__weakref__", "__class__", *fields.SLOTS, fields.PASSES])
 
 
 def _computable_names(holder: Holder) -> set[str]:
@@ -354,12 +368,6 @@ def _computable_names(holder: Holder) -> set[str]:
 def _lazy_names(module: ModuleType) -> list[str]:
     is_lazy = "__getattr__" in vars(module) and role_of_object(module) is Role.NUMERICAL
     return dir(module) if is_lazy else []
-
-
-def _method_names(kind: type) -> set[str]:
-    """Inherited ones too, since a patch to a subclass would hide them."""
-    bases = (vars(base).items() for base in kind.__mro__[:-1])
-    return {name for items in bases for name, x in items if _is_code(x)} - _NEVER_STATE
 
 
 def _is_code(thing: object) -> bool:

@@ -7,6 +7,7 @@ and the very same call goes on as plain Python.
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import get_ident
@@ -23,11 +24,13 @@ from autonn.compiler.frontend.tracers import (
     Traced,
     TracedArray,
     TracedNumber,
+    TracedScalar,
     data_of,
     each,
     flattened,
     is_traced,
     takes_over,
+    tracer_type,
 )
 from autonn.compiler.program import Origin, Program, Variable
 from autonn.core.context import context
@@ -63,6 +66,7 @@ class Trace:
         self.skip_op: Callable[[], None] | None = None  # if so, this stops recording inside it
         self.is_skipping_op = False
         self.depends_on_layout = False  # whether the order of the inputs in memory matters
+        self.hook: Any = None  # the watcher's, for `sys.settrace`
         self._on_obstacle = on_obstacle
         self._ops = 0
 
@@ -78,6 +82,16 @@ class Trace:
             yield
         finally:
             self.thread, context.trace = before
+
+    def unwatched(self, function: Function, /, *args: Any) -> Any:
+        """Run code that calls none of the user's without the watcher, which triples its time."""
+        if sys.gettrace() is not self.hook:
+            return function(*args)
+        try:
+            sys.settrace(None)
+            return function(*args)
+        finally:
+            sys.settrace(self.hook)
 
     def let_go(self) -> None:
         """A tracer that has escaped must not keep the whole call in memory."""
@@ -110,14 +124,21 @@ class Trace:
         """Make a NumPy call that has tracers among its arguments, and record it."""
         if not self.is_recording():
             return function(*each(self._own_data, args), **each(self._own_data, kwargs))
-        if writes.is_write(function, kwargs):
-            return writes.write(self, function, args, kwargs)
-        return calls.compute(self, function, args, kwargs)
+        is_simple = not kwargs and _SIMPLE.issuperset(map(type, args))
+        if is_simple and type(function) is np.ufunc and function.nout == 1:
+            return self.unwatched(calls.compute_ufunc, self, function, args)
+        record = writes.write if writes.is_write(function, kwargs) else calls.compute
+        if is_simple:
+            return self.unwatched(record, self, function, args, kwargs)
+        return record(self, function, args, kwargs)
 
     def operate(self, function: Function, operands: tuple[Any, ...]) -> Any:
         """Apply one of Python's operators."""
         if not self.is_recording():
             return self.apply(function, operands, {})
+        kinds = set(map(type, operands))
+        if TracedArray in kinds and kinds <= _SIMPLE and function is not operator.pow:
+            return self.apply(UFUNCS[function], operands, {})
         if any(map(takes_over, operands)):
             return NotImplemented
         if not any(isinstance(x, np.ndarray) for x in operands):
@@ -130,7 +151,7 @@ class Trace:
     def call(self, function: Function, args: Any, kwargs: Params) -> Any:
         """Call `function` on the real data."""
         try:
-            return function(*each(data_of, args), **each(data_of, kwargs))
+            return function(*each(data_of, args), **(kwargs and each(data_of, kwargs)))
         except TypeError:  # every call that passes the guards has the same types
             raise
         except Exception as error:
@@ -141,9 +162,9 @@ class Trace:
     def _own_data(self, leaf: object) -> object:
         return leaf.concrete if is_traced(leaf) and leaf.owner is self else leaf
 
-    def is_live(self, thing: object) -> bool:
+    def is_live(self, thing: Any) -> bool:
         """Whether this is a tracer whose data may be different in another call."""
-        if not (is_traced(thing) and thing.owner is self):
+        if not (issubclass(type(thing), Traced) and thing.owner is self):
             return False
         if type(thing) is TracedArray and thing.view_of and thing.version != thing.root.version:
             _, root, function, args, kwargs, position = thing.view_of
@@ -164,6 +185,11 @@ class Trace:
     def variable(self, thing: Any) -> Variable:
         """The same, with a variable even for a constant."""
         return self.operand(thing) if self.is_live(thing) else self.program.constant(data_of(thing))
+
+    def new_tracer(self, data: object, variable: Variable, depth: int) -> Traced:
+        tracer = (tracer_type(data) or TracedNumber)(self, data, variable)
+        tracer.depth = depth
+        return tracer
 
     def add_input(self, tracer: Traced, expression: str, is_frozen: bool = False) -> Variable:
         tracer.variable = self.program.input(tracer.concrete, is_frozen)
@@ -256,6 +282,7 @@ class Trace:
         return f" at line {self.line.number}" if self.line else ""
 
 
+_SIMPLE = frozenset([TracedArray, TracedScalar, np.ndarray, int, float])
 _NUMERIC = (np.ndarray, np.number, np.bool, int, float, complex)
 
 

@@ -15,7 +15,7 @@ from autonn.compiler.frontend.one_trace import one_trace
 from autonn.compiler.frontend.places import Place, read, write
 from autonn.compiler.frontend.results import CannotKeep, Results
 from autonn.compiler.frontend.signals import handlers_inside
-from autonn.compiler.frontend.state import ANY_NAME, Members
+from autonn.compiler.frontend.state import Members
 from autonn.compiler.frontend.tensors import Tensors
 from autonn.compiler.frontend.trace import Trace, holds_same
 from autonn.compiler.frontend.watcher import Watcher
@@ -24,8 +24,6 @@ from autonn.core.context import context
 from autonn.core.helpers import collector_paused
 from autonn.core.node import Node, next_serial
 from autonn.core.tensor import Tensor
-
-_OUTSIDE = "Make that change outside the function, or keep the state in a tensor and use .assign()"
 
 
 class TracedCall:
@@ -76,8 +74,9 @@ class TracedCall:
             self.keep_as_plain()
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.tensors.install()
         self.state.add(Tensor, "Tensor")
+        self.state.follow()
+        self.tensors.install()
         function = self.inputs.fixed(self.function, self.name)
         shown_args, shown_kwargs = self.inputs.bind_arguments(args, kwargs)
         self.state.follow()
@@ -87,10 +86,10 @@ class TracedCall:
             return
         context.trace, self._frame, outer_hook = self.hooks, sys._getframe(), sys.gettrace()
         try:
-            sys.settrace(self.watcher.on_call)
+            sys.settrace(self.trace.hook)
             self.returned = function(*shown_args, **shown_kwargs)
         finally:
-            if sys.gettrace() in (None, self.watcher.on_call):  # else a debugger has come
+            if sys.gettrace() in (None, self.trace.hook):  # else a debugger has come
                 sys.settrace(outer_hook)
             self._frame = None
 
@@ -113,27 +112,14 @@ class TracedCall:
         self.results = results if trace.is_recording() else None
 
     def _check_state(self) -> None:
-        trace, assigned = self.trace, self.watcher.assigned
+        trace = self.trace
         for nest in self.inputs.nests.values():
             if nest.is_changed():
                 trace.give_up(f"changes {nest.given.path}", "Return a new one")
         if not all(holds_same(*pair) for pair in trace.lent):
             trace.give_up("has a library change a captured array", "Give it a copy")
-        changes = self.state.changes() if trace.is_recording() else []
-        for change in changes:
-            name = self._name_of(change)
-            if name is None or name in assigned or self.state.is_mentioned(ANY_NAME):
-                trace.line = assigned.get(str(name)) or change.line
-                trace.give_up(f"changes {change.path}", _OUTSIDE)
-        if changes:  # by another thread or a signal handler, so the next call may well compile
-            self.stop()
-
-    def _name_of(self, change: Place | Members) -> str | None:
-        """The name that code must mention to make this change, if there is one."""
-        if isinstance(change, Members):
-            return None
-        found = self.state.collections.get(id(change.holder))
-        return None if found and not found.is_namespace else change.path.rpartition(".")[2]
+        if trace.is_recording() and self.watcher.give_up_if_assigned():
+            self.stop()  # it was another thread or a signal handler, so the next call may compile
 
     # Taking the trace down
 
@@ -161,8 +147,9 @@ class TracedCall:
         """Give the running function real data in place of its tracers."""
         if any(nest.shown is not nest.given.thing for nest in self.inputs.nests.values()):
             self.watcher.on_plain_line = self.inputs.copy_back  # a running line may hold a copy
-        elif sys.gettrace() == self.watcher.on_call:
-            sys.settrace(None)
+        else:
+            sys.settrace(None if sys.gettrace() is self.trace.hook else sys.gettrace())
+            self.trace.hook = None
         self.stop()
         frames = list(frames_inside(self._frame))
         self._make_real([x for frame in frames for x in frame.f_locals.values()])

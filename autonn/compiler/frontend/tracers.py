@@ -121,7 +121,7 @@ def each(function: Callable[[Any], object], tree: Any) -> Any:
         return slice(function(tree.start), function(tree.stop), function(tree.step))
     if not issubclass(kind, _SEQUENCES):
         return function(tree)
-    items = [each(function, item) for item in tree]
+    items = [function(x) if type(x) in _LEAVES else each(function, x) for x in tree]
     return getattr(kind, "_make", tuple)(items) if issubclass(kind, tuple) else items
 
 
@@ -272,6 +272,9 @@ class TracedArray(TracedNumPy):
 
     def __copy__(self) -> Any:
         return np.copy(self, "K")
+
+
+_LEAVES = {TracedArray, TracedScalar, np.ndarray, int, float}  # which most arguments are
 
 
 def tracer_type(data: object) -> type[Traced] | None:

@@ -11,9 +11,10 @@ from types import CodeType, FrameType
 from typing import Any
 
 from autonn.compiler.errors import Line
-from autonn.compiler.frontend.libraries import Role, is_installed, is_standard, role_of
+from autonn.compiler.frontend.libraries import DRAWING, Role, is_installed, is_standard, role_of
 from autonn.compiler.frontend.mentions import Mentions, mentions_of
-from autonn.compiler.frontend.state import ANY_FIELD, ANY_NAME, State
+from autonn.compiler.frontend.places import Place
+from autonn.compiler.frontend.state import ANY_FIELD, ANY_NAME, Members, State
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor
 
@@ -27,13 +28,14 @@ class Watcher:
 
     def __init__(self, state: State) -> None:
         self.state, self.trace = state, state.trace
-        self.assigned: dict[str, Line | None] = {}  # the names that the code may assign to
+        self._assigned: dict[str, Line | None] = {}  # the names that the code may assign to
         self.compares_identity = self.retains_graph = False
         self.on_plain_line: Callable[[], None] | None = None  # for after the trace has given up
         self.new_ops: set[Op] = set()
         self._roles: dict[int, tuple[Role, object]] = {}  # by the id of the globals, with those
         self._callers: list[Line | None] = []  # the lines to come back to
         self._aside = ExitStack()
+        self.trace.hook = self.on_call
 
     def on_call(self, frame: FrameType, event: str, argument: object) -> Hook | None:
         namespace = frame.f_globals
@@ -45,6 +47,10 @@ class Watcher:
                 self.new_ops.add(frame.f_locals["self"])
             elif frame.f_code is _BACKWARD:
                 self.retains_graph |= bool(frame.f_locals["retain_graph"])
+            elif frame.f_code.co_name in DRAWING and self.trace.is_recording():
+                self.trace.cannot_record(
+                    "draws random numbers with SciPy", "Use an.rand or an.randn"
+                )
             return None
         if not self.trace.is_recording():
             return None
@@ -57,8 +63,27 @@ class Watcher:
             frame.f_trace_lines = False
             return self._until_return
         else:
-            self.trace.give_up(f"calls {frame.f_code.co_name}", "Do that outside the function")
+            cause = f"calls {frame.f_code.co_name} of {namespace['__name__']}"
+            self.trace.cannot_record(cause, "Do that outside the function")
         return None
+
+    def give_up_if_assigned(self) -> bool:
+        """Give up if the function has changed what it reads. Returns whether anybody has."""
+        changes = self.state.changes()
+        for change in changes:
+            name = self._name_of(change)
+            if name is None or name in self._assigned or self.state.is_mentioned(ANY_NAME):
+                self.trace.line = self._assigned.get(str(name)) or change.line
+                remedy = "Make that change outside the function, or keep the state in a tensor"
+                self.trace.give_up(f"changes {change.path}", remedy)
+        return bool(changes)
+
+    def _name_of(self, change: Place | Members) -> str | None:
+        """The name that code must mention to make this change, if there is one."""
+        if isinstance(change, Members):
+            return None
+        found = self.state.collections.get(id(change.holder))
+        return None if found and not found.is_namespace else change.path.rpartition(".")[2]
 
     def _until_return(self, frame: FrameType, event: str, argument: object) -> Hook:
         if event == "return":
@@ -75,7 +100,7 @@ class Watcher:
         ]
         self.state.mention(names, by_framework=True)
         for name in names:
-            self.assigned.setdefault(name, None)
+            self._assigned.setdefault(name, None)
         if module == "copy":
             self.state.mention([ANY_NAME])
         elif module == "dataclasses" and "getattr" in code.co_names:
@@ -85,7 +110,8 @@ class Watcher:
     def _follow(self, frame: FrameType) -> Hook | None:
         code = frame.f_code
         if code not in self.state.codes:  # so we know neither its closure nor its defaults
-            if not is_standard(frame.f_globals):  # else a trusted library is using it
+            is_generated = code.co_filename == "<string>" and "__name__" not in frame.f_globals
+            if not (is_standard(frame.f_globals) or is_generated):  # or a library is using it
                 cause = f"comes to {code.co_name} in a way that cannot be checked"
                 self.trace.cannot_record(cause, "Call it by its name")
             return None
@@ -115,7 +141,7 @@ class Watcher:
 
     def _scan(self, line: Mentions, frame: FrameType) -> None:
         state = self.state
-        self.assigned.update(dict.fromkeys(line.assigned, self.trace.line))
+        self._assigned.update(dict.fromkeys(line.assigned, self.trace.line))
         self.compares_identity |= line.compares_identity or "is_" in line.attributes
         for name in line.globals:
             state.add_place(frame.f_globals, name, name)
