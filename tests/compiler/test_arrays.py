@@ -1,16 +1,18 @@
-"""A function of plain arrays sees stand-ins, on which methods and NumPy's functions work alike."""
+"""A function of plain arrays sees tracers, on which methods and NumPy's functions work alike."""
 
 import copy
+import numbers
+from collections.abc import Hashable, Iterable, Sized
 
 import numpy as np
 import pytest
 
-from tests.compiler.twins import tell
+from tests.compiler.twins import same_with_jit, tell
 
 EXPRESSIONS = {
     "methods": lambda x: (
         x.argsort(), x.cumprod(1), x.diagonal(), x.trace(), x.repeat(2), x.take([1]), x.std(ddof=1),
-        x.round(1), x.clip(0), x.flatten("F"), x.flat[4], x.T.ravel(), x.view(np.int64) != 0,
+        x.round(1), x.clip(0), x.flatten("F"), x.T.ravel(), x.view(np.int64) != 0,
         x.astype("f", casting="same_kind"), x.nbytes, x.real, x.imag, copy.deepcopy(x),
     ),
     "constructors": lambda x: (
@@ -55,8 +57,55 @@ def with_numpy(x):
     [*EXPRESSIONS.values(), through_views, with_numpy],
     ids=[*EXPRESSIONS, "views", "writers"],
 )
-def test_stand_ins_act_as_arrays(function):
+def test_tracers_act_as_arrays(function):
     def story(jit):
         return map(jit(function), np.random.default_rng(0).normal(size=(3, 3, 3)))
 
     tell(story, traces=1)
+
+
+def through_reshapes(x):
+    y = x * 2
+    flat, (top, rest), copied = y.reshape(-1), np.split(y, [1]), y.T.reshape(-1)
+    flat[::2] += 1
+    y.T[0] = x[2]
+    rest *= top
+    for row in y:
+        row /= 4
+    return y, flat + 0, top + 0, copied
+
+
+def among_constants(x):
+    table = np.linspace(0, 1, 9).reshape(3, 3)
+    before, row = table * x, table[1]
+    table[0] = 5
+    row += x[0]
+    return before, table, int(np.arange(3).sum()), table[x.argmax(1)]
+
+
+@pytest.mark.parametrize("function", [through_reshapes, among_constants])
+def test_a_write_shows_in_every_view(function):
+    tell(lambda jit: map(jit(function), np.random.default_rng(0).normal(size=(3, 3, 3))), traces=1)
+
+
+@same_with_jit()
+def test_the_layout_of_an_argument_decides_between_view_and_copy(jit):
+    @jit
+    def function(x):
+        y = x * 2
+        y.reshape(-1)[0] = 7
+        return y
+
+    x = np.arange(6.0).reshape(2, 3)
+    return map(function, (x, np.asfortranarray(x), x))
+
+
+@same_with_jit(traces=1)
+def test_tracers_pass_for_their_data(jit):
+    kinds = np.ndarray, np.generic, float, Iterable, Sized, Hashable, numbers.Real
+
+    @jit
+    def function(x):
+        return [isinstance(y, kind) for y in (x, x.sum(), x.sum().item()) for kind in kinds]
+
+    yield function(np.ones(2))

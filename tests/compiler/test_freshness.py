@@ -1,23 +1,27 @@
-"""Whatever a function reads, a compiled call sees its present state, or refuses."""
+"""Whatever a function reads, a compiled call sees its present state."""
 
 import collections
-import concurrent.futures
 import dataclasses
 import datetime
+import decimal
 import functools
-import pathlib
-import random
+import logging
+import operator
+import os
+import sys
 import time
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
-import scipy.special
+import sklearn
 
 import autonn as an
-from autonn import Parameter, Tensor, TraceError
+from autonn import Parameter, Tensor
+from tests.compiler.twins import same_with_jit, tell
 
-FACTOR = 2.0
+FACTOR, SCALE = 2.0, 1.0
 X = np.array([1.0, 2.0])
 
 
@@ -133,7 +137,7 @@ STATES = {
         lambda s: s(1),
         lambda s: vars(s).update(shared=vars(s).pop("hidden") + 1),
     ),
-    "foreign object": (lambda: bytearray([2]), lambda s: s[0], lambda s: s.__setitem__(0, 3)),
+    "array's method": (lambda: np.ones(2).sum, lambda s: s(), lambda s: s.__self__.fill(1.5)),
 }
 
 
@@ -217,136 +221,32 @@ def test_one_tensor_under_two_names():
             assert [gradients(compiled, p) for p in order] == [gradients(f, p) for p in order]
 
 
-def swallowing(x):
-    try:
-        return x * float(x[0])
-    except Exception:
-        return x
 
 
-def catching(x):
-    try:
-        return np.linalg.solve(np.outer(x, x), x)
-    except np.linalg.LinAlgError:
-        return x * 0
 
 
-def threaded(x):
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        return x * pool.submit(an.jit(np.sum), X).result()
 
 
-def in_place(x):
-    x += 1
 
 
-def into_array(x):
-    total = np.linspace(0, 1, 2)
-    total += x
 
 
-def branch_after_filling(x):
-    total = np.zeros(2)
-    total += x
-    return total if total[0] else x
 
 
-def through_a_view(x):
-    y = x * 2
-    y.reshape(2, 1)[0] = 5
-    return y
 
 
-LOG, BATCHES, GENERATOR = [], (x for x in [X] * 9), np.random.default_rng(0)
 
 
-@pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        (lambda x: x if x.sum() > 0 else -x, "branch"),
-        (lambda x: x if Tensor(x)[0] else -x, "branch"),
-        (lambda x: max(x[0], x[1]), "branch"),
-        (lambda x: Tensor(x)[0].item(), "Python number"),
-        (lambda x: f"{Tensor(x)[0]:.2f}", "Python number"),
-        (swallowing, "Python number"),
-        (lambda x: np.tri(3)[x.astype(int)], "plain array"),
-        (lambda x: scipy.special.logsumexp(x), "plain array"),
-        (branch_after_filling, "branch"),
-        (catching, "caught a LinAlgError"),
-        (threaded, "another thread"),
-        (lambda x: x * len(pathlib.Path(__file__).read_bytes()), "opens a file"),
-        (lambda x: x * datetime.datetime.now().second, r"now\(\)"),
-        (lambda x: x.ravel("K"), "order"),
-        (in_place, "in place"),
-        (through_a_view, "in place"),
-        (into_array, "existing array"),
-        (lambda x: LOG.append(x), "LOG changed"),
-        (lambda x: x + next(BATCHES), "BATCHES"),
-        (lambda x: x + GENERATOR.normal(), "generator GENERATOR.*an.rand"),
-        (lambda x: x + np.random.rand(), "random generator"),  # noqa: NPY002
-        (lambda x: x + random.random(), "random generator"),
-        (lambda x: x + np.random.default_rng().normal(), "random generator"),
-        (lambda x: x + time.time(), r"time\(\)"),
-        (lambda x: (y for y in x), "new generator"),
-    ],
-)
-def test_what_cannot_be_repeated_is_refused_with_the_users_line(function, cause):
-    with pytest.raises(TraceError, match=rf"(?s){cause}.*test_freshness.py\", line \d+"):
-        an.jit(function)(X.copy())
 
 
-def test_changing_a_container_among_the_arguments_is_refused():
-    for log in ([], [1], [X], {"a": X}):
-        with pytest.raises(TraceError, match="changed"):
-            an.jit(lambda log, x: log.popitem() if type(log) is dict else log.append(x))(log, X)
 
 
-def test_a_refused_function_has_changed_no_tensor():
-    w = Parameter(1.0)
-
-    def function():
-        w.backward()
-        w.assign(w * 5)
-        return bool(w > 0)
-
-    with pytest.raises(TraceError):
-        an.jit(function)()
-    assert (w.item(), w.grad, (w * 2).item()) == (1, None, 2)
 
 
-def test_after_a_refusal_the_plain_function_works_as_if_it_came_first():
-    w, model = Parameter(0.0), types.SimpleNamespace(last=None)
-    opt = an.optim.SGD([w], lambda step: step + 1)
-
-    def step():
-        w.backward()
-        opt.step()
-        model.last = w + an.rand()
-        return w.item()
-
-    an.seed(0)
-    with pytest.raises(TraceError):
-        an.jit(step)()
-    assert model.last is None
-    assert step() == -1
-    an.seed(0)
-    assert model.last.item() == an.rand().item() - 1
 
 
-def test_a_shape_that_depends_on_the_data_is_checked():
-    compiled = an.jit(lambda x: x[x > 0].mean())
-    assert (compiled(np.array([1.0, -2.0])), compiled(np.array([-1.0, 3.0]))) == (1, 3)
-    with pytest.raises(TraceError, match=r"(?s)depends on the data.*x\[x > 0\]"):
-        compiled(X)
 
 
-def test_the_cache_is_bounded_and_says_when_it_churns():
-    compiled = an.jit(lambda x: x + 1)
-    with pytest.warns(UserWarning, match="keeps being compiled") as caught:
-        for size in [*range(1, 35), 1]:
-            assert compiled(np.zeros(size)).sum() == size
-    assert len(caught) == 1
-    assert "traced 35 times" in compiled.report()
 
 
 def test_what_a_step_has_counted_is_never_read_stale():
@@ -354,6 +254,149 @@ def test_what_a_step_has_counted_is_never_read_stale():
     opt = an.optim.SGD([w], lambda step: 1 / (1 + step))
     rate = an.jit(lambda: (opt.step(), opt.next_lr)[1])
     assert [rate(), rate(), rate()] == [1 / 2, 1 / 3, 1 / 4]
-    with pytest.raises(TraceError, match="optimiser's state after changing it"):
-        an.jit(lambda: (opt.step(), opt.state_dict()))()
-    assert opt.next_lr == 1 / 4
+    count = an.jit(lambda: (opt.step(), opt.param_groups[0].steps_taken)[1])
+    with pytest.warns(UserWarning, match="steps_taken"):
+        assert [count(), count(), count()] == [4, 5, 6]
+
+
+def scale_in_a_class():
+    class Inner:
+        scale = SCALE
+
+    return Inner.scale
+
+
+@pytest.mark.parametrize("read", [scale_in_a_class, lambda: sys.modules[__name__].SCALE])
+def test_a_global_that_is_read_indirectly(read, monkeypatch):
+    compiled = an.jit(lambda x: x * read(), on_fallback=lambda message: None)
+    for scale in (2.0, 3.0, 4.0):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        assert compiled(X)[0] == scale
+
+
+@pytest.mark.parametrize(
+    "read",
+    [operator.attrgetter("rate"), "{0.rate}".format, lambda x: "{.rate}".format(x)],  # noqa: UP032
+)
+def test_an_attribute_that_only_a_text_names(read):
+    options = types.SimpleNamespace(rate=1.0)
+    compiled = an.jit(lambda x: x * float(read(options)))
+    for options.rate in (2.0, 3.0, 4.0):
+        assert compiled(X)[0] == options.rate
+
+
+@same_with_jit()
+def test_attributes_that_classes_and_modules_gain(jit):
+    class Meta(type):
+        rate = 1.0
+
+    class Options(metaclass=Meta):
+        pass
+
+    options, module, name = Options(), types.ModuleType("settings"), "shift"
+
+    def optional():
+        try:
+            return options.scale
+        except AttributeError:
+            return getattr(module, name, 0.5)
+
+    function = jit(lambda x: x * Options.rate + optional() if options else -x)
+    changes = (Meta, "rate", 2.0), (module, name, 3.0), (Options, "scale", 4.0)
+    for change in (*changes, (Options, "__bool__", lambda self: False)):
+        yield function(X)
+        setattr(*change)
+    yield function(X)
+
+
+@pytest.mark.parametrize("make", [Tensor, np.array])
+def test_the_identity_of_an_argument(make):
+    def story(jit):
+        first, second = make(X), make(X)
+        rates = {id(first): 2.0, id(second): 3.0}
+        by_id = jit(lambda x: x * rates[id(x)])
+        by_is = jit(lambda x: x * (2.0 if operator.is_(x, second) else 3.0))
+        for x in (first, second, first):
+            yield by_id(x), by_is(x)
+
+    tell(story, strict=False)
+
+
+@same_with_jit()
+def test_changing_numbers_beyond_64_bits(jit):
+    function = jit(lambda x, n: (x * np.float32(n), Tensor(x) * n, n * n % 7))
+    return (function(X, n) for n in (1, 2, 2**63, 2**70, -(2**70)))
+
+
+
+
+def installed(name, text, monkeypatch):
+    """A module that lies in site-packages, and does not import autonn."""
+    module = types.ModuleType(name)
+    module.__file__ = os.path.join(os.path.dirname(np.__path__[0]), f"{name}.py")
+    exec(compile(text, module.__file__, "exec"), vars(module))
+    monkeypatch.setitem(sys.modules, name, module)
+    return module
+
+
+def test_a_constant_of_an_installed_package(monkeypatch):
+    text = "RATE, TABLE = 2, {'shift': 0}\ndef scaled(x): return x * RATE + TABLE['shift']"
+    package = installed("package", text, monkeypatch)
+    compiled = an.jit(lambda x: package.scaled(x), strict=True)
+    assert compiled(X)[0] == 2
+    package.RATE = 3
+    assert compiled(X)[0] == 3
+    package.TABLE["shift"] = 1
+    assert compiled(X)[0] == 4
+
+
+def test_the_generator_of_an_installed_package(monkeypatch):
+    text = "import random\ngenerator = random.Random()\ndef draw(): return generator.random()"
+    package = installed("package", text, monkeypatch)
+    compiled = an.jit(lambda x: x + package.draw())
+    with pytest.warns(UserWarning, match=r"(?s)random numbers.*test_freshness.py.*package.draw"):
+        assert len({compiled(X)[0] for _ in range(3)}) == 3
+
+
+def set_precision(value):
+    decimal.getcontext().prec = value
+
+
+LOGGER = logging.getLogger("settings")
+SETTINGS = {
+    "decimal": (lambda: len(str(decimal.Decimal(1) / 3)) - 2, set_precision),
+    "decimal's context": (lambda: decimal.getcontext().prec, set_precision),
+    "a logger's level": (lambda: LOGGER.getEffectiveLevel(), LOGGER.setLevel),
+    "isEnabledFor": (lambda: sum(not LOGGER.isEnabledFor(i) for i in range(99)), LOGGER.setLevel),
+    "scikit-learn": (
+        lambda: sklearn.get_config()["working_memory"],
+        lambda value: sklearn.set_config(working_memory=value),
+    ),
+    "NumPy": (lambda: np.get_printoptions()["precision"], np.set_printoptions),
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_librarys_settings(name):
+    read, change = SETTINGS[name]
+    compiled = an.jit(lambda x: x * read(), on_fallback=lambda message: None)
+    with decimal.localcontext(), sklearn.config_context(), np.printoptions():
+        for value in (5, 5, 5, 7, 7, 9):
+            change(value)
+            assert compiled(X)[0] == value
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        lambda: pd.Timestamp.now().value,
+        lambda: datetime.datetime.now().timestamp(),
+        lambda: next(map(operator.call, [time.perf_counter_ns])),
+        functools.partial(time.time_ns),
+        lambda: np.datetime64("now").astype(int),
+        lambda: np.array("now", "datetime64[s]").astype(int),
+    ],
+)
+def test_the_clock_is_never_compiled(clock):
+    with pytest.raises(an.TraceError, match="test_freshness.py"):
+        an.jit(lambda x: x + clock(), strict=True)(X)

@@ -18,7 +18,7 @@ def _short_blocks(monkeypatch):
 
 
 def repeat(step, count, *stacks):
-    return np.concatenate([*module.repeat(step, count, *stacks)])
+    return np.concatenate([losses for [losses] in module.repeat(step, count, *stacks)])
 
 
 def trainer(zeroes_gradients=True, finish=lambda logits: logits):
@@ -33,7 +33,7 @@ def trainer(zeroes_gradients=True, finish=lambda logits: logits):
         loss = nn.cross_entropy(finish(model(x)), y)
         loss.backward()
         optimizer.step()
-        return loss.detach()
+        return (loss.detach(),)
 
     def state():
         gradients = [parameter.grad.tolist() for parameter in model.parameters()]
@@ -55,7 +55,7 @@ def trainer(zeroes_gradients=True, finish=lambda logits: logits):
 def test_it_gives_exactly_what_plain_calls_give(count, options):
     step, state = trainer(**options)
     expected = (
-        [step(X[i % 5], LABELS[i % 5]).item() for i in range(count)],
+        [step(X[i % 5], LABELS[i % 5])[0].item() for i in range(count)],
         state(),
         an.rand().item(),
     )
@@ -71,8 +71,8 @@ def test_it_gives_exactly_what_plain_calls_give(count, options):
     ids=["transposed", "strided", "byte-swapped", "a tensor's view", "the stack's own memory"],
 )
 def test_each_step_gets_its_own_rows_whatever_else_it_reads(fixed):
-    step = an.jit(lambda x: np.sum(an.Tensor(x) @ fixed))
-    expected = [step(X[i % 5]).item() for i in range(9)]
+    step = an.jit(lambda x: (np.sum(an.Tensor(x) @ fixed),))
+    expected = [step(X[i % 5])[0].item() for i in range(9)]
     assert repeat(step, 9, X).tolist() == expected
     assert step.programs.replays[0].repeater
 
@@ -85,7 +85,7 @@ def test_a_bad_label_stops_it_where_plain_calls_stop():
         step, state = trainer()
         with pytest.raises(IndexError, match="label 2"):
             list(map(step, X, labels)) if is_plain else repeat(step, 5, X, labels)
-        outcomes.append((state(), step(X[0], labels[0]).item(), state()))
+        outcomes.append((state(), step(X[0], labels[0])[0].item(), state()))
     assert outcomes[0] == outcomes[1]
 
 
@@ -99,7 +99,7 @@ def test_the_steps_before_a_schedule_fails_are_kept():
         loss = w * x
         loss.backward()
         optimizer.step()
-        return loss.detach()
+        return (loss.detach(),)
 
     with pytest.raises(IndexError):
         repeat(step, 9, np.ones(4))
@@ -115,19 +115,38 @@ def test_state_that_is_read_after_its_update_or_across_elements_is_not_overwritt
             old = b.numpy()
             a.assign(a[::-1] * 0.5 + x)
             b.assign(b * 0.5 + x)
-            return an.Tensor(np.sum(old @ b.numpy()))
+            return (an.Tensor(np.sum(old @ b.numpy())),)
 
         return list(run(step, np.arange(9.0))), a.tolist(), b.tolist()
 
-    expected = results(lambda step, xs: [step(xs[i, ...]).item() for i in range(9)])
+    expected = results(lambda step, xs: [step(xs[i, ...])[0].item() for i in range(9)])
     assert results(lambda step, xs: repeat(step, 9, xs)) == expected
 
 
 def test_later_epochs_give_the_same_though_other_calls_come_between():
     def results(run):
         step, state = trainer()
-        epochs = [(run(step), step(X[0, :4], LABELS[0, :4]).item()) for _ in range(3)]
+        epochs = [(run(step), step(X[0, :4], LABELS[0, :4])[0].item()) for _ in range(3)]
         return epochs, state()
 
-    expected = results(lambda step: [step(x, y).item() for x, y in zip(X, LABELS, strict=True)])
+    expected = results(lambda step: [step(x, y)[0].item() for x, y in zip(X, LABELS, strict=True)])
     assert results(lambda step: repeat(step, 5, X, LABELS).tolist()) == expected
+
+
+def test_several_results_of_any_shape_and_a_branch():
+    w = an.Tensor(0.0)
+
+    @an.jit(strict=True)
+    def step(x):
+        w.assign(w + 1)
+        return w.detach(), x * 2 if w < 9 else -x
+
+    counts, rows = map(np.concatenate, zip(*module.repeat(step, 13, X), strict=True))
+    assert counts.tolist() == list(range(1, 14))
+    assert rows.tolist() == [(X[i % 5] * (2 if i < 8 else -1)).tolist() for i in range(13)]
+
+
+def test_a_step_that_runs_plain():
+    seen = []
+    step = an.jit(lambda x: (seen.append(x) or x,), on_fallback=lambda message: None)
+    assert repeat(step, 40, np.arange(3.0)).tolist() == seen == [i % 3 for i in range(40)]

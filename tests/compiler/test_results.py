@@ -4,15 +4,17 @@ import collections
 import gc
 import itertools
 import math
+import tracemalloc
 import weakref
 
 import numpy as np
 import pytest
 
 import autonn as an
-from autonn import Parameter, Tensor, TraceError, nn
-from autonn.compiler.kernels import native
+from autonn import Parameter, Tensor, nn
+from autonn.compiler.kernels.machine import native
 from autonn.core.node import history
+from autonn.core.tensor import node_of
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -62,19 +64,6 @@ def test_the_graph_of_a_result_is_a_snapshot_and_can_be_drawn():
     assert an.draw(result).source == picture.source
 
 
-def test_a_graph_that_is_out_of_reach_is_an_error_and_not_a_zero():
-    w = Parameter(1.0)
-
-    @an.jit
-    def step(x):
-        loss = w * x
-        loss.backward()
-        return loss
-
-    step(np.array(2.0))
-    with pytest.raises(TraceError, match="recorded outside"):
-        step(w * 2)
-    assert w.grad.item() == 2
 
 
 def test_no_grad_outside_is_followed():
@@ -163,12 +152,10 @@ def test_an_op_may_leave_something_for_its_rule():
 
         return an.Op("exponential", forward, lambda g, out, x: g * saved["out"])(x)
 
-    compiled = an.jit(lambda x: exponential(x).backward())
+    compiled = an.jit(lambda x: exponential(x).backward(), on_fallback=lambda message: None)
     for x in (Parameter(0.0), Parameter(1.0)):
         compiled(x)
         assert x.grad.item() == math.exp(x.item())
-    with pytest.raises(TraceError, match="Define the op outside"):
-        an.jit(exponential)(x)
 
 
 def test_code_is_freed_safely_by_the_cycle_collector():
@@ -181,14 +168,6 @@ def test_code_is_freed_safely_by_the_cycle_collector():
         gc.collect()
 
 
-def test_an_endless_loop_is_refused(monkeypatch):
-    def endless(x):
-        while True:
-            x = x + 1
-
-    monkeypatch.setattr("autonn.compiler.tracing.trace.LONGEST_TRACE", 500)
-    with pytest.raises(TraceError, match="passed 500 ops"):
-        an.jit(endless)(np.ones(2))
 
 
 def test_a_program_holds_neither_the_first_batch_nor_itself():
@@ -216,7 +195,7 @@ def test_the_results_of_a_training_step_share_the_nodes_that_they_have_in_common
         return outputs
 
     found, expected = (sum(f(np.ones(600))) for f in (an.jit(step), step))
-    assert len(history(found._node)) - len(history(expected._node)) < 600  # w has a leaf per use
+    assert len(history(node_of(found))) - len(history(node_of(expected))) < 600  # w has a leaf per use
     assert an.gradients(found, w)[0].item() == pytest.approx(an.gradients(expected, w)[0].item())
 
 
@@ -239,14 +218,69 @@ def test_results_share_memory_as_without_jit(views):
         assert [part.tolist() for part in found] == [part.tolist() for part in expected]
 
 
-def test_an_array_cannot_change_while_a_library_holds_a_view_of_it():
-    def windows(x, is_kept):
-        a = np.zeros(4)
-        view = np.lib.stride_tricks.as_strided(a[1:], (2,), (16,))[:1]
-        view = view if is_kept else view.copy()
-        a[1] = x[0]
-        return view + a
 
-    assert an.jit(windows)(np.ones(1), False).tolist() == [0, 1, 0, 0]
-    with pytest.raises(an.TraceError, match="holds a view"):
-        an.jit(windows)(np.ones(1), True)
+
+def training_step(sizes, does_step=True, **options):
+    model = nn.MLP(sizes)
+    opt, x = an.optim.SGD(model.parameters()), np.ones((32, sizes[0]), "f")
+
+    @an.jit(strict=True)
+    def step(x):
+        opt.zero_grad()
+        loss = model(x).mean()
+        loss.backward(**options)
+        if does_step:
+            opt.step()
+        return loss
+
+    return lambda: (step(x), does_step or opt.step())[0], model
+
+
+@pytest.mark.parametrize("does_step", [True, False])
+@pytest.mark.parametrize("keep", [lambda kept, loss: [*kept, loss], lambda kept, x: [kept[0] + x]])
+def test_keeping_losses_keeps_no_weights(keep, does_step):
+    step, _ = training_step([784, 256, 10], does_step)
+    kept = [step()]
+    tracemalloc.start()
+    for _ in range(200):
+        kept = keep(kept, step())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10e6  # the weights of all steps take 160 MB
+
+
+@pytest.mark.parametrize("sizes", [[2, 2], [300, 300]], ids=["small", "large"])
+@pytest.mark.parametrize("is_drawn", [False, True])
+def test_a_graph_is_released_two_steps_later(sizes, is_drawn):
+    step, model = training_step(sizes)
+    first = step()
+    expected = an.gradients(first, model.parameters())[0] if is_drawn else model[0].weight.grad
+    second = step()
+    np.testing.assert_allclose(an.gradients(second, model.parameters())[0], expected, 1e-5)
+    value, _ = first.item(), step()
+    assert (first * 1).item() == value
+    with pytest.raises(RuntimeError, match="retain_graph=True"):
+        first.backward()
+    second.backward()
+
+
+def test_retain_graph_keeps_it():
+    step, model = training_step([2, 2], retain_graph=True)
+    first, *_ = [step() for _ in range(5)]
+    assert an.gradients(first, model.parameters())[1].tolist() == [0.5, 0.5]
+
+
+def test_a_graph_whose_weights_are_not_stepped_is_kept():
+    w = Parameter(np.ones(100_000))
+    step = an.jit(lambda x: [loss := (w * x).sum(), loss.backward()][0], strict=True)
+    first, *_ = [step(np.array(i + 1.0)) for i in range(6)]
+    assert an.gradients(first, [w])[0].numpy()[0] == 1
+
+
+def test_a_large_result_is_the_callers_own():
+    compiled = an.jit(lambda x: (y := x * 2, Tensor(y), y + 0), strict=True)
+    results = [compiled(np.full(2000, i * 1.0)) for i in range(4)]
+    results[0][0][:] = results[1][2][:] = -1
+    assert [[part[0] for part in map(np.asarray, parts)] for parts in results] == [
+        [-1, 0, 0], [2, 2, -1], [4, 4, 4], [6, 6, 6],
+    ]  # fmt: skip

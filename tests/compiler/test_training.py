@@ -158,7 +158,7 @@ def test_an_earlier_graph_keeps_the_weights_that_it_saw():
     np.testing.assert_allclose(x.grad.numpy(), expected)
 
 
-def test_a_step_that_fails_changes_nothing():
+def test_a_step_that_fails_is_not_counted():
     table = an.Parameter(np.ones(3))
     opt = optim.SGD([table], lambda step: step + 1)
 
@@ -254,7 +254,7 @@ def test_rates_set_inside_the_function(is_made_inside):
             steps()
         return w.item()
 
-    assert train(an.jit) == train(lambda f: f)
+    assert train(an.jit(on_fallback=lambda message: None)) == train(lambda f: f)
 
 
 def test_ordinary_habits_in_a_model_compile_once():

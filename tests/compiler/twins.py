@@ -38,7 +38,7 @@ def assert_alike(found, expected):
 
 
 def same_with_jit(traces=None):
-    """Make a test of a generator that takes `jit`. Each function may be traced so many times."""
+    """Make a test of a generator that takes `jit`. All must compile, in at most so many traces."""
 
     def decorate(story):
         return lambda: tell(story, traces)
@@ -46,11 +46,19 @@ def same_with_jit(traces=None):
     return decorate
 
 
-def tell(story, traces=None):
-    compiled, runs = [], []
+def same_when_plain(story):
+    """The same for a story whose functions may run as plain Python, with one warning each."""
+    return lambda: tell(story, strict=False)
+
+
+def tell(story, traces=None, strict=True):
+    """Returns the warnings."""
+    compiled, runs, warned = [], [], []
 
     def jit(function):
-        compiled.append(an.jit(function, strict=True))
+        messages = []
+        warned.append(messages)
+        compiled.append(an.jit(function, strict=strict, on_fallback=messages.append))
         return compiled[-1]
 
     for wrap in (lambda function: function, jit):
@@ -60,3 +68,5 @@ def tell(story, traces=None):
     assert_alike(runs[1], runs[0])
     for function in compiled if traces else ():
         assert function.programs.reasons.total() <= traces, function.report()
+    assert all(len(messages) <= 1 for messages in warned)
+    return [message for messages in warned for message in messages]

@@ -16,7 +16,6 @@ from autonn.compiler.frontend.lazy_nodes import (
     LazyNode,
     Recipe,
     Step,
-    release,
     release_outdated,
 )
 from autonn.compiler.frontend.tracers import each, is_traced
@@ -61,7 +60,7 @@ class Graphs:
         # The graph of a step begins at leaves of its own, so any old serials will do for it.
         is_self_contained = self._is_step and not any(x.op for x in self._tensors.outer_nodes)
         serial = refer(next_serial()) if is_self_contained else f"{refer(next_serial)}()"
-        results.lines.append(f"kept = ({''.join(f'{x}, ' for x in self._kept)}{serial},)")
+        results.lines.append(f"kept = [{', '.join([*self._kept, serial])}]")
         for node, name in self._roots.items():
             recipe = refer(Recipe(steps, numbers[node]))
             value = results.value(node.value)
@@ -69,32 +68,24 @@ class Graphs:
                 f"{name}.recipe = {recipe}; {name}.kept = kept; {name}.value = {value}"
             )
         if self._is_step and not results.hooks.watcher.retains_graph:
-            self._release_earlier(nodes, steps)
+            self._release_earlier(nodes)
 
-    def _release_earlier(self, nodes: list[Node], steps: list[Step]) -> None:
+    def _release_earlier(self, nodes: list[Node]) -> None:
         """Release the graph of the call before the last but one, as `backward` would."""
         refer, spared, lines = self._source.refer, 2 * len(self._roots), self._results.last_lines
         size = sum(node.value.nbytes for node in nodes if not node.op)
         size += sum(variable.size * variable.dtype.itemsize for variable in self._results.outputs)
         outer = (self._tensors.outer_nodes.get(node) for node in nodes if node.tracks)
         is_stepped = any(shadow and shadow.has_changed() for shadow in outer)
-        if is_stepped and size < SMALL and not any(type(step.op) is Kept for step in steps):
-            # Holding two small graphs that nobody wants takes less time than asking if anybody does.
-            held = refer(deque([self._graph_of_nothing()] * spared))
-            for name in self._roots.values():
-                lines.append(f"{held}.append({name}); old = {held}.popleft()")
-                lines += ["if old.kept: old.kept = None", f"else: {refer(release)}(old)"]
+        if is_stepped and size < SMALL:
+            # To hold two small graphs takes less time than to ask whether anybody else does.
+            held = refer(deque([[], []]))
+            lines.append(f"{held}.append(kept); {held}.popleft().clear()")
             return
         held = refer(deque())
         for name in self._roots.values():
             lines.append(f"{held}.append({refer(weakref.ref)}({name}))")
         lines.append(f"{refer(release_outdated)}({held}, {spared})")
-
-    @staticmethod
-    def _graph_of_nothing() -> LazyNode:
-        node = LazyNode(None, False)
-        node.kept = None
-        return node
 
     def _history(self) -> list[Node]:
         """As `history`, but it stops at the graphs that are older than the call."""

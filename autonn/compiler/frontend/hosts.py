@@ -22,7 +22,7 @@ class Hosts:
         self._watcher, self.state, self.trace = watcher, watcher.state, watcher.trace
         self.count = 0
         self.calls: list[FirstResults] = []
-        self._draws = False
+        self.draws = False
         self._slots: dict[tuple[int, str], tuple[object, str, object]] = {}  # as they were at first
 
     def call(self, function: Function, args: tuple[Any, ...]) -> Any:
@@ -35,7 +35,7 @@ class Hosts:
             return function(*args)  # it is made anew in each call, so this is an ordinary call
         args = each(lambda x: trace.lend(x) if is_traced(x) else x, args)
         if owner is None:
-            self._draws = True
+            self.draws = True
         else:
             self._save_slots(owner)
         if not trace.is_recording():
@@ -66,7 +66,7 @@ class Hosts:
     def saving_lines(self, source: Source) -> tuple[list[str], list[str]]:
         """The lines that save what the host inputs may change, and those that put it back."""
         save, undo = [], []
-        if self._draws:
+        if self.draws:
             save.append(f"generator = {source.refer(random.get_state)}()")
             undo.append(f"{source.refer(random.set_state)}(generator)")
         for owner, name, content in self._slots.values():

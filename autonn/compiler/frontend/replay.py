@@ -42,7 +42,7 @@ class Replay:
         inputs = [trace.inputs[variable].expression for variable in self.program.inputs]
         save, undo = traced.hooks.hosts.saving_lines(source)
         self.lines = [
-            *_mode_guards(source),
+            *_mode_guards(source, traced.hooks.hosts.draws),
             guards,
             "try:",
             *indented([*source.lines, *_layout_guards(traced)]),
@@ -95,9 +95,10 @@ def _miss(mismatch: Mismatch) -> Miss:
     return Miss(mismatch.reason, kind="shape" if mismatch.instruction is None else "path")
 
 
-def _mode_guards(source: Source) -> list[str]:
+def _mode_guards(source: Source, draws: bool) -> list[str]:
     modes, settings = source.refer(context), source.refer(ERROR_SETTINGS)
-    is_other_mode = f"{modes}.trace or {modes}.recording is not {context.recording}"
+    # Under vmap each row draws for itself. Any other call there, or in a trace, misses anyway.
+    is_other_mode = f"{modes}.trace or " * draws + f"{modes}.recording is not {context.recording}"
     has_changed = f"{settings}.get(None) is not {source.refer(ERROR_SETTINGS.get(None))}"
     is_raising = f"{has_changed} and {source.refer(raises_on_nan)}()"
     return [
