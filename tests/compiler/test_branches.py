@@ -39,7 +39,9 @@ def test_each_path_compiles_once(name):
 
 @same_with_jit(traces=2)
 def test_a_failed_guard_has_changed_nothing(jit):
-    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout())
+    model = nn.Sequential(nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4), nn.Dropout()).astype(
+        float
+    )
     opt = optim.Adam(model.parameters(), optim.cosine(0.1, 9))
 
     @jit
@@ -51,7 +53,7 @@ def test_a_failed_guard_has_changed_nothing(jit):
         return loss * 2 if x[0, 0] > 0 else loss
 
     for sign in (1, -1, 1, 1, -1, -1, 1):
-        yield step(sign * np.eye(3, dtype="f")), model[1].running_mean, opt.next_lr, an.rand()
+        yield step(sign * np.eye(3)), model[1].running_mean, opt.next_lr, an.rand()
 
 
 @same_with_jit(traces=2)

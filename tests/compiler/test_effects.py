@@ -104,8 +104,6 @@ def test_a_new_key_holds_real_numbers(jit):
     return ((function(X + i, i), table) for i in range(3))
 
 
-
-
 @same_when_plain
 def test_a_schedule_sees_what_the_function_has_assigned(jit):
     state, w = types.SimpleNamespace(epoch=0), Parameter(0.0)
@@ -220,10 +218,6 @@ def test_print_and_logging_run_in_every_call(capsys, caplog):
 
     with pytest.warns(UserWarning, match="calls Console.show"):
         assert output(an.jit(function)) == output(function)
-
-
-
-
 
 
 def test_the_environment(monkeypatch):
@@ -368,8 +362,6 @@ def test_an_error_that_only_a_later_call_raises_is_caught(jit):
     return map(jit(solve_or_zero), (np.eye(3), np.zeros((3, 3)), 2 * np.eye(3)))
 
 
-
-
 @same_with_jit(traces=1)
 def test_the_results_of_a_training_step_keep_their_graph(jit):
     model = nn.Sequential(nn.Linear(3, 4), nn.Dropout(0.2), nn.Tanh(), nn.Linear(4, 2))
@@ -380,7 +372,7 @@ def test_the_results_of_a_training_step_keep_their_graph(jit):
         opt.zero_grad()
         logits = model(x[::-1]).named("logits")
         loss = nn.cross_entropy(logits, labels)
-        loss.backward()
+        loss.backward(retain_graph=True)
         opt.step()
         return loss, logits
 
@@ -422,15 +414,11 @@ def test_a_compiled_function_in_code_that_is_not_traced(jit):
     return (step() for _ in range(3))
 
 
-
-
 def test_a_compiled_function_goes_to_another_process_by_value():
     compiled = an.jit(lambda x: x * 2)
     compiled(X)
     copy = pickle.loads(pickle.dumps(joblib.wrap_non_picklable_objects(compiled)))
     assert copy(X).tolist() == [2, 4, 6]
-
-
 
 
 @same_with_jit(traces=1)

@@ -110,7 +110,7 @@ OBSTACLES = [
     (lambda x, s: f"{Tensor(x)[0]:.2f} {x}", "text"),
     (lambda x, s: str(Tensor(x)), "array2string"),
     (lambda x, s: print("x is", x, Tensor(x), file=s.file), "print"),
-    (lambda x, s: pprint.pprint(x, s.file), "s.file|type"),
+    (lambda x, s: pprint.pprint(x, s.file), "StringIO"),
     (lambda x, s: s.file.write("step"), "StringIO"),
     (lambda x, s: np.ndarray(9, buffer=np.ones(9).data)[x.astype(int)], "plain array"),
     (lambda x, s: hashlib.md5(x * 2).hexdigest(), "md5"),
@@ -127,11 +127,11 @@ OBSTACLES = [
     (lambda x, s: x + s.generator.normal(), "random numbers.*an.rand"),
     (lambda x, s: x + np.random.rand(), "random numbers.*an.rand"),  # noqa: NPY002
     (lambda x, s: x + random.random(), "random numbers.*an.rand"),
-    (lambda x, s: x + scipy.stats.norm.rvs(), "random|rvs"),
+    (lambda x, s: x + scipy.stats.norm.rvs(), "rvs"),
     (lambda x, s: x * (time.time() > 0), "time.time"),
     (lambda x, s: x * s.local.scale, "a _local"),
     (lambda x, s: x * s.cached(2), "cached"),
-    (lambda x, s: x * s.frame.a.median(), "frame"),
+    (lambda x, s: x * s.frame.a.median(), "pandas DataFrame.*to_numpy"),
     (lambda x, s: warnings.warn("", DeprecationWarning, stacklevel=1), "warn"),
     (lambda x, s: an.draw(Parameter(x).sum()).source, "autonn.viz"),
     (lambda x, s: (Tensor(x) * s.result).sum().backward(), "recorded outside"),
@@ -357,7 +357,7 @@ def test_an_op_with_effects_runs_once_in_each_call(forward):
                 yield function(x, np.array([index]))
             yield w.grad, s.log, next(s.numbers), s.generator.normal()
 
-    tell(story, traces=2)
+    tell(story, traces=3)
 
 
 @same_when_plain

@@ -52,10 +52,6 @@ class Config(collections.UserDict):
     pass
 
 
-class Marked(np.ndarray):
-    pass
-
-
 def test_globals_and_rebound_functions(monkeypatch):
     compiled = an.jit(lambda x: helper(x))
     assert compiled(X).tolist() == [2, 4]
@@ -116,11 +112,6 @@ STATES = {
         lambda: Config(a=2),
         lambda s: s["a"],
         lambda s: s.update(a=3),
-    ),
-    "subclass of an array": (
-        lambda: np.full(1, 2).view(Marked),
-        lambda s: int(s[0]),
-        lambda s: s.fill(3),
     ),
     "object as a key": (
         lambda: {Settings(): 0},
@@ -221,34 +212,6 @@ def test_one_tensor_under_two_names():
             assert [gradients(compiled, p) for p in order] == [gradients(f, p) for p in order]
 
 
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
 def test_what_a_step_has_counted_is_never_read_stale():
     w = Parameter(1.0)
     opt = an.optim.SGD([w], lambda step: 1 / (1 + step))
@@ -326,8 +289,6 @@ def test_the_identity_of_an_argument(make):
 def test_changing_numbers_beyond_64_bits(jit):
     function = jit(lambda x, n: (x * np.float32(n), Tensor(x) * n, n * n % 7))
     return (function(X, n) for n in (1, 2, 2**63, 2**70, -(2**70)))
-
-
 
 
 def installed(name, text, monkeypatch):

@@ -49,8 +49,6 @@ def test_numbers_fed_back(jit):
         yield (total := add(total, i))
 
 
-
-
 USES = {
     "python": lambda i, t: (
         i // 2,
@@ -139,8 +137,6 @@ def test_numpy_functions_of_numbers_give_numbers(jit):
     return ((step(i), w) for i in range(5))
 
 
-
-
 @same_with_jit(traces=1)
 def test_arrays_made_inside_take_traced_data(jit):
     @jit
@@ -177,10 +173,6 @@ def test_a_write_keeps_the_order_in_memory(jit):
         return copy + 0, view + 0
 
     return (function(X + i) for i in range(2))
-
-
-
-
 
 
 @same_with_jit(traces=4)
@@ -282,8 +274,6 @@ def test_captured_arrays_are_inputs(jit):
         yield function(np.array([i % 3]))
 
 
-
-
 @same_with_jit(traces=2)
 def test_a_place_that_gets_new_arrays_and_tensors(jit):
     state = types.SimpleNamespace()
@@ -345,14 +335,10 @@ def test_new_dicts_and_lists_of_numbers(jit):
         yield function(collections.OrderedDict(x=X + i), [1.0, i / 2, 3.0])
 
 
-
-
 @same_when_plain
 def test_any_other_use_of_a_data_frame_is_checked(jit):
     function = jit(lambda frame: X * frame.a.median() + (frame * 2).values.sum())
     return (function(pd.DataFrame({"a": [1.0, i]})) for i in (0, 1, 0))
-
-
 
 
 @same_with_jit(traces=1)
@@ -374,8 +360,6 @@ def test_a_number_in_the_closure_of_an_op_that_runs_whole(jit):
     return (function(X * sign, k) for k, sign in [(1, 1), (2, 1), (3, -1), (4, -1)])
 
 
-
-
 @same_when_plain
 def test_a_record_that_is_replaced_or_changed(jit):
     advance = jit(lambda batch: dataclasses.replace(batch, x=batch.x * batch.scale))
@@ -388,8 +372,6 @@ def test_a_record_that_is_replaced_or_changed(jit):
     for _ in range(4):
         batch = advance(batch)
         yield change(batch), batch
-
-
 
 
 @same_with_jit(traces=1)

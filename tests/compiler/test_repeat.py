@@ -14,7 +14,7 @@ LABELS = np.random.default_rng(1).integers(0, 2, (5, 6))
 @pytest.fixture(autouse=True)
 def _short_blocks(monkeypatch):
     monkeypatch.setattr(module, "FEWEST_STEPS", 1)
-    monkeypatch.setattr(module, "MOST_STEPS", 5)
+    monkeypatch.setattr("autonn.compiler.kernels.runtime.repeater.MOST_RUNS", 5)
 
 
 def repeat(step, count, *stacks):
@@ -36,7 +36,7 @@ def trainer(zeroes_gradients=True, finish=lambda logits: logits):
         return (loss.detach(),)
 
     def state():
-        gradients = [parameter.grad.tolist() for parameter in model.parameters()]
+        gradients = [p.grad is None or p.grad.tolist() for p in model.parameters()]
         return [value.tolist() for value in model.state_dict().values()], gradients
 
     return step, state

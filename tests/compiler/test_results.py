@@ -64,8 +64,6 @@ def test_the_graph_of_a_result_is_a_snapshot_and_can_be_drawn():
     assert an.draw(result).source == picture.source
 
 
-
-
 def test_no_grad_outside_is_followed():
     compiled, w = an.jit(lambda w: w * 2), Parameter(1.0)
     assert compiled(w).requires_grad
@@ -168,8 +166,6 @@ def test_code_is_freed_safely_by_the_cycle_collector():
         gc.collect()
 
 
-
-
 def test_a_program_holds_neither_the_first_batch_nor_itself():
     w, x = Parameter([1.0, 2.0]), np.ones(2)
     opt = an.optim.SGD([w])
@@ -195,7 +191,9 @@ def test_the_results_of_a_training_step_share_the_nodes_that_they_have_in_common
         return outputs
 
     found, expected = (sum(f(np.ones(600))) for f in (an.jit(step), step))
-    assert len(history(node_of(found))) - len(history(node_of(expected))) < 600  # w has a leaf per use
+    assert (
+        len(history(node_of(found))) - len(history(node_of(expected))) < 600
+    )  # w has a leaf per use
     assert an.gradients(found, w)[0].item() == pytest.approx(an.gradients(expected, w)[0].item())
 
 
@@ -216,8 +214,6 @@ def test_results_share_memory_as_without_jit(views):
         for results in (found, expected):
             results[0][...] += 100
         assert [part.tolist() for part in found] == [part.tolist() for part in expected]
-
-
 
 
 def training_step(sizes, does_step=True, **options):

@@ -1,5 +1,6 @@
 """Living with `jit`: Ctrl-C, signals, other threads, and machines on which it cannot compile."""
 
+import inspect
 import itertools
 import json
 import os
@@ -75,13 +76,17 @@ def test_an_interrupted_step_has_happened_wholly_or_not_at_all():
     assert outcomes == {False, True}
 
 
-@pytest.mark.parametrize("moment", range(0, 60_000, 1999))
-def test_an_interrupted_trace_leaves_nothing_behind(moment, monkeypatch):
+@pytest.mark.parametrize("moment", range(0, 3000, 101))
+def test_an_interrupted_trace_leaves_nothing_behind(moment):
     state, w = types.SimpleNamespace(table=X.copy()), Parameter(X)
-    before, table, calls = dict(vars(Tensor)), state.table, itertools.count(moment // 20, -1)
+    before, table, calls = dict(vars(Tensor)), state.table, itertools.count(moment, -1)
 
     def interrupt(frame, event, argument):
-        if event == "call" and next(calls) == 0:
+        if (
+            event == "call"
+            and not frame.f_code.co_flags & inspect.CO_GENERATOR
+            and next(calls) == 0
+        ):
             raise KeyboardInterrupt
 
     compiled = an.jit(lambda x: w.assign(np.asarray(x) * state.table))
@@ -209,7 +214,7 @@ def test_a_functions_programs_share_their_memory():
 
     def step(x):
         opt.zero_grad()
-        model(x).sum().backward()
+        model(x).mean().backward()
         opt.step()
 
     def peak(step):

@@ -227,7 +227,7 @@ def test_an_update_written_by_hand_compiles():
 
 
 def test_a_large_product_runs_in_numpy_between_kernels(monkeypatch):
-    monkeypatch.setattr("autonn.compiler.kernels.primitives.LARGEST_PRODUCT", 1000)
+    monkeypatch.setattr("autonn.compiler.kernels.lowering.arithmetic.LARGEST_PRODUCT", 1000)
     (ours, theirs, step), batch = twins((300, 200, 2)), data(50, 300)
     for _ in range(4):
         step(*batch)

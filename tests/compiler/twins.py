@@ -41,14 +41,21 @@ def same_with_jit(traces=None):
     """Make a test of a generator that takes `jit`. All must compile, in at most so many traces."""
 
     def decorate(story):
-        return lambda: tell(story, traces)
+        def test():
+            tell(story, traces)
+
+        return test
 
     return decorate
 
 
 def same_when_plain(story):
     """The same for a story whose functions may run as plain Python, with one warning each."""
-    return lambda: tell(story, strict=False)
+
+    def test():
+        tell(story, strict=False)
+
+    return test
 
 
 def tell(story, traces=None, strict=True):

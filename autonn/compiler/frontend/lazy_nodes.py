@@ -18,7 +18,6 @@ from autonn.core.tensor import value_of
 from autonn.core.trees import map_leaves
 from autonn.core.values import as_result, freeze
 
-
 _FORGOTTEN = Op("released", lambda x: x, None)  # in place of an op that its call had made
 
 
@@ -57,7 +56,7 @@ class LazyNode(Node):
     kept: list[Any]  # it ends with the serial of the call
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("sources", "inputs", "params"):
+        if name in ("sources", "inputs", "params") or (name == "scope" and self.kept):
             with np.errstate(all="ignore"):
                 _make_graph(self) if self.kept else self.release()
             return getattr(self, name)
@@ -95,19 +94,27 @@ def _make_graph(result: LazyNode) -> None:
     """Fill in `result`, and the other results of its call."""
     (steps, own_number), kept = result.recipe, result.kept[:]
     nodes: list[Node] = []
+    scopes: dict[int, object] = {}
     for number, step in enumerate(steps):
         existing = weakref.ref(result) if number == own_number else _filled(step.existing, kept)
         if isinstance(existing, Node):
             nodes.append(existing)
             continue
         made = _make_node(step, nodes, kept)
-        made.serial = _serial(Recipe(steps, number), kept)
+        made.serial, made.scope = _serial(Recipe(steps, number), kept), _own(step.scope, scopes)
         if node := existing and existing():
-            for name in ("op", "sources", "inputs", "params", "serial"):
+            for name in ("op", "sources", "inputs", "params", "scope", "serial"):
                 setattr(node, name, getattr(made, name))
         nodes.append(node or made)
     results = [node for node in nodes if getattr(node, "kept", None) is result.kept]
     result.kept[:] = [_Made(results, [node for node in nodes if not node.op])]
+
+
+def _own(scope: Any, copies: dict[int, object]) -> object:
+    """A copy for this call, since a picture tells two calls of a module apart by their scopes."""
+    if scope and id(scope) not in copies:
+        copies[id(scope)] = (_own(scope[0], copies), *scope[1:])
+    return scope and copies[id(scope)]
 
 
 def _make_node(step: Step, nodes: list[Node], kept: list[Any]) -> Node:
@@ -117,7 +124,7 @@ def _make_node(step: Step, nodes: list[Node], kept: list[Any]) -> Node:
     inputs = [source.value if source and array is None else array for array, source in pairs]
     if value is None:
         value = map_leaves(freeze, as_result(op.forward(*inputs, **params)))
-    node = Node(value, step.tracks, op, sources, inputs, params, step.scope)
+    node = Node(value, step.tracks, op, sources, inputs, params)
     node.owner = _filled(step.owner, kept)
     tensor = node.owner and node.owner()
     node.name = step.name if tensor is None else tensor.name

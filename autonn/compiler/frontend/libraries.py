@@ -86,7 +86,8 @@ def role_of_module(name: str) -> Role:
 def role_of(namespace: Mapping[str, object]) -> Role:
     """The role of code with these globals."""
     name = str(namespace.get("__name__"))
-    is_copy = name.startswith("autonn") and namespace is not vars(sys.modules.get(name, sys))
+    module = sys.modules.get(name) if name.startswith("autonn") else None
+    is_copy = module and namespace is not vars(module)
     return Role.FOLLOWED if is_copy else role_of_module(name)  # doctest runs in a copy
 
 

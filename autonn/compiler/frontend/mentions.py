@@ -35,7 +35,7 @@ def mentions_of(code: CodeType, file: str) -> dict[int, Mentions]:
             line.imports.append(name)
         elif "GLOBAL" in operation or operation == "LOAD_NAME":
             _add_global(line, name, instructions[position + 1 : position + 12])
-        elif instruction.opcode in dis.hasname or instruction.opcode in dis.hasfree:
+        elif instruction.opcode in dis.hasname or "DEREF" in operation:
             line.attributes.append(ANY_NAME if name in _READ_ANY_ATTRIBUTE else name)
         elif operation == "MATCH_CLASS":
             line.attributes.append(ANY_NAME)

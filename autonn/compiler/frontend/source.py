@@ -50,7 +50,7 @@ class Source:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.namespace: dict[str, object] = {"__name__": __name__}
+        self.namespace: dict[str, object] = {"__name__": "autonn.compiler.generated"}
         self._names: dict[int, str] = {}
         self._numbers = itertools.count()
 
