@@ -52,19 +52,14 @@ def _quotient(x: Array, out: Array) -> Array:
         return np.where(abs(x) < 2 * np.finfo(x.dtype).tiny, 0.5, out / x)
 
 
-def _gated(name: str, product: Forward, scaled_slope: Rule, limit: float) -> Op:
-    """x times a gate. Past ±limit the gate is exactly 0 or 1, so inf * 0 is kept out.
+def _gated(name: str, product: Forward, slope: Rule, gate_slope: Rule, limit: float) -> Op:
+    """x times a gate, with `slope(x, gate, out)` for the product and `gate_slope(x, gate)`.
 
-    `scaled_slope(x, gate, factor, scaled)` is a factor times the slope of the gate, where `scaled`
-    is that factor times the gate itself.
+    Past ±limit the gate is exactly 0 or 1, so x is cut off there, which keeps inf * 0 out.
     """
     # The gate is read off the result, which is several times as quick as computing it again.
     gate_of = Op(
-        "gate",
-        _quotient,
-        lambda g, gate, x, out: scaled_slope(x, gate, g, g * gate),
-        None,
-        kind="elementwise",
+        "gate", _quotient, lambda g, gate, x, out: g * gate_slope(x, gate), None, kind="elementwise"
     )
 
     @np.errstate(over="ignore", under="ignore")  # which only close or open the gate
@@ -73,8 +68,7 @@ def _gated(name: str, product: Forward, scaled_slope: Rule, limit: float) -> Op:
 
     def rule(g: Value, out: Value, x: Value) -> Value:
         x, out = bounded(x, -limit, limit), bounded(out, high=limit)
-        gate = gate_of(x, out)
-        return (scaled_slope(x, gate, x, out) + gate) * g
+        return slope(x, gate_of(x, out), out) * g
 
     return elementwise(name, forward, rule)
 
@@ -84,7 +78,8 @@ def _sigmoid_gated(name: str, inner: Rule, inner_slope: Rule, limit: float) -> O
     return _gated(
         name,
         lambda x: _over_odds(x, np.exp(inner(x, -0.5))),
-        lambda x, gate, factor, scaled: (1.0 - gate) * scaled * inner_slope(x),
+        lambda x, gate, out: (1.0 - gate) * out * inner_slope(x) + gate,
+        lambda x, gate: (1.0 - gate) * gate * inner_slope(x),
         limit,
     )
 
@@ -95,7 +90,8 @@ _GELUS = {
     "none": _gated(
         "gelu",
         lambda x: normal_cdf(x) * x,
-        lambda x, gate, factor, scaled: factor * normal_density(x),
+        lambda x, gate, out: x * normal_density(x) + gate,
+        lambda x, gate: normal_density(x),
         40,
     ),
     "tanh": _sigmoid_gated(

@@ -94,7 +94,7 @@ fabs = numpys("fabs", _absolute_rule)
 def _angle_rule(g: Value, out: Value, z: Value) -> Value:
     if not is_complex(z):
         return np.zeros(g.shape, g.dtype)
-    size = abs(z)
+    size = np.abs(z)
     return no_slope_where(g / or_one(size) * (1j * z / or_one(size)), size == 0)
 
 

@@ -57,18 +57,17 @@ def _spread(
     dtype: DTypeLike | None = None,
     out: None = None,
     ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    mean: Operand | None = None,
-    correction: float | None = None,
+    *keepdims: bool,
+    **options: Any,
 ) -> Value:
+    """NumPy goes first, and so has checked the options and will set the shape."""
     a = widened(floating(operand(a)) if dtype is None else cast(a, dtype))
-    axes, is_gap = axes_of(a, axis), np.isnan(a)
+    axes, is_gap, mean = axes_of(a, axis), np.isnan(a), options.get("mean")
     if mean is None:  # the mean of equal numbers may round, and centring twice makes up for that
         a = a - nanmean(a, axes, keepdims=True)
         mean = nanmean(a, axes, keepdims=True)
     deviations = zero_where(a - mean, is_gap)
-    divisor = np.sum(~is_gap, axes) - (correction or ddof)
+    divisor = np.sum(~is_gap, axes) - options.get("correction", ddof)
     divisor = np.where(divisor > 0, divisor, np.nan)
     variance = np.sum(squared_size(deviations), axes) / divisor
     return root_of_variance(variance) if is_root else variance

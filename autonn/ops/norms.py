@@ -64,14 +64,14 @@ def _vector_norm(x: Value, order: NormOrder, axis: Axes, keepdims: bool) -> Valu
     if order == 0:  # a count, whose slope is 0
         return np.sum(np.where(True, x != 0, x.real), axis, keepdims=keepdims)
     if order == 1 or (order > 0 and not count(x, axis)):
-        return np.sum(abs(x), axis, keepdims=keepdims)
-    extreme = (np.max if order > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+        return np.sum(np.abs(x), axis, keepdims=keepdims)
+    extreme = (np.max if order > 0 else np.min)(np.abs(x), axis, keepdims=keepdims)
     if math.isinf(order):
         return extreme
     scale = _scale(widened(constant(extreme)))
     x = x / with_axes(scale, x, axis)
     # Above the order 1, an element that is 0 makes no kink, which abs would take it for.
-    sizes = np.where(x < 0, -x, x) if order > 1 and not is_complex(x) else abs(x)
+    sizes = np.where(x < 0, -x, x) if order > 1 and not is_complex(x) else np.abs(x)
     norms = or_one(total(sizes ** float(order), axis, keepdims)) ** (1 / float(order)) * scale
     return cast(np.where((extreme == 0) | np.isinf(extreme), extreme, norms), extreme.dtype)
 
@@ -83,7 +83,7 @@ def _matrix_norm(x: Value, order: NormOrder, axis: Axes, keepdims: bool) -> Valu
     if order in (2, -2, "nuc"):
         sizes = np.linalg.svdvals(matrices)
     elif order in (1, -1, math.inf, -math.inf):
-        sizes = np.sum(abs(matrices), -2 if order in (1, -1) else -1)
+        sizes = np.sum(np.abs(matrices), -2 if order in (1, -1) else -1)
     else:
         raise ValueError(f"A matrix norm has order 'fro', 'nuc', ±1, ±2 or ±inf, not {order!r}.")
     over_sizes = 1 if isinstance(order, str) else order * math.inf
