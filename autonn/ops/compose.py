@@ -29,9 +29,12 @@ Composition = Callable[..., Any]
 
 def holds_tensors(data: object) -> bool:
     """Whether `data` is a list or tuple with a tensor or a tracer somewhere inside."""
-    return isinstance(data, list | tuple) and any(
-        isinstance(leaf, Tensor | Tracer) for leaf in leaves(data)
-    )
+    if not isinstance(data, list | tuple):
+        return False
+    kinds = set(map(type, data))  # which is quick for a long list of numbers
+    if any(issubclass(kind, Tensor | Tracer) for kind in kinds):
+        return True
+    return not kinds.issubset(PYTHON_NUMBERS) and any(map(holds_tensors, data))
 
 
 def operand(data: Any) -> Value:
