@@ -109,6 +109,12 @@ class TensorMethods(Assignment, Spellings):
     def imag(self, values: Operand) -> None:
         self.imag[...] = values
 
+    def conj(self) -> Any:
+        """The complex conjugate. As for an ndarray, a real tensor is its own."""
+        return np.conj(self) if self.dtype.kind == "c" else self
+
+    conjugate = conj
+
     def astype(self, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> Tensor:
         """The same values in another dtype. Gradients flow through a floating one."""
         result = IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)

@@ -17,18 +17,25 @@ if TYPE_CHECKING:
     from autonn.core.node import Node
 
 
-class _Released(tuple[()]):
-    """The sources of a released node. Following them raises."""
+class _Gone(tuple[()]):
+    """The sources of a node whose graph is gone. Following them raises an error that says why."""
+
+    reason: str
 
     def __iter__(self) -> NoReturn:
-        raise RuntimeError(
-            "This graph belongs to an earlier training step, and was released so that it would not "
-            "keep old weights in memory. To differentiate or draw it later, call "
-            "backward(retain_graph=True) on it, or else compute it again."
-        )
+        raise RuntimeError(self.reason)
 
 
-RELEASED = _Released()
+RELEASED, PICKLED = _Gone(), _Gone()
+RELEASED.reason = (
+    "This graph belongs to an earlier training step, and was released so that it would not keep "
+    "old weights in memory. To differentiate or draw it later, call backward(retain_graph=True) "
+    "on it, or else compute it again."
+)
+PICKLED.reason = (
+    "A tensor here was pickled, as for another process, and that leaves its graph behind. Take the "
+    "gradient where the tensor is computed, or use its .detach() as a constant."
+)
 
 
 class Pass:

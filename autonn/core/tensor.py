@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from autonn.core.backward import backpropagate
 from autonn.core.base import TensorBase
 from autonn.core.context import context
+from autonn.core.copying import Copying
 from autonn.core.methods import TensorMethods
 from autonn.core.node import Node, history
 from autonn.core.protocols import Protocols
@@ -33,7 +34,7 @@ from autonn.core.values import (
 _allocate = object.__new__
 
 
-class Tensor(Protocols, TensorMethods):
+class Tensor(Protocols, TensorMethods, Copying):
     """An array that records what is computed from it, so that `backward` can differentiate that.
 
     `data` is anything that `np.asarray` takes, and is copied. Integers that must track gradients
@@ -126,19 +127,6 @@ class Tensor(Protocols, TensorMethods):
     def detach(self) -> Tensor:
         """The same value, with no graph."""
         return wrap(value_of(self))
-
-    # Copies and pickles keep values, and neither graphs nor the ties between views.
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        attributes = getattr(self, "__dict__", {})
-        return value_of(self), self._tracks, self._name, gradient_of(self), attributes
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        value, tracks, name, gradient, attributes = state
-        Tensor.__init__(self, value, tracks, name=name)
-        self.grad = gradient
-        for attribute, setting in attributes.items():
-            setattr(self, attribute, setting)
 
 
 class Parameter(Tensor):

@@ -150,15 +150,28 @@ def test_grad_can_be_assigned_and_edited():
 @pytest.mark.parametrize(
     "clone", [copy.copy, copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))]
 )
-def test_copies_keep_values_and_not_graphs(clone):
+def test_the_copy_of_a_leaf_is_a_new_leaf(clone):
     p = Parameter([1.0, 2.0], name="p")
-    result = (p * p).sum()
-    result.backward()
+    (p * p).sum().backward()
     twin = clone(p)
     twin.sum().backward()
-    clone(result).backward()
     assert (type(twin), twin.name) == (Parameter, "p")
     assert (twin.grad.tolist(), p.grad.tolist()) == ([3, 5], [2, 4])
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda t: copy.deepcopy([t])[0]])
+def test_the_copy_of_a_result_stays_on_the_graph(clone):
+    assert an.grad(lambda x: x * clone(x * 1))(3.0) == 6
+
+
+def test_an_unpickled_result_has_its_value_and_refuses_a_gradient():
+    def sent(t):
+        return pickle.loads(pickle.dumps(t))
+
+    assert (sent(sent(Parameter(3.0) * 2)) + 1).item() == 7
+    with pytest.raises(RuntimeError, match=r"pickled.*\.detach\(\)"):
+        an.grad(lambda x: x * sent(sent(x)))(3.0)
+    assert an.grad(lambda x: x * sent(x).detach())(3.0) == 3
 
 
 def test_printing():

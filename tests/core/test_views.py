@@ -241,6 +241,12 @@ def test_a_view_taken_under_no_grad_reaches_a_leaf_and_never_tracks():
     assert (p.tolist(), result.tolist()) == ([[0, 0], [7, 7]], [[3, 5], [7, 9]])
 
 
+def test_a_real_tensor_is_its_own_conjugate():
+    t = Tensor([1.0, 2.0])
+    t.conj()[0] = np.conj(t)[1] = 5
+    assert t.tolist() == [5, 2]
+
+
 def test_a_view_of_data_tracks_once_the_data_does():
     x, buffer = Parameter(2.0), Tensor(np.zeros(3))
     tail = buffer[1:]
