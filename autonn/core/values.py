@@ -105,6 +105,8 @@ def require_plain(operand: object) -> None:
             "For an np.matrix, * is a matrix product, but for a tensor it is elementwise. Pass "
             "np.asarray(matrix), and write @ for a matrix product."
         )
+    if hasattr(kind, "tocsr"):
+        raise TypeError("A SciPy sparse matrix goes only into an.matmul(s, t) and t @ s.")
     if handles_ufuncs(operand):
         raise TypeError(
             f"A {kind.__name__} has arithmetic of its own, which would be lost beside a tensor. "
