@@ -503,3 +503,10 @@ def test_a_released_graph_names_the_remedy():
         w.assign(w * 0.9)
     with pytest.raises(RuntimeError, match="retain_graph=True"):
         an.draw(losses[0])
+
+
+def test_an_input_that_tracks_is_not_boxed_with_the_weights():
+    layer = nn.Conv1d(2, 3, 2)
+    picture = an.draw(layer(Parameter(normal(1, 2, 5), name="image", dtype="float32")))
+    assert {("image", "Conv1d"), ("W, b", "Conv1d")} <= set(wiring(picture))
+    assert places(picture)["image"][1] == pytest.approx(places(picture)["Conv1d"][1], abs=2)

@@ -123,3 +123,22 @@ def test_the_trial_run_leaves_no_mark():
     np.testing.assert_equal({path: x.numpy() for path, x in model.state_dict().items()}, state)
     assert [x.requires_grad for x in model.parameters()] == [False] * 2 + [True] * 4
     assert all(module.training for module in model.modules())
+
+
+def test_equal_tokens_reach_their_own_embeddings_and_positions_are_no_input():
+    class Pairs(nn.Module):
+        def __init__(self):
+            self.first, self.second, self.places = (nn.Embedding(9, 4) for _ in range(3))
+
+        def forward(self, a, b):
+            return self.second(b) * self.first(a[:, ::-1]) + self.places(np.arange(5))
+
+    a, b = (an.Tensor(np.arange(5)[None], name=name) for name in "ab")
+    arrows = wiring(an.draw_network(Pairs(), example=(a, b)))
+    assert {arrow for arrow in arrows if arrow[0] in "ab"} == {("a", "first"), ("b", "second")}
+
+
+def test_each_input_of_one_layer_has_its_arrow():
+    x, h, c = (an.Tensor(normal(2, 4), name=name) for name in "xhc")
+    arrows = wiring(an.draw_network(nn.LSTMCell(4, 4), example=(x, (h, c))))
+    assert sorted(source for source, target in arrows if target == "LSTMCell") == ["c", "h", "x"]

@@ -248,3 +248,10 @@ def test_too_many_ops_are_refused_before_anything_is_written(tmp_path):
     with pytest.raises(ValueError, match=r"page takes at most 10,000.*detach"):
         an.draw(chain(10_002), tmp_path / "graph.html")
     assert not list(tmp_path.iterdir())
+
+
+def test_every_pass_of_a_recurrent_layer_has_a_scene():
+    layer = nn.RNN(3, 4, 2, "relu", bidirectional=True, batch_first=True)
+    scenes = data_of(an.explore(layer(normal(2, 50, 3))[0].sum()))["scenes"]
+    names = {word for scene in scenes for shown in scene["boxes"] for word in shown["words"]}
+    assert sum(name.startswith("h") for name in names) == 200

@@ -81,6 +81,10 @@ class Names:
             return name._replace(base="δ" + name.base[1:])
         return name._replace(prefix="∇")
 
+    def is_held(self, leaf: Node) -> bool:
+        """Whether it is a module's parameter, and not an input that happens to track gradients."""
+        return leaf.tracks and not leaf.op and (leaf in self.layers or bool(self.graph.parameter_path(leaf)))
+
     def function(self, node: Node) -> str:
         """The name of its op, with a number if another function in the graph has that name too."""
         return self._functions.get(plain(node.op).forward, node.op.name) if node.op else ""

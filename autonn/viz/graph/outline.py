@@ -31,8 +31,8 @@ class Part:
     """The ops `graph.ops[start:stop]`. Parts that compute alike have the same `signature`.
 
     `carried` counts the results from before it that are still needed, by it or later. `boxes`
-    counts its ops, but a closed layer as one. `is_asked_for` says that `open` names it, or a module
-    inside it.
+    counts its ops, but of a built-in layer only the layers inside. `is_asked_for` says that `open`
+    names it, or a module inside it.
     """
 
     kind: Kind
@@ -248,7 +248,8 @@ class Outline:
             part = _group("module", items, path, kind * (path.rstrip("#0123456789") != kind))
         part.scope, part.is_one_box = scope, is_layer
         part.is_asked_for |= is_asked_for
-        part.boxes = 1 if is_layer else part.boxes
+        if is_layer:
+            part.boxes = max(sum(item.kind == "module" for item in items), 1)
         return part
 
     def _append(self, parts: list[Part], part: Part) -> None:

@@ -87,14 +87,10 @@ class Placement:
             and not arrow.use.operand.op
             and arrow.use.user in op.nodes  # and so is not the state that a loop starts from
         ]
-        others = [arrow.use.operand for arrow in arrows if arrow not in above]
-        if any(operand.op or not operand.tracks for operand in others):
+        if any(not names.is_held(arrow.use.operand) for arrow in arrows if arrow not in above):
             return above
-        is_in_module = op.is_closed or any(frame.part.kind == "module" for frame in op.frames)
-        named = [x for x in above if names[x.use.operand].base]
-        starts = [x for x in named if not x.use.operand.tracks] or named * (
-            not (is_in_module or others)
-        )
+        inputs = [x for x in above if names[x.use.operand].base and not names.is_held(x.use.operand)]
+        starts = sorted(inputs, key=lambda arrow: arrow.use.operand.tracks)  # data comes first
         return [arrow for arrow in above if arrow not in starts[:1]]
 
     def _place_above(self, arrows: list[Arrow], op: Rect) -> None:

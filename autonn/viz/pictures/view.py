@@ -171,12 +171,12 @@ class View:
             )
             if leaf not in self._twins and not (is_constant and box.is_closed):
                 users[leaf][box] = None
-        alike: dict[tuple[tuple[Box, ...], bool], list[Node]] = defaultdict(list)
+        alike: dict[tuple[tuple[Box, ...], bool, bool], list[Node]] = defaultdict(list)
         for leaf, boxes in users.items():
-            alike[tuple(boxes), leaf.tracks and not leaf.op].append(leaf)
+            alike[tuple(boxes), leaf.tracks and not leaf.op, self.names.is_held(leaf)].append(leaf)
         groups = [[root] for root in self.graph.roots if not (root.op or root in users)]
-        for ((first_user, *_), is_parameter), leaves in alike.items():
-            is_many = len(leaves) > _MOST_LEAVES or (is_parameter and first_user.is_closed)
+        for ((first_user, *_), _, is_held), leaves in alike.items():
+            is_many = len(leaves) > _MOST_LEAVES or (is_held and first_user.is_closed)
             groups += [leaves] if is_many else [[leaf] for leaf in leaves]
         return {leaf: box for box in (Box("leaf", x) for x in groups) for leaf in box.nodes}
 

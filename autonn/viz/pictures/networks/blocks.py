@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from autonn.core.node import Node
-from autonn.core.trees import leaves
 from autonn.core.types import Array, Shape
 from autonn.nn.base import Layer
 from autonn.viz.graph.calls import callee
@@ -27,7 +26,7 @@ _SIGNS = {"add": "+", "sub": "−", "hadamard": "×", "concatenate": "concat", "
 class Block:
     """A "layer" has weights, a "function" is any other module, and an "op" is in no module.
 
-    `sources` says of each block that feeds it whether that is from the last pass of a loop.
+    `sources` says of each block that feeds it whether that is from the pass before, in a loop.
     """
 
     kind: Literal["end", "parameter", "layer", "function", "op"]
@@ -43,40 +42,23 @@ class Wiring:
     """`blocks` are in the order of computation."""
 
     def __init__(self, graph: Graph, inputs: list[Input]) -> None:
-        self.graph, self.names, self.inputs = graph, Names(graph), inputs
+        self.graph, self.names = graph, Names(graph)
         outline = Outline(self.names)
-        view = self.view = View(self.names, outline.top, self._steps(outline))
+        view = self.view = View(self.names, outline.top, _steps(outline))
         self._batch = inputs[0].value.shape[:1] if inputs else ()
-        self._ends = [Block("end", [x.name], self._shape(x.value)) for x in inputs]
-        self._of_box: dict[Box, Block] = {}
+        self._ends = [(x, Block("end", [x.name], self._shape(x.value))) for x in inputs]
+        self._of_box: dict[Box | None, Block] = {}
         blocks = [self._add_block(op) for op in view.ops]
         for op in view.ops:
             self._connect(op, self._of_box[op])
         for root, key in graph.roots.items():
-            source = self._of_box.get(view.holders[root]) if root in view.holders else None
-            source = source or self._input_like(root)
-            blocks.append(Block("end", [key or "output"], self._shape(root.value)))
-            blocks[-1].sources = {source: False} if source else {}
+            source = self._of_box.get(view.holders.get(root) or view.op_boxes.get(root))
+            sources = dict.fromkeys([source] if source else self._inputs_among([root]), False)
+            blocks.append(Block("end", [key or "output"], self._shape(root.value), sources=sources))
         # Each source without sources of its own goes just before its first use.
         blocks = [*dict.fromkeys(x for block in blocks for x in [*_starts(block), block])]
         self.blocks = _folded(_folded(blocks, _absorbs), _repeats)
         self._drop_needless_frames()
-
-    def _steps(self, outline: Outline) -> list[Step]:
-        def opens(part: Part) -> bool:
-            """A module that is made of layers opens, and so does the model that is made of ops."""
-            inner = [x for x in part.items if x.scope and x.scope[2]() is not None]
-            is_model = (
-                part.scope and not part.scope[0] and not isinstance(callee(part.scope), Layer)
-            )
-            needed = 2 if part.is_one_box else 0 if is_model else 1
-            return part.kind != "op" and (part.kind != "module" or len(inner) >= needed)
-
-        for levels in range(16, 0, -1):
-            opening = Opening(levels, ONE_PASS, opens, fewest_passes=3)
-            if steps := outline.fitting(opening, _MOST_STEPS):
-                return steps
-        return list(outline.steps(Opening(0, ONE_PASS, opens)))
 
     def _shape(self, value: Array) -> Shape:
         """Without the batch."""
@@ -102,12 +84,10 @@ class Wiring:
 
     def _connect(self, op: Box, block: Block) -> None:
         for arrow in self.view.incoming[op]:
-            if source := self._source(arrow, block):
+            inputs = self._inputs_among(arrow.source.nodes)
+            for source in inputs or filter(None, [self._source(arrow, block)]):
                 block.sources.setdefault(source, arrow.use.loops)
-        for node in op.nodes:  # indices are no operands, but settings of the op that takes them
-            for param in leaves(node.params):
-                if isinstance(param, np.ndarray) and (source := self._input_like(param)):
-                    block.sources[source] = False
+        block.sources |= {end: False for x, end in self._ends if not x.readers.isdisjoint(op.nodes)}
 
     def _layer(self, part: Part, op: Box, frames: tuple[Frame, ...], result: Node) -> Block:
         operands = (x for node in op.nodes for x in self.graph.operands[node])
@@ -130,14 +110,14 @@ class Wiring:
         if source.kind != "leaf":
             is_shown = not arrow.use.loops or self._is_recurrent(arrow.target)
             return self._of_box[source] if is_shown else None
-        for node in source.nodes:
-            if block := self._input_like(node):
-                return block
-        if target.kind != "op" or not leaf.value.ndim or self.names.letters.get(leaf) == "k":
+        is_an_input = not leaf.tracks and any(arrow.use.user in x.readers for x, _ in self._ends)
+        is_constant = not leaf.value.ndim or self.names.letters.get(leaf) == "k"
+        if target.kind != "op" or is_an_input or is_constant:
             return None
         # A parameter outside any layer, such as a table of positions, or an array such as noise.
         title = leaf.name or ("parameter" if leaf.tracks else "array")
-        block = Block("parameter" if leaf.tracks else "end", [title], self._shape(leaf.value))
+        shape = leaf.value.shape if leaf.tracks else self._shape(leaf.value)
+        block = Block("parameter" if leaf.tracks else "end", [title], shape)
         block.frames = target.frames * (len(self.view.outgoing[source]) == 1)
         return self._of_box.setdefault(source, block)
 
@@ -147,13 +127,8 @@ class Wiring:
         ends = (self.graph.ops[loop.end_of_pass(k)].scope for k in (0, 1))
         return len({id(scope and callee(scope)) for scope in ends}) == 1
 
-    def _input_like(self, thing: Node | Array) -> Block | None:
-        value = thing.value if isinstance(thing, Node) else thing
-        for given, block in zip(self.inputs, self._ends, strict=True):
-            is_same = given.node is None and np.array_equal(np.ravel(given.value), np.ravel(value))
-            if given.node is thing or is_same:
-                return block
-        return None
+    def _inputs_among(self, nodes: list[Node]) -> list[Block]:
+        return [block for given, block in self._ends if given.node in nodes]
 
     def _drop_needless_frames(self) -> None:
         """A frame around one block gives that block its name instead."""
@@ -163,6 +138,25 @@ class Wiring:
             block.frames = tuple(frame for frame in block.frames if frame not in lone)
             if lone and lone[0].part.detail:
                 block.name = lone[0].part.title
+
+
+def _steps(outline: Outline) -> list[Step]:
+    """With as many levels of modules open as there is room for."""
+    for levels in range(16, 0, -1):
+        opening = Opening(levels, ONE_PASS, _opens, fewest_passes=3)
+        if steps := outline.fitting(opening, _MOST_STEPS):
+            return steps
+    return list(outline.steps(Opening(0, ONE_PASS, _opens)))
+
+
+def _opens(part: Part) -> bool:
+    """A module that is made of layers opens, and so does a user's model that is made of ops."""
+    if part.scope is None:
+        return part.kind != "op"
+    layers = sum(item.scope is not None and item.scope[2]() is not None for item in part.items)
+    if part.is_one_box:
+        return layers > 1  # attention holds one Linear, and is still one block
+    return layers > 0 or (part.scope[0] is None and not isinstance(callee(part.scope), Layer))
 
 
 def _outermost(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
@@ -204,11 +198,8 @@ def _folded(blocks: list[Block], takes_in: Callable[[Block, Block], bool]) -> li
         [(source, loops), *others] = block.sources.items() or [(block, True)]
         first = merged.get(source, source)
         is_in_a_row = not (others or loops) and uses[source] == 1 and first.frames == block.frames
-        if (
-            is_in_a_row
-            and not {first.kind, block.kind} & {"end", "parameter"}
-            and takes_in(first, block)
-        ):
+        are_computed = not {first.kind, block.kind} & {"end", "parameter"}
+        if is_in_a_row and are_computed and takes_in(first, block):
             merged[block] = first
     for block in blocks:
         block.lines = [line for line in block.lines if line]

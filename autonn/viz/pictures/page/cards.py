@@ -20,7 +20,7 @@ from autonn.viz.pictures.geometry import Size
 from autonn.viz.pictures.labels import op_lines, title_of
 from autonn.viz.pictures.view import Box, View
 
-_LETTER, _LINE, _PADDING = 8.5, 18, 8  # page.css and page.js draw text to these
+LETTER, _LINE, _PADDING = 8.5, 18, 8  # page.css and page.js draw text to these
 _NARROW, _WIDE, _LONGEST, _NUMBER = 12, 18, 30, 8  # in letters
 
 
@@ -34,7 +34,7 @@ class Card(NamedTuple):
 
 def size_of(lines: list[str], fewest: int = 0) -> Size:
     letters = max(fewest, *map(len, lines))
-    return round(_LETTER * letters) + 2 * _PADDING, _LINE * len(lines) + 2 * _PADDING
+    return round(LETTER * letters) + 2 * _PADDING, _LINE * len(lines) + 2 * _PADDING
 
 
 def least_letters(box: Box) -> int:
@@ -50,10 +50,10 @@ def card_of(view: View, box: Box, gradients: dict[Node, Array], values: bool) ->
     names, nodes, first = view.names, box.nodes, box.nodes[0]
     if len(nodes) > 1:
         title = [title_of(names, nodes), counted(sum(x.value.size for x in nodes), "number")]
-    elif not names[first].base:  # a plain number
+    elif not (first.op or names[first].base):  # a plain number
         return Card([number(first.value.item()) if values else "number"], [], [])
     else:
-        title = [f"{names[first]}  {shape_text(first.value)}".strip()]
+        title = [f"{title_of(names, nodes)}  {shape_text(first.value)}".strip()]
         path = "" if first.op else view.graph.parameter_title(first)
         title += [_tail(path)] * bool(path)
     arrays = [gradients[node] for node in nodes if node in gradients]

@@ -9,7 +9,7 @@ from autonn.viz.graph.summaries import printable
 from autonn.viz.pictures.gauge import slope
 from autonn.viz.pictures.geometry import Curve, Rect, Size
 from autonn.viz.pictures.page.arrays import Json
-from autonn.viz.pictures.page.cards import Card, card_of, clipped, least_letters, size_of
+from autonn.viz.pictures.page.cards import LETTER, Card, card_of, clipped, least_letters, size_of
 from autonn.viz.pictures.page.steps import Ledger, Steps
 from autonn.viz.pictures.painting import before_head
 from autonn.viz.pictures.placement import Key, Placement
@@ -22,7 +22,7 @@ _SLOPE = 9  # letters
 class Scenes:
     """`table` has the scenes, of which the first is the whole graph. Alike ones share a layout.
 
-    `homes` has, for each op, the scene where it has a box of its own and its two steps there.
+    `homes` has, for each op and each leaf, a scene where it has a box, and that box's place.
     """
 
     def __init__(self, outline: Outline, ledger: Ledger, findings: dict[Node, str]) -> None:
@@ -55,23 +55,14 @@ class Scenes:
         steps, places = Steps(view, ledger), {box: k for k, box in enumerate(view.boxes)}
         cards = {box: card_of(view, box, ledger.gradients, ledger.values) for box in view.boxes}
         frames = [*dict.fromkeys(frame for op in view.ops for frame in op.frames)]
-        titles = [clipped(f"{x.part.title}  {x.part.detail}".strip(), 40) for x in frames]
-        slopes = {x: self._slope(x) for x in view.arrows}
-        sizes: dict[Key, Size] = {
-            ("title", x): (size_of([t])[0], 22) for x, t in zip(frames, titles, strict=True)
-        }
-        for box, card in cards.items():
-            sizes |= _sizes(box, card)
-        for arrow in view.arrows:
-            if letters := len(arrow.role) + _SLOPE * bool(slopes[arrow]):
-                sizes["label", arrow] = 8.5 * letters, 16
+        titles = [clipped(_title(x.part), 40) for x in frames]
+        slopes = {arrow: self._slope(arrow) for arrow in view.arrows}
+        sizes = _sizes(cards, dict(zip(frames, titles, strict=True)), slopes)
         producers = {value: op for op, values in view.results.items() for value in values}
         ends = [(x.source, x.target, x.role, slopes[x]) for x in view.arrows]
         ends += [(op, value, "", "") for value, op in producers.items()]
         return {
-            "title": printable(f"{part.title} {part.detail}".strip() or "…")
-            if parent is not None
-            else "whole graph",
+            "title": "whole graph" if parent is None else printable(_title(part) or "…"),
             "parent": parent,
             "layout": self._layout(view, sizes, places, frames),
             "frames": titles,
@@ -88,30 +79,22 @@ class Scenes:
         return slope(arrow, ledger.gradients) if ledger.is_backward and ledger.values else ""
 
     def _box(self, box: Box, card: Card, steps: Steps, op: Box, place: int) -> Json:
-        ledger, first = self.ledger, box.nodes[0]
-        kind = (
-            box.kind
-            if box.kind != "leaf"
-            else "input"
-            if first.op
-            else "parameter"
-            if first.tracks
-            else "data"
-        )
-        shown: Json = {"kind": kind, **card._asdict(), "forward": steps.forward.get(op, 0)}
+        """`op` is the box whose step reveals this one. `words` are what a search finds it by."""
+        ledger, first, words = self.ledger, box.nodes[0], []
+        shown: Json = {"kind": _kind(box), **card._asdict(), "forward": steps.forward.get(op, 0)}
         if notes := [*dict.fromkeys(self.findings[x] for x in box.nodes if x in self.findings)]:
             shown["findings"] = [printable(note) for note in notes[:5]]
-        if box.kind != "op":
-            arrays = ledger.places(box.nodes) + ledger.places(box.nodes, gradient=True)
-            paths = [ledger.graph.parameter_path(x) for x in box.nodes[:1] if len(box.nodes) == 1]
-            words = [*(str(ledger.names[x]) for x in box.nodes if len(box.nodes) == 1), *paths]
-            shown |= {"arrays": arrays, "backward": steps.gradient_step(box)}
-        else:
+        if box.kind == "op":
             shown["backward"], words = steps.backward.get(box, 0), card.title[:1]
+        else:
+            arrays = ledger.places(box.nodes) + ledger.places(box.nodes, gradient=True)
+            shown |= {"arrays": arrays, "backward": steps.gradient_step(box)}
+            if len(box.nodes) == 1:
+                words = [str(ledger.names[first]), ledger.graph.parameter_path(first)]
         if box.part is not None and box.is_closed:
             shown["opens"], words = len(self.parts), [box.part.title, box.part.detail]
             self.parts.append((box.part, len(self.table)))
-        elif box.kind == "op" or kind in ("parameter", "data"):
+        elif box.kind == "op" or not first.op:
             self.homes |= {node: {"scene": len(self.table), "box": place} for node in box.nodes}
         return shown | {"words": [printable(word) for word in words if word]}
 
@@ -119,19 +102,10 @@ class Scenes:
         self, view: View, sizes: dict[Key, Size], places: dict[Box, int], frames: list[Frame]
     ) -> int:
         form = (
-            tuple(sizes.values()),
-            tuple(
-                (
-                    x.kind,
-                    x.nodes[0].tracks,
-                    x.nodes[0].op is None,
-                    x.is_closed,
-                    *map(frames.index, x.frames),
-                )
-                for x in view.boxes
-            ),
-            tuple((places[x.source], places[x.target], ("label", x) in sizes) for x in view.arrows),
-            tuple(map(len, view.results.values())),
+            *sizes.values(),
+            *((_kind(box), box.is_closed, *map(frames.index, box.frames)) for box in view.boxes),
+            *((places[x.source], places[x.target], ("label", x) in sizes) for x in view.arrows),
+            *map(len, view.results.values()),
         )
         if form not in self._layout_numbers:
             self._layout_numbers[form] = len(self.layouts)
@@ -139,15 +113,35 @@ class Scenes:
         return self._layout_numbers[form]
 
 
-def _sizes(box: Box, card: Card) -> dict[Key, Size]:
+def _title(part: Part) -> str:
+    return f"{part.title} {part.detail}".strip()
+
+
+def _kind(box: Box) -> str:
+    """Its class in page.css."""
+    first = box.nodes[0]
+    if box.kind != "leaf":
+        return box.kind
+    return "input" if first.op else "parameter" if first.tracks else "data"
+
+
+def _sizes(
+    cards: dict[Box, Card], titles: dict[Frame, str], slopes: dict[Arrow, str]
+) -> dict[Key, Size]:
     """A leaf's gradient is inside its card, and any other value's is a card below it."""
-    lines, fewest = card.title + card.value, least_letters(box) if card.value else 0
-    if box.kind == "value" and card.gradient:
-        return {
-            ("card", box): size_of(lines, fewest),
-            ("gradient", box): size_of(card.gradient, fewest),
-        }
-    return {("card", box): size_of(lines + card.gradient, fewest)}
+    sizes: dict[Key, Size] = {}
+    for frame, title in titles.items():
+        sizes["title", frame] = size_of([title])[0], 22
+    for box, card in cards.items():
+        lines, fewest = card.title + card.value, least_letters(box) if card.value else 0
+        is_below = box.kind == "value" and bool(card.gradient)
+        sizes["card", box] = size_of(lines if is_below else lines + card.gradient, fewest)
+        if is_below:
+            sizes["gradient", box] = size_of(card.gradient, fewest)
+    for arrow, words in slopes.items():
+        if letters := len(arrow.role) + _SLOPE * bool(words):
+            sizes["label", arrow] = LETTER * letters, 16
+    return sizes
 
 
 def _geometry(placement: Placement, frames: list[Frame]) -> Json:
