@@ -510,3 +510,11 @@ def test_an_input_that_tracks_is_not_boxed_with_the_weights():
     picture = an.draw(layer(Parameter(normal(1, 2, 5), name="image", dtype="float32")))
     assert {("image", "Conv1d"), ("W, b", "Conv1d")} <= set(wiring(picture))
     assert places(picture)["image"][1] == pytest.approx(places(picture)["Conv1d"][1], abs=2)
+
+
+def test_each_loss_has_its_own_target():
+    real, fake = (Parameter(normal(6, 1), name=name) for name in ("real", "fake"))
+    loss = nn.binary_cross_entropy_with_logits
+    picture = an.draw(loss(real, np.ones((6, 1))) + loss(fake, np.zeros((6, 1))))
+    sources = [arrow[0] for arrow in wiring(picture) if arrow[1].startswith("binary")]
+    assert sorted(sources) == ["fake", "real", "y₁", "y₂"]

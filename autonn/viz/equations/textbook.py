@@ -17,6 +17,7 @@ from autonn.ops import sigmoid, softmax
 from autonn.ops.error_function import normal_cdf, normal_density
 from autonn.ops.linalg import matmul_transposed
 from autonn.viz.equations.terms import apply, value_of
+from autonn.viz.graph.calls import is_function
 from autonn.viz.graph.recorded import Graph, op_name
 
 Axes = tuple[int, ...]
@@ -161,7 +162,7 @@ class CrossEntropy(NamedTuple):
 def cross_entropies(graph: Graph) -> Iterator[CrossEntropy]:
     calls = defaultdict(list)
     for node in graph.ops:
-        if node.scope and "cross_entropy" in node.scope[1] and node.scope[2]() is None:
+        if is_function(node.scope) and "cross_entropy" in node.scope[1]:
             calls[id(node.scope)].append(node)
     for ops in calls.values():
         yield from [loss for loss in _readings(graph, ops) if _is_right(graph, loss)][:1]

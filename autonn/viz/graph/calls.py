@@ -1,5 +1,6 @@
 """The calls of modules that recorded a graph, and the paths of modules and parameters."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Container
 from typing import TypeAlias
@@ -36,6 +37,11 @@ def is_one_box(scope: Scope | None) -> bool:
     if isinstance(called, Module | type):
         return getattr(called, "is_one_box", False)
     return called is not None
+
+
+def is_function(scope: Scope | None) -> bool:
+    """Whether this is a call of a function of `nn`, such as a loss, and not of a module."""
+    return scope is not None and inspect.isfunction(callee(scope))
 
 
 def calls_of(ops: list[Node]) -> list[Scope]:

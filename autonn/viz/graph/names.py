@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from autonn.core.node import Node
 from autonn.core.op import Op
-from autonn.viz.graph.calls import callee, is_one_box
+from autonn.viz.graph.calls import callee, is_function
 from autonn.viz.graph.origins import origins
 from autonn.viz.graph.recorded import Graph, op_name
 
@@ -83,7 +83,11 @@ class Names:
 
     def is_held(self, leaf: Node) -> bool:
         """Whether it is a module's parameter, and not an input that happens to track gradients."""
-        return leaf.tracks and not leaf.op and (leaf in self.layers or bool(self.graph.parameter_path(leaf)))
+        return (
+            leaf.tracks
+            and not leaf.op
+            and (leaf in self.layers or bool(self.graph.parameter_path(leaf)))
+        )
 
     def function(self, node: Node) -> str:
         """The name of its op, with a number if another function in the graph has that name too."""
@@ -156,7 +160,7 @@ class Names:
         layer = self._layer_of_call.get(id(node.scope))
         if node is graph.root and graph.is_scalar:
             self._give(node, "C")
-        elif is_one_box(node.scope) and node.scope[2]() is None and not layer:  # as in a loss
+        elif is_function(node.scope) and not layer:  # as in a loss
             self._give(node, "u")
         elif op_name(node) in ACTIVATIONS and (first.name or self.letters.get(first) == "z"):
             self._give(node, "a", self.numbers.get(first))

@@ -4,6 +4,7 @@ The engine records only ops that a gradient can flow through. So a dropout mask,
 the output of a frozen layer all reach the graph as bare arrays, and are known by where they enter.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from autonn.nn import Module
 from autonn.viz.graph.calls import is_one_box
 from autonn.viz.graph.recorded import Graph, op_name
 
-_MOST_COMPARED = 200  # leaves, so that a long loop over data takes linear time
+_MOST_COMPARED = 40  # leaves, so that a long loop over data takes linear time
 
 
 class Origin(NamedTuple):
@@ -29,12 +30,13 @@ class Origin(NamedTuple):
 
 def origins(graph: Graph) -> dict[Node, Origin]:
     """Of the unnamed arrays, those that are not simply data."""
-    arrays = [x for x in graph.leaves if not (x.tracks or x.name) and (x.value.ndim or x.owner)]
-    arrays = [leaf for leaf in arrays if graph.uses[leaf]]
+    data = [x for x in graph.leaves if not x.tracks and graph.uses[x] and (x.value.ndim or x.owner)]
+    arrays = [leaf for leaf in data if not leaf.name]
     losses = {id(node.scope) for node in graph.ops if np.ndim(node.value) == 0}
     # A call that gives one number is a loss, and the first data that it reads is its target.
     targets = {key: x for x in arrays[::-1] if (key := id(graph.first_user(x).scope)) in losses}
     found = {x: origin for x in arrays if (origin := _made_by_a_layer(graph, x, targets))}
+    found |= _with_sources(found, data[:_MOST_COMPARED])
     if count := _unrecorded_layers(graph):
         # What they gave is a tensor that enters the model. Its other inputs may be tensors too.
         inputs = [x for x in arrays if x.owner and graph.first_user(x).scope and not is_frozen(x)]
@@ -62,23 +64,24 @@ def _made_by_a_layer(graph: Graph, leaf: Node, targets: dict[int, Node]) -> Orig
     is_zero_state = user is not graph.ops[0] and not leaf.value.any()
     if position > 0 or op == "concatenate" or is_zero_state:
         return Origin("k", "constant")
-    # The first op that touches a norm's weight multiplies it by the normalised data.
-    is_norm = op in ("hadamard", "scale")
-    words, is_made_of = (
-        ("normalised data", _is_rescaled) if is_norm else ("padded data", _is_around)
-    )
-    others = [x for x in graph.leaves[:_MOST_COMPARED] if not x.tracks and x is not leaf]
-    # Of two norms of the same data, neither is the source of the other.
-    others = [x for x in others if not (is_norm and is_one_box(graph.first_user(x).scope))]
-    for data in sorted(others, key=lambda x: x.value.size):
-        if (
-            data.value.ndim == leaf.value.ndim
-            and data.value.size
-            and is_made_of(leaf.value, data.value)
-        ):
-            return Origin("p", words, data)
+    if op in ("hadamard", "scale"):  # the first op that touches a norm's weight
+        return Origin("x", "normalised data")
     has_margins = leaf.value.ndim > 2 and leaf.value.size and not leaf.value[..., [0, -1]].any()
-    return Origin("x", words) if is_norm or has_margins else None
+    return Origin("x", "padded data") if has_margins else None
+
+
+def _with_sources(found: dict[Node, Origin], data: list[Node]) -> dict[Node, Origin]:
+    """Those of `data` that a layer made from another, by padding or by normalising it."""
+    tests = {"padded data": _is_around, "normalised data": _is_rescaled}
+    linked: dict[Node, Origin] = {}
+    plain_first = sorted(data, key=lambda leaf: (leaf in found, leaf.value.size))
+    for source, leaf in itertools.combinations(plain_first, 2):
+        words = found[leaf].words if leaf in found else ""
+        is_open = words in tests and not linked.keys() & {leaf, source}
+        is_alike = source.value.ndim == leaf.value.ndim and source.value.size
+        if is_open and is_alike and tests[words](leaf.value, source.value):
+            linked[leaf] = Origin("p", words, source)
+    return linked
 
 
 def _is_around(padded: Array, data: Array) -> bool:

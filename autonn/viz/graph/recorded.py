@@ -13,7 +13,15 @@ from autonn.core.tensor import Tensor, node_of
 from autonn.core.trees import leaves
 from autonn.core.types import Array, Params
 from autonn.nn import Module
-from autonn.viz.graph.calls import Scope, callee, calls_of, is_one_box, models_of, paths_in
+from autonn.viz.graph.calls import (
+    Scope,
+    callee,
+    calls_of,
+    is_function,
+    is_one_box,
+    models_of,
+    paths_in,
+)
 from autonn.viz.graph.unpacking import behind, count_ops, is_packed, unpacked
 
 MOST_OPS = 250_000  # past this, folding a graph takes more seconds than a glance is worth
@@ -138,12 +146,15 @@ class _Data:
         self._merged = {leaf: self._first_like(leaf) for leaf in leaves if not leaf.name}
 
     def operands(self, node: Node) -> list[Node]:
-        return [
-            self._merged.get(source, source)
-            if source
-            else self._first_like(Node(np.asarray(value), tracks=False))
-            for source, value in zip(node.sources, node.inputs, strict=True)
-        ]
+        pairs = zip(node.sources, node.inputs, strict=True)
+        return [self._merged.get(x, x) if x else self._for_array(value, node) for x, value in pairs]
+
+    def _for_array(self, value: Array, user: Node) -> Node:
+        leaf = Node(np.asarray(value), tracks=False)
+        # Two losses whose targets are all 0s or all 1s have nothing to do with each other.
+        if is_function(user.scope) and np.all(leaf.value == leaf.value.flat[:1]):
+            return leaf
+        return self._first_like(leaf)
 
     def _first_like(self, leaf: Node) -> Node:
         value = leaf.value

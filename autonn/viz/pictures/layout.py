@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from autonn.viz.pictures.geometry import Curve, Point, Rect, linked, through
-from autonn.viz.pictures.row import MARGIN, Captions, Link, Row, Tile, place_row, stub
+from autonn.viz.pictures.row import MARGIN, Captions, Link, Tile, place_row, stub
 
 SLIDE_WIDTH, SLIDE_HEIGHT = 1920, 1080
 HEADING_HEIGHT = 140
@@ -37,6 +37,7 @@ class Layout:
     def __init__(
         self, rows: list[list[Tile]], links: list[Link], captions: Mapping[Hashable, Captions]
     ) -> None:
+        self._captions = captions
         self.row_of = {tile: number for number, tiles in enumerate(rows) for tile in tiles}
         self.tiles: dict[Tile, Rect] = {}
         self.panels: list[Panel] = []
@@ -52,11 +53,9 @@ class Layout:
         }
         self._ways_back: dict[Tile, list[Point]] = {}
         self._lanes = self._choose_lanes(cut)
-        whole: dict[int, list[Link]] = defaultdict(list)
-        for link in links:
-            whole[self.row_of[link.source]] += [link] * (link not in self._arriving)
         for number, tiles in enumerate(rows):
-            self._add_row(number, tiles, whole[number], captions)
+            whole = [x for x in links if self.row_of[x.source] == self.row_of[x.target] == number]
+            self._add_row(number, tiles, whole)
         for link in cut:
             self._join_halves(link)
         self.curves = {link: self.curves[link] for link in links}
@@ -79,58 +78,44 @@ class Layout:
             lanes[tile] = next(lane for lane in itertools.count() if lane not in busy)
         return lanes
 
-    def _add_row(
-        self,
-        number: int,
-        tiles: list[Tile],
-        links: list[Link],
-        captions: Mapping[Hashable, Captions],
-    ) -> None:
+    def _add_row(self, number: int, tiles: list[Tile], links: list[Link]) -> None:
         leaving = [link for tile, link in self._leaving.items() if self.row_of[tile] == number]
         arriving = [link for link in self._arriving.values() if self.row_of[link.target] == number]
         started = {panel.frame for panel in self.panels}
-        feet = {
-            x: (0, 0) if x in started else captions[x].foot for tile in tiles for x in tile.frames
-        }
-        tracks: dict[Hashable, dict[Tile, float]] = defaultdict(dict)  # heights above each foot
-        for link in filter(lambda link: link.loops, links):
-            mine = tracks[_innermost_frame(link)]
-            mine.setdefault(link.source, _TRACK * len(mine))
-        margins = {x: MARGIN * (2 if tracks[x] else 1) for x in feet}
-        rooms = {
-            x: (w, h + (_TRACK * len(tracks[x]) + 6) * bool(tracks[x]))
-            for x, (w, h) in feet.items()
-        }
-        row = place_row(
-            tiles,
-            [*(link for link in links if not link.loops), *leaving, *arriving],
-            {x: Captions(captions[x].title, rooms[x], margins[x]) for x in feet},
-            first=[link.source for link in arriving],
-            last=[link.target for link in leaving],
-        )
+        loops = [link for link in links if link.loops]
+        tracks = {frame: _tracks(frame, loops) for tile in tiles for frame in tile.frames}
+        rooms = {frame: self._room(frame, len(tracks[frame]), frame in started) for frame in tracks}
+        forward = [*(link for link in links if not link.loops), *leaving, *arriving]
+        first, last = [link.source for link in arriving], [link.target for link in leaving]
+        row = place_row(tiles, forward, rooms, first, last)
+
         left, top = _TRACK * (1 + max(self._lanes.values(), default=-1)), self.height
-        self._take(row, left, top)
-        foot_tops = {x: top + row.frames[x].bottom - margins[x] - feet[x][1] for x in feet}
-        self.panels += [
-            Panel(x, number, row.frames[x].moved(left, top), foot_tops[x], x in started)
-            for x in feet
-        ]
-        for link in filter(lambda link: link.loops, links):
-            frame = _innermost_frame(link)
-            y = foot_tops[frame] - tracks[frame][link.source]
-            self._lead_back(link, y, [self.tiles[tile] for tile in tiles])
-        right, bottom = left + row.width, top + row.height + MARGIN / 2
-        for link in sorted(leaving, key=lambda link: -self.tiles[link.target].y):  # lowest inmost
+        self.tiles |= {tile: rect.moved(left, top) for tile, rect in row.tiles.items()}
+        for link, curve in row.curves.items():
+            self.curves[link] = [(x + left, y + top) for x, y in curve]
+        for frame, room in rooms.items():
+            rect = row.frames[frame].moved(left, top)
+            foot_top = rect.bottom - room.margin - room.foot[1] + _TRACK * len(tracks[frame])
+            self.panels.append(Panel(frame, number, rect, foot_top, frame in started))
+            for k, shared in enumerate(tracks[frame]):
+                for link in shared:
+                    self._lead_back(link, foot_top - _TRACK * k, [self.tiles[x] for x in tiles])
+        self._lead_around(leaving, left, left + row.width, top + row.height + MARGIN / 2)
+
+    def _room(self, frame: Hashable, tracks: int, is_continued: bool) -> Captions:
+        """A frame's foot is in its first row only. The tracks of its loop run above the foot."""
+        title, (width, height), margin = self._captions[frame]
+        foot = (0, _TRACK * tracks) if is_continued else (width, height + _TRACK * tracks)
+        return Captions(title, foot, 2 * margin if tracks else margin)
+
+    def _lead_around(self, leaving: list[Link], left: float, right: float, bottom: float) -> None:
+        """From the end of a row, back under it to the left margin. The lowest link is inmost."""
+        for link in sorted(leaving, key=lambda link: -self.tiles[link.target].y):
             right, bottom = right + _TRACK, bottom + _TRACK
             lane = left - _TRACK * (1 + self._lanes[link.source])
             corners = [(right, self.curves[link][-1][1]), (right, bottom), (lane, bottom)]
             self._ways_back[link.source] = corners
         self.width, self.height = max(self.width, right), bottom + MARGIN
-
-    def _take(self, row: Row, left: float, top: float) -> None:
-        self.tiles |= {tile: rect.moved(left, top) for tile, rect in row.tiles.items()}
-        for link, curve in row.curves.items():
-            self.curves[link] = [(x + left, y + top) for x, y in curve]
 
     def _lead_back(self, link: Link, track: float, obstacles: list[Rect]) -> None:
         """Down beside the source's column of tiles, along the track, and up to the target."""
@@ -171,8 +156,13 @@ class Layout:
                     self.labels[link] = x, y + side * (link.label[1] / 2 + 2)
 
 
-def _innermost_frame(link: Link) -> Hashable:
-    return [frame for frame in link.source.frames if frame in link.target.frames][-1]
+def _tracks(frame: Hashable, loops: list[Link]) -> list[list[Link]]:
+    """The links of which `frame` is the innermost around both ends. One source needs one track."""
+    by_source = defaultdict(list)
+    for link in loops:
+        if [x for x in link.source.frames if x in link.target.frames][-1] == frame:
+            by_source[link.source].append(link)
+    return [*by_source.values()]
 
 
 def _ending_at(curve: Curve, y: float) -> Curve:

@@ -89,7 +89,9 @@ class Placement:
         ]
         if any(not names.is_held(arrow.use.operand) for arrow in arrows if arrow not in above):
             return above
-        inputs = [x for x in above if names[x.use.operand].base and not names.is_held(x.use.operand)]
+        inputs = [
+            x for x in above if names[x.use.operand].base and not names.is_held(x.use.operand)
+        ]
         starts = sorted(inputs, key=lambda arrow: arrow.use.operand.tracks)  # data comes first
         return [arrow for arrow in above if arrow not in starts[:1]]
 
