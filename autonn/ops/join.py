@@ -108,7 +108,7 @@ def block(arrays: Any) -> Value:
             return concatenate([joined(item, axis + 1) for item in part], axis)
         return np.expand_dims(operand(part), tuple(range(max(*levels, *ranks) - np.ndim(part))))
 
-    return joined(arrays, -levels[0])
+    return joined(arrays, -levels[0]) if levels[0] else arrays.copy()
 
 
 @implements(np.array_split)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import autonn as an
 from autonn.core.tensor import value_of
 from autonn.core.trees import leaves
-from tests.op_cases import CASES, REAL_ONLY
+from tests.op_cases import CASES, REAL_ONLY, Call, X
 
 # NumPy 2.6 warns of these two forms.
 pytestmark = pytest.mark.filterwarnings("ignore:(np.append converted|numpy.dot received)")
@@ -51,3 +51,21 @@ def test_views_copies_and_layouts(name, data, is_complex):
     call = data.draw(CASES[name])
     for order in "CF":
         check(call, complex if is_complex and name not in REAL_ONLY else float, order)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.flatten(), lambda x: x.flatten("K"), lambda x: x.copy(),
+        lambda x: x.astype(float), lambda x: x.astype(float, copy=False), lambda x: +x,
+        lambda x: x.astype(float, "F"),
+        lambda x: x[:, ::2].ravel(), lambda x: x[:, ::2].reshape(-1), lambda x: x.sum(()),
+        lambda x: np.tile(x, 1), lambda x: np.roll(x, 0), lambda x: np.pad(x, 0),
+        lambda x: np.diff(x, 0), lambda x: np.stack([x]), lambda x: np.block(x),
+        lambda x: np.linalg.matrix_power(x, 1), lambda x: np.einsum("ii->i", x),
+        lambda x: np.exp(x, order="C"), lambda x: np.nan_to_num(x, copy=False),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("order", "CF")
+def test_methods_and_calls_that_change_nothing(function, order):
+    check(Call(function, ((X((4, 4)),), {})), float, order)
