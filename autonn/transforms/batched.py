@@ -178,7 +178,7 @@ class Batch:
         plain = self.outer.through(op, function) if self.outer else function
 
         def batched(*args: Any, **params: Any) -> Tree:
-            if not any(map(self.owns, leaves((args, params)))):
+            if not (any(map(self.owns, args)) or any(map(self.owns, leaves((args, params))))):
                 return plain(*args, **params)
             if function in OP_FORMS:
                 with self.paused():

@@ -2,6 +2,8 @@
 
 import itertools
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -109,3 +111,12 @@ def test_a_transform_pickles_if_its_function_does(transform):
     copy = pickle.loads(pickle.dumps(function))
     assert copy.__name__ == f"{transform.__name__}(norm)"
     np.testing.assert_equal(copy(X), function(X))
+
+
+def test_a_scan_compiles_before_anything_has_used_the_generator():
+    code = (
+        "import numpy as np, autonn as an\n"
+        "total = lambda xs: an.scan(lambda c, x: (c + x, None), 0.0, xs)[0]\n"
+        "print(an.jit(total, strict=True)(np.ones(3)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3.0\n"
