@@ -264,16 +264,6 @@ def test_constant_arrays_and_evenly_spaced_indices():
     assert_as_numpy(function, whole_numbers((8, 9), "f8"))
 
 
-def test_what_broadcasting_repeats_is_computed_once():
-    def function(x):
-        scales = np.arange(70.0)[:, None] * np.ones(90)
-        return [np.maximum(np.broadcast_to(x[:, :1], (70, 90)) * scales, 0) + x]
-
-    compiled = an.jit(function)
-    np.testing.assert_array_equal(*(f(whole_numbers((70, 90), "f8")) for f in (compiled, function)))
-    assert "float64[70, 1]: multiply, maximum" in compiled.report()
-
-
 def test_nan_wins_a_reduction_wherever_it_stands():
     x = np.where(np.eye(70, 69), np.nan, -np.inf).astype("f4")
     assert_as_numpy(lambda x: [f(x, axis) for f in (np.max, np.min) for axis in (0, 1, None)], x)

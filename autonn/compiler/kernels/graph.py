@@ -26,7 +26,7 @@ DType: TypeAlias = np.dtype[Any]
 # blank      none; its memory holds anything
 # view       the dense base                    (offset, strides), counted in elements
 # map        of the same shape                 the name of an elementwise function
-# transpose  a view to copy across its grain
+# transpose  a view whose last axis is strided
 # reduce     one                               (a function's name, the axes, blocks of the first)
 # product    two of one shape, and a blank     whether its vectors lie along the sum
 # take       a view, and offsets from it
@@ -40,6 +40,7 @@ Kind = Literal[
     "input", "constant", "blank", "view", "map", "transpose", "reduce", "product", "take", "put",
     "check", "call", "matrix", "scan", "result",
 ]  # fmt: skip
+Operands: TypeAlias = "Sequence[Value]"
 UNCOMPUTED = ("input", "constant", "blank", "view", "result")  # the kinds that take no work
 
 
@@ -149,19 +150,14 @@ def dense_strides(shape: Shape) -> Shape:
 
 
 class Graph:
-    """Values in the order of their making. Asking for the same one twice gives the first again."""
+    """Values in the order in which they were added. Adding an equal one gives the earlier one."""
 
     def __init__(self) -> None:
-        self.values: list[Value] = []
+        self.values: dict[Value, None] = {}  # a set that keeps its order
         self._known: dict[object, Value] = {}
 
     def add(
-        self,
-        kind: Kind,
-        shape: Shape,
-        dtype: DTypeLike,
-        operands: Iterable[Value],
-        detail: Any = None,
+        self, kind: Kind, shape: Shape, dtype: DTypeLike, operands: Operands, detail: Any = None
     ) -> Value:
         identity = detail.tobytes() if kind == "constant" else detail
         key = (kind, tuple(shape), np.dtype(dtype), tuple(operands))
@@ -169,25 +165,20 @@ class Graph:
         return known or self._known.setdefault((key, identity), self.add_new(*key, detail))
 
     def add_new(
-        self,
-        kind: Kind,
-        shape: Shape,
-        dtype: DTypeLike,
-        operands: Iterable[Value],
-        detail: Any = None,
+        self, kind: Kind, shape: Shape, dtype: DTypeLike, operands: Operands, detail: Any = None
     ) -> Value:
         """A value that is never handed out again, so that its memory may be written to."""
-        self.values.append(Value(kind, shape, np.dtype(dtype), tuple(operands), detail))
-        return self.values[-1]
+        value = Value(kind, shape, np.dtype(dtype), tuple(operands), detail)
+        self.values[value] = None
+        return value
 
     def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         with np.errstate(all="ignore"):  # NumPy has already warned, when it ran on the same data
             array = np.asarray(data)
             array = array.astype(dtype or array.dtype.newbyteorder("="), order="C")
-        distinct = _without_repeats(array)
-        if array.ndim and (distinct.size < array.size or array.size == 1):
-            stored = self.constant(distinct.reshape(()) if distinct.size == 1 else distinct)
-            return self.view(stored, array.shape, dense_strides(distinct.shape))
+        if array.ndim and array.size and array.tobytes() == array.flat[:1].tobytes() * array.size:
+            number = self.constant(array.flat[:1].reshape(()))  # one number, repeated
+            return self.view(number, array.shape, (0,) * array.ndim)
         array.setflags(write=False)
         return self.add("constant", array.shape, array.dtype, (), array)
 
@@ -206,7 +197,7 @@ class Graph:
         return self._needed(outputs, prunes=False)
 
     def needed_for(self, outputs: Iterable[Value]) -> list[Value]:
-        """The same in order. Loops lose for good the carries and results that are not needed."""
+        """The same, in order. This also removes from loops the results that are not needed."""
         needed = self._needed(outputs, prunes=True)
         return [value for value in self.values if value in needed]
 
@@ -222,14 +213,3 @@ class Graph:
             needed.add(value)
             needed.update(value.operands)
         return needed
-
-
-def _without_repeats(array: Array) -> Array:
-    """`array` with only the first slice along each axis where all slices have the same bits."""
-    for axis in range(array.ndim if array.size else 0):
-        index = (slice(None),) * axis
-        first, last = array[(*index, slice(1))], array[(*index, slice(-1, None))]
-        is_likely = array.shape[axis] > 1 and first.tobytes() == last.tobytes()
-        if is_likely and np.broadcast_to(first, array.shape).tobytes() == array.tobytes():
-            array = first
-    return array

@@ -34,7 +34,7 @@ class Fused(Kernel):
         reductions = [value for value in self.step.values if value.kind == "reduce"]
         # The reduced axes go innermost, so that a running total can stay in registers.
         kept = [axis for axis in self.axes if all(axis.strides[value] for value in reductions)]
-        self.share(kept)
+        self.divide(kept)
         for tile in self.visit(kept, self.whole):
             if reductions and (blocks := reductions[0].detail[2]) > 1:  # each has its own rows
                 self.axes[1].parts, self.axes[1].part = blocks, self.axes[0].index
@@ -43,7 +43,7 @@ class Fused(Kernel):
     def _choose_tile(self) -> None:
         """A part of the last axis or, where that is short, several whole rows.
 
-        Several vectors hide each other's waits, but take longer to compile.
+        The processor can work on several vectors at once, but each adds to the time to compile.
         """
         *outer, last = self.axes
         is_small = math.prod(self.step.shape) < 256 or self.target.registers < 16
@@ -132,7 +132,7 @@ class Take(_Indexed):
         (result,) = self.step.values
         source, offsets = result.operands
         self.choose_tile(offsets)
-        self.share(self.axes)
+        self.divide(self.axes)
         for tile in self.visit(self.axes, self.whole):
             self.store(self.load(source, self.indexed(tile, source, offsets)), result, tile)
 
@@ -148,7 +148,7 @@ class Put(_Indexed):
             self.choose_tile(offsets)
         # Threads may share the first axis only if each of its positions has memory of its own.
         reach = sum((axis.size - 1) * abs(axis.strides[place]) for axis in axes[1:])
-        self.share([x for x in axes[:1] if not offsets and abs(x.strides[place]) > reach])
+        self.divide([x for x in axes[:1] if not offsets and abs(x.strides[place]) > reach])
         for tile in self.visit(axes, self.whole):
             vector = self.write_maps(tile, {}).get(items) or self.load(items, tile)
             tile = self.indexed(tile, place, offsets) if offsets else tile
@@ -181,23 +181,23 @@ def write_copy(
     *outer, last = axes
     code, element = kernel.code, element_type(source.dtype)
     side, stride = BLOCK_BYTES // source.dtype.itemsize, last.strides[source]
-    grain = next((x for x in outer if x.strides[source] == 1 and x.size >= side), None)
+    unit_axis = next((x for x in outer if x.strides[source] == 1 and x.size >= side), None)
     last.tile, last.overlaps = min(last.size, 4 * kernel.lanes), True
-    if stride == 1 or not grain or last.size < side:
+    if stride == 1 or not unit_axis or last.size < side:
         for tile in kernel.visit(axes, whole):
             offsets = [index * stride for index in range(last.tile)]
             code.store(code.gather(tile.pointers[source], element, offsets), tile.pointers[result])
         return
     last.tile = min(last.size // side * side, 2 * kernel.lanes)
-    grain.tile, grain.overlaps = side, True
+    unit_axis.tile, unit_axis.overlaps = side, True
     if is_shared:
-        kernel.share(axes)
-    for tile in kernel.visit([*(axis for axis in axes if axis is not grain), grain], whole):
+        kernel.divide(axes)
+    for tile in kernel.visit([*(axis for axis in axes if axis is not unit_axis), unit_axis], whole):
         pieces = [
             code.load(tile.pointers[source], element, side, i * stride) for i in range(last.tile)
         ]
         for index, row in enumerate(_transposed([joined(pieces[i::side]) for i in range(side)])):
-            code.store(row, tile.pointers[result], index * grain.strides[result])
+            code.store(row, tile.pointers[result], index * unit_axis.strides[result])
 
 
 def _transposed(rows: list[Vector]) -> list[Vector]:

@@ -17,8 +17,8 @@ from autonn.compiler.kernels.machine.scalar_math import CYCLES
 from autonn.compiler.kernels.planning.bodies import with_bodies
 from autonn.compiler.kernels.planning.fuse import Step
 
-# Unoptimised, a kernel takes half as long to compile and four times as long to run. That suits a
-# minor one, which takes less than so many cycles with vectors of 32 bytes, or this share of all.
+# Without optimisation, a kernel takes half as long to compile and four times as long to run. That
+# suits a minor kernel: one under MINOR_CYCLES with 32-byte vectors, or MINOR_SHARE of the total.
 MINOR_CYCLES, MINOR_SHARE = 60, 0.001
 MINOR_REGISTERS = 5  # for small tiles, which make short code
 MOST_MODULES, KERNELS_IN_A_MODULE = 4, 4  # each module costs LLVM 2 ms and 2 MB
@@ -127,7 +127,7 @@ def _signature(step: Step) -> object:
 
 
 def _choose_literals(steps: list[Step]) -> None:
-    """A number goes into the code if all of `steps` agree on it. Else each one loads its own."""
+    """A constant goes into the code if it is the same in all `steps`. Otherwise it is loaded."""
     for loads in zip(*(step.loads for step in steps), strict=False):
         if loads[0].is_literal and len({load.base for load in loads}) == 1:
             for step, load in zip(steps, loads, strict=True):

@@ -19,7 +19,7 @@ class Axis:
     size: int
     strides: dict[Value, int]  # for each array that the kernel touches
     tile: int = 1
-    parts: int = 1  # its tiles are dealt out to so many threads, or passes
+    parts: int = 1  # the number of threads, or passes, that its tiles are divided among
     part: Any = 0  # the word that says which of those this is
     overlaps: bool = False  # whether the last tile moves back, so as to be a whole one too
     index: Any = 0  # the word that says which tile its loop has reached
@@ -74,8 +74,8 @@ class Kernel:
     def write(self) -> None:
         raise NotImplementedError
 
-    def share(self, axes: list[Axis]) -> None:
-        """Deal out the tiles of one of `axes` to the threads, or to as many as can have one."""
+    def divide(self, axes: list[Axis]) -> None:
+        """Divide the tiles of one of `axes` among the threads."""
         most = self.most_parts
         even = (x for x in axes if x.tiles % most == 0 or x.tiles >= 4 * most)
         chosen = next(even, None) or max(axes, key=lambda axis: axis.tiles, default=Axis(1, {}))

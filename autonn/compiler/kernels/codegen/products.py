@@ -48,11 +48,11 @@ class Product(Kernel):
         along, size = self.inner.size if self.is_dot else None, self.result.dtype.itemsize
         _, row.tile, column.tile = best_tile(row.size, column.size, depth, along, size, self.target)
         row.overlaps = column.overlaps = True  # so that one piece of code serves for all tiles
-        # Threads that share out the rows all read b. Else they all read a, and the next kernel,
-        # which will go by rows, finds half of the result in the wrong cache.
+        # If threads divide the rows, each reads all of b. If they divide the columns, each reads
+        # all of a, and the next kernel, which goes by rows, finds half its data in another cache.
         height = math.prod(x.size for x in self.rows)
         by_rows = depth * column.size <= height * (depth + column.size)
-        self.share(self.panels[:-1] + ([*self.rows, column] if by_rows else [column, *self.rows]))
+        self.divide(self.panels[:-1] + ([*self.rows, column] if by_rows else [column, *self.rows]))
         if by_rows and not self.scratch:
             self._write_along_rows(depth * size * column.tile)
         else:  # all rows pass by one panel of b, and then by the next
@@ -60,7 +60,7 @@ class Product(Kernel):
                 self._write_tiles(self.rows, self._pack(panel, depth) if self.scratch else panel)
 
     def _write_along_rows(self, panel_bytes: int) -> None:
-        """Stores go best that way, in passes over as many panels of b as stay in a cache."""
+        """Storing is fastest along rows. Each pass takes as many panels of b as fit a cache."""
         column = self.column
         fitting = [cache // panel_bytes for cache in (FIRST_CACHE, SECOND_CACHE)]
         passes = math.ceil(column.tiles / next((n for n in fitting if n >= 4), column.tiles))
@@ -77,10 +77,10 @@ class Product(Kernel):
             self._finish(corner, totals)
 
     def _prefetch_results(self, corner: Tile) -> None:
-        """The tile's part of each large array can then arrive while the sums are made."""
+        """Start fetching the tile's part of each large array, to arrive while the sums are made."""
         width = self.column.tile
         for array in self.step.arrays:
-            if array.shape == self.result.shape and _is_far(array):
+            if array.shape == self.result.shape and _is_beyond_cache(array):
                 for i in range(self.row.tile):
                     for j in {*range(0, width, CACHE_LINE // array.dtype.itemsize), width - 1}:
                         self.code.prefetch(self._at(array, corner, (self.row, i), (self.column, j)))
@@ -89,7 +89,11 @@ class Product(Kernel):
         """Visit the summed axes, and fetch the next tile's rows meanwhile if they are one run."""
         a, row, inner, ahead = self.a, self.row, self.inner, Value("blank", (), self.a.dtype)
         pointers = {array: corner.pointers[array] for array in (a, self.b)}
-        if _is_far(a) and not self.is_dot and (row.strides[a], inner.strides[a]) == (inner.size, 1):
+        if (
+            _is_beyond_cache(a)
+            and not self.is_dot
+            and (row.strides[a], inner.strides[a]) == (inner.size, 1)
+        ):
             pointers[ahead], inner.strides[ahead] = self._at(a, corner, (row, row.tile)), row.tile
         for tile in self.visit(self.summed, Tile(pointers, {})):
             if ahead in pointers:
@@ -155,7 +159,7 @@ class Product(Kernel):
         self.inner.tile = lanes = min(self.lanes, 1 << self.inner.size.bit_length() - 1)
         totals = self._zeros(width, lanes)
         pairs = [(i, j) for i in range(height) for j in range(width)]
-        if height < width:  # the shorter side waits in registers while the other goes by
+        if height < width:  # keep the shorter side in registers, and load the other piece by piece
             pairs.sort(key=lambda pair: pair[1])
         for tile in self._terms(corner):
 
@@ -182,6 +186,6 @@ class Product(Kernel):
                 self.write_maps(self.moved(row, self.column, start, lanes), {self.result: vector})
 
 
-def _is_far(array: Value) -> bool:
+def _is_beyond_cache(array: Value) -> bool:
     """Whether `array` is so large that most of it must come from beyond the second cache."""
     return array.base.size * array.dtype.itemsize > 2 * SECOND_CACHE

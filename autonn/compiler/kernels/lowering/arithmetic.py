@@ -19,19 +19,13 @@ from autonn.compiler.kernels.lowering.layout import (
     reduce,
     reshape,
 )
-from autonn.compiler.kernels.lowering.registry import (
-    LOWERINGS,
-    Axes,
-    Lowering,
-    Operand,
-    lowers,
-)
+from autonn.compiler.kernels.lowering.registry import LOWERINGS, Axes, Lowering, Operand, lowers
 from autonn.compiler.kernels.machine import scalar_math
 from autonn.compiler.program import Variable, astype
 from autonn.ops.checks import require
 from autonn.ops.window import grouped_tensordot
 
-LARGEST_PRODUCT = 2**31  # multiply-adds; past so many, BLAS is faster
+LARGEST_PRODUCT = 2**31  # multiply-adds; for more, BLAS is faster
 MOST_FACTORS = 16  # in a power; each may add an ulp of error
 MOST_LIBRARY_CALLS = 256  # elements; for more, NumPy's vector code beats calls of the C library
 
@@ -69,7 +63,7 @@ for _name in scalar_math.UFUNCS:
 
 @lowers(np.power)
 def _power(graph: Graph, result: Variable, base: Operand, exponent: Operand) -> Value | None:
-    """The commonest constant exponents become products and roots."""
+    """The most common constant exponents become products and roots."""
     if not (is_float(result.dtype) and isinstance(exponent, int | float)):
         return _ufunc(np.power, graph, result, base, exponent)
     x = convert(graph, base, result.dtype)
@@ -95,13 +89,10 @@ def _power(graph: Graph, result: Variable, base: Operand, exponent: Operand) -> 
 
 def _product(graph: Graph, x: Value, exponent: float) -> Value:
     """`x ** exponent` by repeated squaring, for a positive exponent that is whole or a half."""
+    if exponent == 0.5:
+        return apply(graph, "sqrt", x)
     if exponent % 1:
-        root = apply(graph, "sqrt", x)
-        return (
-            apply(graph, "multiply", root, _product(graph, x, exponent - 0.5))
-            if exponent > 1
-            else root
-        )
+        return apply(graph, "multiply", _product(graph, x, 0.5), _product(graph, x, exponent - 0.5))
     if exponent == 1:
         return x
     square = apply(graph, "square", _product(graph, x, exponent // 2))
@@ -127,7 +118,7 @@ def _clip(
 
 @lowers(astype)
 def _astype(graph: Graph, result: Variable, x: Value, dtype: DTypeLike) -> Value | None:
-    # What NumPy makes of a float that a narrow or unsigned integer cannot hold is its own affair.
+    # For a float that a narrow or unsigned integer cannot hold, LLVM and NumPy would disagree.
     if is_float(x.dtype) and result.dtype.kind in "iu" and result.dtype not in (np.int32, np.int64):
         return None
     return convert(graph, x, result.dtype)

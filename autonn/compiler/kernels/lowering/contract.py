@@ -64,7 +64,7 @@ class Plan(NamedTuple):
     def sums_over_samples(self) -> bool:
         """Whether the sum is long and outermost, and the result small, as for a weight's gradient.
 
-        Threads then do best to share out the sum, so that each reads only what it wrote itself.
+        It is then best for threads to divide the sum, so that each reads only what it wrote itself.
         """
         rows, columns, depth = map(self.count, (self.rows, self.columns, self.summed))
         is_outermost = all(x.strides[self.summed[0]] == max(x.strides) for x in (self.a, self.b))
@@ -79,7 +79,7 @@ class Plan(NamedTuple):
         return self.count(axes + self.summed) * self.a.dtype.itemsize > SECOND_CACHE
 
     def run(self, axes: list[int], *arrays: Value) -> int:
-        """How many elements the last of `axes` make, which `arrays` let merge into one axis."""
+        """The size of the last few of `axes`, as many as merge into one in all of `arrays`."""
         count = 1
         for axis in reversed(axes):
             if any(x.strides[axis] != x.strides[axes[-1]] * count for x in arrays):
@@ -95,7 +95,7 @@ class Plan(NamedTuple):
         tile = best_tile(rows, columns, depth, along, self.a.dtype.itemsize, native.target())
         cycles = tile.cycles * self.count(self.kept) / (rows * columns)
         if self.is_dot and self.is_large(self.rows) and self.is_large(self.columns):
-            cycles *= 1.5  # both go by in whole vectors, which is more than memory can deliver
+            cycles *= 1.5  # both are read in whole vectors, faster than memory can deliver
         copied = self.needs_copy * self.count(self.batch + self.columns) * depth
         copied *= 4 if self.is_large(self.columns) and not self.packs else 1
         # A result that is not in C order may well have to be copied, and its gradient too.
@@ -119,7 +119,7 @@ def contract(graph: Graph, a: Value, b: Value, count: int) -> Value:
     depth = plan.count(plan.summed)
     if plan.needs_copy and not (plan.packs and b.strides[-1] == 1):
         b = _copy_in_order(graph, b, [] if plan.is_dot else [order.index(x) for x in plan.columns])
-    # Where rows are columns in memory and far apart, a tile would use a sliver of each cache line.
+    # If a is a large transposed matrix, a tile would use only a little of each cache line.
     if depth * a.strides[-1] * a.dtype.itemsize > SECOND_CACHE and plan.count(plan.columns) >= 256:
         a = _copy_in_order(graph, a, [])
     panels = threads.MOST * depth * WIDEST * native.target().vector_bytes // a.dtype.itemsize

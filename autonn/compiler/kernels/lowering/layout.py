@@ -1,4 +1,4 @@
-"""Adding views, elementwise work, reductions and checks to a program.
+"""Adding views, elementwise work, reductions and checks to a graph.
 
 As in NumPy, a result keeps the order in memory of its operands. It is made in that order, and the
 caller gets a view with the axes put back. So a transpose costs nothing until two orders meet.
@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from autonn.compiler.kernels.graph import Graph, Value, dense_strides, is_float
 from autonn.core.types import Array, Shape
 
-BLOCKS, LEAST_IN_BLOCKS = 8, 6000  # of a reduction; elements
-LEAST_COMPACTED = 4096  # elements; for fewer, computing a number again costs less than a kernel
-NARROW = 16  # elements in a row that is likely to waste lanes
-BLOCK_BYTES = 16  # every processor can transpose squares that are so wide
+BLOCKS = 8  # that a large reduction is cut into
+LEAST_IN_BLOCKS = 6000  # elements
+NARROW = 16  # elements; a shorter last axis leaves much of a vector empty
+BLOCK_BYTES = 16  # every processor can transpose squares of this width in registers
 
 
 def rearranged(graph: Graph, value: Value, rearrange: Callable[[Array], Array]) -> Value:
-    """What `rearrange` makes of `value`, if it only changes where the elements are found."""
+    """`rearrange(value)`, for a function that returns a view of its argument."""
     # NumPy works out the strides, on an array of bytes whose memory is never touched.
     before = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), value.shape, value.strides)
     after = rearrange(before)
@@ -56,13 +56,13 @@ def reshape(graph: Graph, value: Value, shape: Shape) -> Value:
 
 def copy(graph: Graph, value: Value) -> Value:
     """`value` in C order, in memory of its own."""
-    if _is_across_the_grain(value):
+    if _needs_transposing(value):
         return graph.add("transpose", value.shape, value.dtype, [value])
     return graph.add("map", value.shape, value.dtype, [value], "convert")
 
 
-def _is_across_the_grain(value: Value) -> bool:
-    """Whether neighbours in memory lie along an axis other than the last, and fill whole blocks."""
+def _needs_transposing(value: Value) -> bool:
+    """Whether the contiguous axis is not the last, and both are long enough to copy by squares."""
     axes = [(n, stride) for n, stride in zip(value.shape, value.strides, strict=True) if n > 1]
     if len(axes) < 2 or axes[-1][1] in (0, 1) or not is_float(value.dtype):
         return False
@@ -101,28 +101,20 @@ def elementwise(graph: Graph, name: str, dtype: DTypeLike, *operands: Value) -> 
     shapes = {operand.shape for operand in operands if operand.shape}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     spread = [broadcast(graph, operand, shape) for operand in operands]
-    if (size := math.prod(shape)) >= LEAST_COMPACTED:
-        is_repeated = [not any(steps) for steps in zip(*(x.strides for x in spread), strict=True)]
-        distinct = tuple(1 if repeats else n for n, repeats in zip(shape, is_repeated, strict=True))
-        if (
-            math.prod(distinct) < size
-        ):  # all operands repeat along some axis, and so does the result
-            parts = (graph.view(x, distinct, x.strides) for x in spread)
-            return broadcast(graph, elementwise(graph, name, dtype, *parts), shape)
     is_narrow = next((n for n in reversed(shape) if n > 1), 1) < NARROW
-    if is_narrow and all(x.size < size for x in operands):
+    if is_narrow and all(x.size < math.prod(shape) for x in operands):
         # Broadcasting alone made this shape, so any order will do. A long axis fills the vectors.
         order = around_ones(sorted(range(len(shape)), key=shape.__getitem__), shape)
     elif all(operand.kind != "view" or not operand.base.shape for operand in spread):
         return graph.add("map", shape, dtype, spread, name)  # the usual case, found quickly
     else:
         order = memory_order(*spread)
-    spread = [_along_the_grain(graph, permute(graph, x, order)) for x in spread]
+    spread = [_transposed_if_needed(graph, permute(graph, x, order)) for x in spread]
     return unpermute(graph, graph.add("map", spread[0].shape, dtype, spread, name), order)
 
 
-def _along_the_grain(graph: Graph, value: Value) -> Value:
-    if not _is_across_the_grain(value):
+def _transposed_if_needed(graph: Graph, value: Value) -> Value:
+    if not _needs_transposing(value):
         return value
     return broadcast(graph, copy(graph, compact(graph, value)), value.shape)
 
@@ -166,7 +158,7 @@ def _first_axis(shape: Shape) -> int:
 def _blocks(value: Value, results: int) -> int:
     """Into how many blocks to cut a reduced first axis, each with totals of its own.
 
-    Threads can then keep to the rows that are in their caches, and go down few long rows at once.
+    Each thread can then sum the rows that are already in its cache.
     """
     rows = value.shape[_first_axis(value.shape)]
     if value.size < max(LEAST_IN_BLOCKS, 4 * BLOCKS * results):

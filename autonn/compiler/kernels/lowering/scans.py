@@ -11,13 +11,13 @@ wait for needs to be in the body, so three kinds of work are moved out of it:
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from autonn.compiler.kernels.graph import Graph, Kind, Redo, Value, dense_strides
+from autonn.compiler.kernels.graph import Graph, Kind, Operands, Redo, Value, dense_strides
 from autonn.compiler.kernels.lowering import indexing
 from autonn.compiler.kernels.lowering.layout import broadcast, compact, copy, elementwise
 from autonn.core.types import Shape
@@ -33,7 +33,6 @@ class Body(Graph):
     def __init__(self, outer: Graph, length: int) -> None:
         super().__init__()
         self.outer, self.length = outer, length
-        self.own: set[Value] = set()
         self.stacks: dict[Value, Value] = {}  # for each input that is a row, the array outside
         self._rows: dict[Value, Value] = {}  # the other way round
 
@@ -53,7 +52,7 @@ class Body(Graph):
     def stacked(self, value: Value, stacks: dict[Value, Value]) -> Value:
         """`value` in all passes. It is the same in each, or else its base is among `stacks`."""
         shape = (self.length, *value.shape)
-        if value not in self.own:
+        if value not in self.values:
             return broadcast(self.outer, value, shape)
         stack = stacks[value.base]
         if value.kind != "view":
@@ -67,34 +66,16 @@ class Body(Graph):
         return kind == "map" and is_small and self.length >= FEWEST_STACKED
 
     def add(
-        self,
-        kind: Kind,
-        shape: Shape,
-        dtype: DTypeLike,
-        operands: Iterable[Value],
-        detail: Any = None,
+        self, kind: Kind, shape: Shape, dtype: DTypeLike, operands: Operands, detail: Any = None
     ) -> Value:
-        operands = tuple(operands)
-        if kind in _PURE and self.own.isdisjoint(operands):
+        if kind in _PURE and self.values.keys().isdisjoint(operands):
             return self.outer.add(kind, shape, dtype, operands, detail)
-        is_of_rows = all(x.base in self.stacks or x not in self.own for x in operands)
+        is_of_rows = all(x.base in self.stacks or x not in self.values for x in operands)
         is_copy = kind == "map" and detail == "convert" and operands[0].dtype == dtype
         if is_of_rows and not is_copy and self.is_better_stacked(kind, shape):
             stacks = [self.stacked(x, self.stacks) for x in operands]
             return self.row_of(elementwise(self.outer, detail, dtype, *stacks))
         return super().add(kind, shape, dtype, operands, detail)
-
-    def add_new(
-        self,
-        kind: Kind,
-        shape: Shape,
-        dtype: DTypeLike,
-        operands: Iterable[Value],
-        detail: Any = None,
-    ) -> Value:
-        value = super().add_new(kind, shape, dtype, operands, detail)
-        self.own.add(value)
-        return value
 
 
 class Carry(NamedTuple):
@@ -138,7 +119,7 @@ class Scan:
     def captured(self) -> list[Value]:
         """The values from outside that the body reads."""
         operands = (operand for value in self.values for operand in value.operands)
-        return list(dict.fromkeys(x.base for x in operands if x not in self.body.own))
+        return list(dict.fromkeys(x.base for x in operands if x not in self.body.values))
 
     @property
     def operands(self) -> tuple[Value, ...]:
@@ -184,7 +165,7 @@ def scan(
     written = _in_own_memory(body, [*new, *stored])
     firsts = [copy(graph, x) if x.kind == "view" else x for x in carry]
 
-    detail = Scan(body, length, reverse, values=body.values)
+    detail = Scan(body, length, reverse, values=list(body.values))
     detail.redo = redo if any(value.may_fail for value in body.values) else None
     detail.reads = [Rows(stack, row) for row, stack in body.stacks.items()]
     loop = graph.add_new("scan", (), bool, (), detail)
@@ -212,7 +193,7 @@ def _split_work(body: Body, new: list[Value], ys: list[Value]) -> tuple[list[Val
     carried, later = body.dependencies(new), []
     wanted = {y if y.size < y.base.size else y.base for y in ys}  # of a slice, only that part
     for value in reversed(body.values):
-        shapes = [x.base.shape for x in (value, *value.operands) if x in body.own]
+        shapes = [x.base.shape for x in (value, *value.operands) if x in body.values]
         is_small = all(body.is_better_stacked(value.kind, shape) for shape in shapes)
         if value in wanted and value not in carried and is_small:
             later.append(value)
@@ -225,8 +206,8 @@ def _in_own_memory(body: Body, outputs: list[Value]) -> list[Value]:
     """Each output as a dense array that a step of the body writes, and that no other shares."""
     distinct: list[Value] = []
     for output in outputs:
-        if output.kind == "view" and output in body.own:
+        if output.kind == "view" and output in body.values:
             output = copy(body, output)
-        is_own = output in body.own and output.is_written and output not in distinct
+        is_own = output in body.values and output.is_written and output not in distinct
         distinct.append(output if is_own else indexing.writable(body, output))
     return distinct

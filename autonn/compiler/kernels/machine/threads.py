@@ -56,8 +56,8 @@ def _quota() -> int:
 def parts_for(kernels: list[float]) -> list[int]:
     """How many threads should share each of a program's kernels, given the cycles that they take.
 
-    Moving data between cores is dear, so helpers pay only if some kernel is long. But then they
-    take part in short ones too, since half of the data is in their caches.
+    Moving data between cores is slow, so helpers are used only if some kernel is long. Then they
+    take part in short ones too, because part of the data is already in their caches.
     """
     most = limit() if max(kernels, default=0) >= 9 * LEAST_CYCLES else 1
     if most > 1:
@@ -131,7 +131,7 @@ def _wait(code: Builder, spin: Any) -> None:
 
 
 def _write_serve() -> str:
-    """A helper's life. Its alarm is a lock: it sleeps by taking it a second time."""
+    """What a helper runs. It sleeps by taking its alarm, a lock, a second time."""
     code = Builder(1)
     (number,) = code.parameters
     box = _mailbox(code, number)

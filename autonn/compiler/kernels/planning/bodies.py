@@ -84,7 +84,7 @@ class Slot(NamedTuple):
 
     array: Value  # outside the loop; in the first pass, the address is in this
     offset: int
-    source: int  # the slot that has this one's address for the next pass, but for the stride
+    source: int  # after each pass, slot by slot, the address becomes that slot's plus the stride
     stride: int
 
 
@@ -117,11 +117,11 @@ class BodyPlan:
             if carry not in spares:
                 self._add(carry.new.owner, carry.last)
                 continue
-            # The slots move on in order: the old gets the new array, the new gets the third's,
-            # and the third gets the old's. The last pass must write to the result.
-            arrays = [(carry.last, 0), (self.scratch, spares[carry])][
-                :: 1 if scan.length % 2 else -1
-            ]
+            # Two arrays take turns, and a third slot holds the one that is written next. They
+            # start in such an order that the last pass writes to the result.
+            arrays = [(carry.last, 0), (self.scratch, spares[carry])]
+            if scan.length % 2 == 0:
+                arrays.reverse()
             self._add(carry.new.owner, *arrays[0], source=+1)
             self._add(None, *arrays[1], source=-2)
 

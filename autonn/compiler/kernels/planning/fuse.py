@@ -1,4 +1,4 @@
-"""Grouping instructions into steps, so that fewer results make a trip through memory."""
+"""Grouping instructions into steps, so that fewer results are stored and loaded again."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -23,13 +23,13 @@ LONGEST_EPILOGUE = 4  # instructions, each written out for every register of a p
 class Step:
     """One kernel, or one call of Python.
 
-    A "fused" holds maps and reductions. A product may have maps after it, and a put before it.
+    A "fused" step holds maps and reductions. A product may have maps after it, and a put before it.
     """
 
     kind: str
     shape: Shape
     values: list[Value] = field(default_factory=list)
-    stores: list[Value] = field(default_factory=list)  # those of its values that outlive it
+    stores: list[Value] = field(default_factory=list)  # its values that are needed after it
     literals: list[Value] = field(default_factory=list)  # loads that are part of its code
     body: "BodyPlan | None" = None  # for a scan that is not one kernel, but steps of its own
 
@@ -41,7 +41,7 @@ class Step:
 
     @property
     def arrays(self) -> list[Value]:
-        """Those whose addresses its kernel gets."""
+        """The values whose addresses its kernel gets."""
         if self.kind == "check":
             return self.loads[:1]  # the others are for the error's message
         return [array for array in self.loads if array not in self.literals] + self.stores
@@ -76,16 +76,17 @@ def _loop_shape(value: Value) -> Shape:
 
 
 class _Fuser:
-    """A map with one user waits for that user. Together they join the earliest step that can.
+    """Takes values in order, and puts each into a step.
 
-    A few cheap maps of one array wait for each of their users, and are computed again and again.
-    That is quicker than to store and load them.
+    A map with one user is held back until that user comes, and then both join the earliest step
+    that can take them. A few cheap maps of one large array are held back for all their users, and
+    computed again for each, which is faster than storing and loading the result.
     """
 
     def __init__(self, values: list[Value], outputs: Collection[Value]) -> None:
         self.steps: list[Step] = []
         self.made_in: dict[Value, int] = {}
-        self.waiting: dict[Value, list[Value]] = {}  # each after the maps that wait for it
+        self.waiting: dict[Value, list[Value]] = {}  # a held-back map, and those that it needs
         self.users: dict[Value, set[Value | None]] = defaultdict(set, {x: {None} for x in outputs})
         for value in values:
             for operand in value.operands:
@@ -174,10 +175,10 @@ def fuse(values: list[Value], outputs: Collection[Value]) -> list[Step]:
 
 
 def _with_early_scalars(values: list[Value]) -> list[Value]:
-    """Host inputs go first, then single numbers such as a step's size, and then work on arrays.
+    """Host calls go first, then single numbers such as a step's size, and then work on arrays.
 
-    So none of them splits the kernels of another. But nothing passes what can fail, since a call
-    that fails must not have counted an optimiser's step.
+    That way neither of the first two splits a kernel. But nothing moves past a step that can fail,
+    so that a host call is never made where the plain function would not have reached it.
     """
     hosts, scalars, arrays = range(3)
     places: dict[Value, tuple[int, int]] = {}

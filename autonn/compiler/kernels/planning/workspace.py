@@ -45,7 +45,7 @@ def plan_workspace(steps: list[Step], outputs: Collection[Value]) -> tuple[dict[
 
 
 def is_idle(step: Step, offsets: dict[Value, int]) -> bool:
-    """Whether `step` is a copy that was given the very memory of its original."""
+    """Whether `step` is a copy that got the memory of its original, and so has nothing to do."""
     (value, *others), original = step.values, step.loads[:1]
     is_copy = not others and value.detail == "convert" and value.dtype == original[0].dtype
     return is_copy and offsets.get(value, -1) == offsets.get(original[0].owner)
@@ -68,7 +68,7 @@ def size_of(value: Value) -> int:
 
 
 def _can_overwrite(step: Step, old: Value, new: Value) -> bool:
-    """A loop loads a whole tile before it stores any of it, so it can work in place."""
+    """A fused loop loads a whole tile before it stores any of it, so it can work in place."""
     return (
         step.kind == "fused"
         and new.kind == "map"

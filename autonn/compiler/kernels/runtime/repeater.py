@@ -62,16 +62,14 @@ class Repeater:
         work = work_of(steps)
         stacked = sum(value.size for step in self._hosts for value in step.stores)
         stacked += sum(value.size for value in collected)
-        self.length = max(
-            1, min(MOST_RUNS, MOST_WORK // max(work, 1), MOST_STACKED // max(stacked, 1))
-        )
+        most = min(MOST_RUNS, MOST_WORK // (work or 1), MOST_STACKED // (stacked or 1))
+        self.length = max(1, most)  # of the `picks` for one call
         self._new_frame = driver.bind("new_frame", *setup)
         plan = Plan(steps, kernels, layout.locate)
         self._run_many = driver.bind("run_many", plan.table, plan.parts)
         in_place = workspace.replaceable(steps, carried)
         self._alternating = [new for old, new in carried.items() if old not in in_place]
         self._spares: list[list[Array]] = []  # the second arrays, for each call in progress
-        self._sources = np.empty((0, 0), int)
 
     def run(
         self, inputs: Sequence[object], stacks: dict[int, Array], picks: Array
@@ -117,15 +115,13 @@ class Repeater:
 
     def _sources_for(self, count: int) -> Array:
         """For each run and slot, which array goes there: one of the frame's, or else a spare."""
-        if len(sources := self._sources) != count:
-            width, slot = len(self._layout.template), self._layout.slot
-            read, written = ([*map(slot, side)] for side in (self._carried, self._carried.values()))
-            alternating = [*map(slot, self._alternating)]
-            sources = np.tile(np.arange(width), (count, 1))
-            # Counted from the end, since the last run must write to the outputs.
-            sources[-2::-2, alternating] = width + np.arange(len(alternating))
-            sources[1:, read] = sources[:-1, written]
-            self._sources = sources
+        width, slot = len(self._layout.template), self._layout.slot
+        read, written = ([*map(slot, side)] for side in (self._carried, self._carried.values()))
+        alternating = [*map(slot, self._alternating)]
+        sources = np.tile(np.arange(width), (count, 1))
+        # Counted from the end, since the last run must write to the outputs.
+        sources[-2::-2, alternating] = width + np.arange(len(alternating))
+        sources[1:, read] = sources[:-1, written]
         return sources
 
     def _draw(self, count: int) -> dict[int, Array]:
@@ -134,9 +130,7 @@ class Repeater:
         calls = [itertools.starmap(x.function, itertools.repeat(x.args, count)) for x in hosts]
         drawn: list[Any] = list(itertools.chain.from_iterable(zip(*calls, strict=True)))
         return {
-            self._layout.slot(x): np.array(drawn[i :: len(hosts)], x.dtype, order="C").reshape(
-                count, x.size
-            )
+            self._layout.slot(x): np.array(drawn[i :: len(hosts)], x.dtype, order="C")
             for i, step in enumerate(self._hosts)
             for x in step.stores
         }
