@@ -60,6 +60,10 @@ class Memory:
             pools.append(self._outputs.setdefault((kind, seen[kind]), Pool(*kind)))
         return pools
 
+    def release(self) -> None:
+        """Free the workspace until the next run, for a trace that will need as much memory."""
+        self._workspaces.clear()
+
     def allocate(self, own: Sequence[Pool], pool: Pool) -> Array:
         """A new array from `pool`, for the program whose pools are `own`."""
         if own is not self._latest:

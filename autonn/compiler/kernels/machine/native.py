@@ -62,8 +62,8 @@ class Code:
     def __init__(self, text: str, cpu: Processor, is_optimised: bool = True) -> None:
         self._is_made = threading.Event()
         with llvm_lock:
-            self._engine, llvm_context = _engine_for(text, cpu, is_optimised)
-            weakref.finalize(self, _dispose, self._engine, llvm_context).atexit = False
+            self._engine, self._module, self._context = _engine_for(text, cpu, is_optimised)
+            weakref.finalize(self, _dispose, self._engine, self._context).atexit = False
             # The thread is no daemon, because exiting while LLVM is at work would crash.
             threading.Thread(target=self._make, daemon=False).start()
             compiling.add(self._is_made)
@@ -77,7 +77,11 @@ class Code:
     def address(self, name: str) -> int:
         with llvm_lock:
             self._is_made.wait()
-            compiling.discard(self._is_made)
+            if self._is_made in compiling:  # the IR takes more memory than the code made of it
+                compiling.remove(self._is_made)
+                self._engine.remove_module(self._module)
+                self._module.close()
+                self._context.close()
             return self._engine.get_global_value_address(name)
 
     def builtin(self, name: str, *bound: object) -> Callable[..., Any]:
@@ -89,8 +93,8 @@ class Code:
 load = functools.lru_cache(maxsize=16)(Code)
 
 
-def _engine_for(text: str, cpu: Processor, is_optimised: bool) -> tuple[Any, Any]:
-    """An execution engine for `text`, and the LLVM context that it lives in."""
+def _engine_for(text: str, cpu: Processor, is_optimised: bool) -> tuple[Any, Any, Any]:
+    """An execution engine for `text`, its module, and the LLVM context that they live in."""
     # For AArch64, level 0 means another instruction selector, which hangs on some kernels.
     level = 1 if is_optimised or not IS_X86 else 0
     machine = llvm.Target.from_default_triple().create_target_machine(*cpu, opt=level, jit=True)
@@ -102,7 +106,7 @@ def _engine_for(text: str, cpu: Processor, is_optimised: bool) -> tuple[Any, Any
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return llvm.create_mcjit_compiler(module, machine), llvm_context
+    return llvm.create_mcjit_compiler(module, machine), module, llvm_context
 
 
 _unused: list[tuple[Any, Any]] = []
