@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from autonn.compiler.kernels.internals import return_free_memory
 from autonn.compiler.program import Spec
 from autonn.core.types import Array
 
@@ -66,6 +67,8 @@ class Memory:
 
     def allocate(self, own: Sequence[Pool], pool: Pool) -> Array:
         """A new array from `pool`, for the program whose pools are `own`."""
+        if pool is self._workspaces and pool.spec.shape[0] > SPARE_BYTES:
+            return_free_memory()  # a trace has just freed about as much, in pieces too small for it
         if own is not self._latest:
             self._free_all_but([*own, *self._latest])
             self._latest = own

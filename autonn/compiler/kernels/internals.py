@@ -127,6 +127,12 @@ def allocator(kind: type[Kind]) -> Callable[[], Kind]:
     return builtin(api_address("PyType_GenericNew"), kind)
 
 
+def return_free_memory() -> None:
+    """Have glibc give freed memory back to the system, which other C libraries do unasked."""
+    if hasattr(ctypes.pythonapi, "malloc_trim"):
+        _c_function("malloc_trim", ctypes.c_int, ctypes.c_size_t)(0)
+
+
 def finalizer(llvm: ModuleType) -> Callable[[Any], None]:
     """A function that makes the machine code of one of llvmlite's execution engines.
 
