@@ -147,7 +147,8 @@ function showStep(wanted) {
   scene.arrows.forEach(([source, target], k) => {
     const { forward, backward } = scene.boxes[target];
     drawn.arrows[k].classList.toggle("waiting", position < forward);
-    drawn.arrows[k].classList.toggle("current", [source, target].includes(step.box));
+    const carries = position < scene.turn || scene.boxes[source].kind !== "data";
+    drawn.arrows[k].classList.toggle("current", carries && [source, target].includes(step.box));
     drawn.arrows[k].querySelector(".slope")?.classList.toggle("unknown", position < backward);
   });
   for (const id of ["scene", "step", "slider"]) {
