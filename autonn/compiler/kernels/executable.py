@@ -35,9 +35,7 @@ class Executable:
         graph, inputs, outputs = lower(program)
         steps = schedule(graph.needed_for(outputs), outputs)
         self._layout = layout = FrameLayout(inputs, outputs, program.writable, steps, buffers)
-        self._steps = steps = [
-            step for step in steps if not workspace.is_idle(step, layout.offsets)
-        ]
+        self._steps = steps = workspace.without_idle(steps, layout.offsets)
         self._kernels = Kernels([step for step in steps if step.kind != "call"])
         self.steps = [_describe(step) for step, _ in with_bodies(steps)]
         groups = itertools.groupby(steps, lambda step: step.kind == "call")

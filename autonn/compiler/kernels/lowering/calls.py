@@ -1,6 +1,7 @@
 """From a program to a graph of simple instructions. What has no kernel stays a step in Python."""
 
 import functools
+import importlib
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,19 +9,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from autonn.compiler.kernels.graph import Graph, PythonStep, Redo, Value, is_storable
-from autonn.compiler.kernels.lowering import (  # noqa: F401
-    arithmetic,
-    indexing,
-    linear_algebra,
-    moves,
-    running_totals,
-)
+from autonn.compiler.kernels.lowering import arithmetic, indexing
 from autonn.compiler.kernels.lowering.layout import check, convert, copy, elementwise
 from autonn.compiler.kernels.lowering.registry import Operand, lower_call
 from autonn.compiler.kernels.lowering.scans import Body, scan
 from autonn.compiler.program import Call, Constant, Guard, Instruction, Loop, Program, Variable
 from autonn.compiler.program.interpreter import run_loop
 from autonn.core.trees import map_leaves
+
+# These fill the registry. An import statement would not do, since Python may make it lazy.
+for _name in ("arithmetic", "moves", "linear_algebra", "running_totals"):
+    importlib.import_module(f"{__package__}.{_name}")
 
 
 def lower(program: Program) -> tuple[Graph, list[Value], list[Value]]:

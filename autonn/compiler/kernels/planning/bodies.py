@@ -96,7 +96,7 @@ class BodyPlan:
         placed = {x.owner for x in (*scan.outputs, *captured)}
         steps = schedule(scan.values, scan.outputs)
         self._offsets, size = workspace.plan_workspace(steps, placed)
-        self.steps = [step for step in steps if not workspace.is_idle(step, self._offsets)]
+        self.steps = workspace.without_idle(steps, self._offsets)
         in_place = workspace.replaceable(self.steps, {x.old: x.new for x in scan.carries})
         spares = {}  # a carry that cannot be overwritten needs a second array
         for carry in scan.carries:

@@ -44,8 +44,12 @@ def plan_workspace(steps: list[Step], outputs: Collection[Value]) -> tuple[dict[
     return offsets, total
 
 
-def is_idle(step: Step, offsets: dict[Value, int]) -> bool:
-    """Whether `step` is a copy that got the memory of its original, and so has nothing to do."""
+def without_idle(steps: list[Step], offsets: dict[Value, int]) -> list[Step]:
+    """Leave out each copy that got the memory of its original, and so has nothing to do."""
+    return [step for step in steps if not _is_idle(step, offsets)]
+
+
+def _is_idle(step: Step, offsets: dict[Value, int]) -> bool:
     (value, *others), original = step.values, step.loads[:1]
     is_copy = not others and value.detail == "convert" and value.dtype == original[0].dtype
     return is_copy and offsets.get(value, -1) == offsets.get(original[0].owner)
