@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autonn.core.tensor import Tensor, is_leaf, saved, set_value, value_of
+from autonn.core.node import history, next_serial
+from autonn.core.tensor import Tensor, is_leaf, node_of, saved, set_value, tracks, value_of
+from autonn.core.trees import leaves
 from autonn.core.types import Array
 from autonn.nn.module import Module
 from autonn.ops import random as our_random
@@ -65,7 +67,11 @@ class Isolation:
     def meet(self, function: Callable[[], object]) -> None:
         """Call `function`, to meet all that it touches, however it gets there. Then undo that."""
         with self._hooks():
-            function()
+            start, results = next_serial(), leaves(function())
+            # The hooks miss what another thread touches. Touch the leaves that its ops have used.
+            for result in filter(tracks, results):
+                for node in history(node_of(result), start):
+                    tracks(node.owner() if node.owner else None)
         # Leave the other generators alone from now on: that is quicker, and other threads use them.
         self._generators = [
             (get, put, state)

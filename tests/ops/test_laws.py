@@ -66,7 +66,8 @@ def test_the_others_refuse_complex_numbers(name, data):
 @given(data=st.data(), seed=seeds)
 def test_vmap_and_scan_equal_loops(name, data, seed):
     call = data.draw(CASES[name])
-    check_call(call.function, *call.arrays(seed), laws=["vmap", "scan", "second order"])
+    laws = ["vmap", "scan", "second order"]
+    assert not check_call(call.function, *call.arrays(seed), laws=laws).not_checked
 
 
 @pytest.mark.parametrize("name", list(CASES)[::20])  # a sample, since each compiles two programs
@@ -74,4 +75,5 @@ def test_vmap_and_scan_equal_loops(name, data, seed):
 @given(data=st.data(), seed=seeds)
 def test_a_compiled_scan_equals_a_loop(name, data, seed):
     call = data.draw(CASES[name])
-    check_call(call.function, *call.arrays(seed), laws=["scan", "compiled", "second order"])
+    laws = ["scan", "compiled", "second order"]
+    assert not check_call(call.function, *call.arrays(seed), laws=laws).not_checked

@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -295,10 +296,20 @@ def test_the_last_line_of_a_failure_repeats_it():
     assert str(again.value) == str(failure.value)
 
 
-def test_a_compiled_function_that_would_fall_back_is_no_pass():
-    seen = []
-    with pytest.raises(AssertionError, match="jit cannot compile"):
-        check_call(lambda x: seen.append(x) or 2 * x, X, laws=["compiled"])
+def test_a_function_that_would_fall_back_does_not_pass_as_compiled():
+    def f(x):
+        print(end="")
+        return x if x.sum() > 0 else -x
+
+    assert check_call(f, X).not_checked.keys() == {"compiled", "vmap"}
+    with pytest.raises(Inconclusive, match="plain Python"):
+        check_call(f, X, laws=["compiled"])
+
+
+def test_a_parameter_that_is_used_in_another_thread_is_checked():
+    w = an.Parameter(2.0, name="w")
+    with ThreadPoolExecutor(1) as pool, pytest.raises(GradientMismatch, match="parameter w"):
+        gradcheck(lambda x: pool.submit(lambda: x * w * w.detach()).result(), 1.0)
 
 
 # finite_difference

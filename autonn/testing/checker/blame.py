@@ -62,7 +62,7 @@ def twins(subject: Subject) -> dict[Node, Node]:
 
 def _paired(here: Iterable[Node], there: Iterable[Node]) -> dict[Node, Node]:
     def form(node: Node) -> object:
-        return node.op and (node.op.name, [np.shape(operand) for operand in node.inputs])
+        return node.op and (node.op.name, list(map(np.shape, leaves(node.inputs))))
 
     return {a: b for a, b in zip(here, there, strict=False) if a.op and form(a) == form(b)}
 

@@ -1,6 +1,7 @@
 """Words for a user's rule or forward function that raises."""
 
 import re
+import sysconfig
 import traceback
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from autonn.core.node import Node
 from autonn.core.types import Array, Shape
 from autonn.testing.verdict import VERDICTS, BrokenRule, ChangedInPlace, GradientMismatch
 
-_PACKAGE = Path(__file__).parents[2]
+_LIBRARIES = [Path(__file__).parents[2], *map(sysconfig.get_path, ("stdlib", "purelib"))]
 # How autonn, PyTorch and JAX say that a gradient has one shape and its operand another.
 _SHAPE = r"[(\[]([\d, ]*)[)\]]"
 _WRONG_SHAPE = re.compile(rf"(?:returned shape|- got|produced an output of).*?{_SHAPE}.*?{_SHAPE}")
@@ -49,7 +50,7 @@ def describe_error(error: BaseException) -> str:
     own = [
         f"\n  {path.name}:{frame.lineno}: {frame.line}".rstrip(": ")
         for frame, path in frames
-        if not (path.is_relative_to(_PACKAGE) or "site-packages" in path.parts) and frame.line
+        if frame.line and not any(map(path.is_relative_to, _LIBRARIES))
     ]
     return f"{type(error).__name__}: {error}{''.join(own[-1:])}"
 

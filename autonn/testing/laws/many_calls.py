@@ -27,7 +27,8 @@ from autonn.testing.verdict import (
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-LEAST_CHECKED = 0.1  # of the calls drawn
+LEAST_CHECKED = 0.1  # of the calls drawn, unless this many were:
+PLENTY = 20
 # These depend little on the values, and take long. So each runs on this part of the calls.
 SLOW_LAWS = {"vmap": 0.2, "compiled": 0.1, "scan": 0.03}
 EXTREMES = (1e-5, -1e-5, 30.0, -30.0, 100.0, -100.0)  # exp(100) overflows float32
@@ -246,7 +247,7 @@ class _Trial:
 
     def require_enough_checked(self) -> None:
         checked, drawn = self.report.checked, self.report.checked + self.report.skipped
-        if checked <= LEAST_CHECKED * drawn:
+        if checked <= LEAST_CHECKED * drawn and checked < PLENTY:
             raise Inconclusive(
                 f"Only {checked} of {drawn} calls could be checked. Pass a domain=, or strategies "
                 f"for the operands. The last one: {self.latest}"

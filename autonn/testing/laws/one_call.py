@@ -30,11 +30,6 @@ from autonn.testing.verdict import (
 )
 
 LAWS = tuple(statements.LAWS)
-_OPTIONAL = {  # what an op can be right without
-    "second order": "first derivatives are all that you need",
-    "vmap": "you do not use vmap",
-    "compiled": "you do not use jit",
-}
 
 
 @dataclass(repr=False)
@@ -137,8 +132,9 @@ def _failure(error: Exception, law: str, call: Call) -> Exception:
     # A rule that cannot run at all is found by the first law, but has nothing to do with it.
     if not (isinstance(error, BrokenRule) and law == "untouched"):
         words = f"{error}\nThat breaks the law {law!r}."
-        if law in _OPTIONAL:
-            words += f" If {_OPTIONAL[law]}, leave it out: laws=set(an.testing.LAWS) - {{{law!r}}}."
+        if law == "second order":
+            words += " If first derivatives are all that you need, leave it out: "
+            words += "laws=set(an.testing.LAWS) - {'second order'}."
         error = type(error)(words)
     options = call.params | ({} if call.laws == set(LAWS) else {"laws": in_order(call.laws)})
     return with_code(error, "check_call", call.op, call.operands, options)

@@ -15,7 +15,13 @@ from autonn.testing.checker.functions import check_function
 from autonn.testing.checker.subject import finite, joined
 from autonn.testing.isolation import in_precision, is_inexact, precision_of
 from autonn.testing.laws.call import Call, Function, results_of, tensors, weighted_sum
-from autonn.testing.verdict import BrokenLaw, ChangedInPlace, GradientMismatch, Inconclusive
+from autonn.testing.verdict import (
+    BrokenLaw,
+    ChangedInPlace,
+    GradientMismatch,
+    Inconclusive,
+    NotChecked,
+)
 from autonn.transforms import scan, vmap
 
 
@@ -168,7 +174,10 @@ def vmapped(call: Call) -> str | None:
 
         arrays = [rows if i in mapped else rows[0] for i, rows in enumerate(batch)]
         batched = vmap(lambda *row: results_of(call.function(*row)), axes)
-        _require_like_loop(call, batched, looped, arrays, "vmap")
+        try:
+            _require_like_loop(call, batched, looped, arrays, "vmap")
+        except TypeError as error:  # as it does a function that branches on its values
+            raise NotChecked(f"vmap refuses it: {error}") from error
     return None
 
 
@@ -238,7 +247,9 @@ def _compiled(function: Function) -> Function:
         try:
             return fast(*operands)
         except TraceError as error:
-            raise BrokenLaw(f"jit cannot compile the op: {error}") from error
+            raise NotChecked(
+                f"jit would run it as plain Python: {error}".splitlines()[0]
+            ) from error
 
     return run
 
