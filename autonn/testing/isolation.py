@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autonn.core.context import context
 from autonn.core.node import history, next_serial
 from autonn.core.tensor import Tensor, is_leaf, node_of, saved, set_value, tracks, value_of
 from autonn.core.trees import leaves
-from autonn.core.types import Array
+from autonn.core.types import Array, Rule
 from autonn.nn.module import Module
 from autonn.ops import random as our_random
 
@@ -127,13 +128,25 @@ class Isolation:
             (Tensor, "__setattr__", write),
             (Module, "__getattribute__", read),
         )
+        outer, context.trace = context.trace, _Untraced()
         try:
             for kind, name, hook in hooks:
                 setattr(kind, name, hook)
             yield
         finally:
+            context.trace = outer
             for kind, name, _ in hooks:
                 delattr(kind, name)
+
+
+class _Untraced:
+    """A trace that records nothing. Under it a compiled function runs as Python, in plain view."""
+
+    def through(self, op: object, function: Rule) -> Rule:
+        return function
+
+    def host_input(self, function: Rule, args: Iterable[object]) -> object:
+        return function(*args)
 
 
 def is_inexact(array: Array | Tensor) -> bool:

@@ -1,5 +1,7 @@
 """The four equations as courses teach them, and a student's own numbers."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -192,10 +194,8 @@ def test_a_course_may_divide_only_in_the_last_two_equations():
 
 @pytest.mark.parametrize("slope", [0, 0.5, 1, 2])
 def test_a_relu_may_have_the_slope_of_either_side_at_0(slope):
-    def check():
+    with pytest.raises(GradientMismatch) if slope > 1 else nullcontext():
         check_backprop([[[1.0]]], [[0.0]], ["relu"], [[0.0]], [[1.0]], deltas=[[[-2 * slope]]])
-
-    pytest.raises(GradientMismatch, check) if slope > 1 else check()
 
 
 def test_nothing_to_check_is_no_pass():

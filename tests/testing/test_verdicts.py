@@ -162,6 +162,13 @@ def test_a_wrong_rule_is_named_inside_a_transform(transform):
         gradcheck(transform(lambda x: wrong(2 * x)), X)
 
 
+@pytest.mark.parametrize("transform", [an.vmap, an.jit])
+def test_a_parameter_that_is_used_only_inside_a_transform_is_checked(transform):
+    layer = nn.RNN(3, 2, batch_first=True)
+    report = gradcheck(transform(lambda x: layer(x.reshape(1, -1, 3))[0]), X)
+    assert len(report.checked) == 5
+
+
 def product(conjugate, **options):
     rules = lambda g, out, a, b: g * conjugate(b), lambda g, out, a, b: g * conjugate(a)
     return an.Op("product", np.multiply, *rules, **options)
@@ -347,7 +354,8 @@ def test_everything_prints_into_a_pipe_that_lacks_greek():
         network = [[[2.0]]], [[1.0]], [None], [[3.0]], [[5.0]]
         print(check_backprop(*network, deltas=[[[4]]]))
         clipped = an.Op("σ", lambda x: x, lambda g, out, x: np.clip(g, -9, 9))
-        for check in lambda: check_backprop(*network, deltas=[[[1]]]), lambda: check_call(clipped, 1.0):
+        wrong = lambda: check_backprop(*network, deltas=[[[1]]])
+        for check in wrong, lambda: check_call(clipped, 1.0):
             try:
                 check()
             except GradientMismatch as error:
