@@ -169,6 +169,7 @@ def test_every_layer_is_written_out_and_gives_the_gradients(name):
     named = {f"p{k}": leaf.named(f"p{k}") for k, leaf in enumerate(leaves)}
     cost = weighted_sum(layer_cases.outputs_of(layer(*args, **options)))
     assert ".vjps[" not in assert_gives_the_gradients(cost, named, depth=9)
+    assert an.explain(cost).latex().isascii()  # as pdflatex needs
 
 
 def test_shared_and_tangled_values_give_the_gradients():

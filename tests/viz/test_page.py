@@ -144,8 +144,9 @@ def test_the_keyboard_is_enough(show):
     page.keyboard.type("×30")
     page.keyboard.press("Enter")  # finds the loop
     page.keyboard.press("Enter")  # and opens it
-    while "pass 2 " not in page.evaluate("document.activeElement.ariaLabel ?? ''"):
-        page.keyboard.press("Tab")
+    for _ in range(20):
+        if "pass 2 " not in page.evaluate("document.activeElement.ariaLabel ?? ''"):
+            page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     assert trail(page) == ["whole graph", "×30", "pass 2"]
     views = []
