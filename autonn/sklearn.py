@@ -85,6 +85,8 @@ class _Network(BaseEstimator):  # type: ignore[misc]
         self._seed = check_random_state(self.random_state).randint(2**31 - 1)
         self._x_scaling = self._scaling(x, weights)
         samples = len(y) if weights is None else weights.sum()
+        if self.module is None and self.validation is None and len(y) % batches:
+            x, y, weights = _padded(x, y, weights, -len(y) % batches)
         with random.using(np.random.default_rng(self._seed)):
             module = self._new_module(x.shape[1], outputs)
             schedule = optim.cosine(self.lr, epochs * batches)
@@ -187,6 +189,13 @@ class Regressor(RegressorMixin, _Network):  # type: ignore[misc]
         """The targets of each sample."""
         outputs = self._outputs(X)
         return self._y_scaling.undo(outputs.reshape(len(outputs), -1)).reshape(-1, *self._y_shape)
+
+
+def _padded(x: Array, y: Array, weights: Array | None, count: int) -> tuple[Array, Array, Array]:
+    """`count` more rows, of weight 0. With all batches of one size, only one step is compiled."""
+    rows = np.arange(len(y) + count) % len(y)
+    weights = np.ones(len(y)) if weights is None else weights
+    return x[rows], y[rows], np.append(weights, np.zeros(count))
 
 
 def _with_penalty(module: nn.Module, penalty: float) -> list[dict[str, Any]]:

@@ -38,16 +38,17 @@ class Rows:
         if self.last == 1 and full:  # batch norm cannot train on one row, so it joins the others
             full, self.last = full - 1, self.batch_size + 1
         self.count = full + (self.last > 0)
-        self.is_one_block = not (self.shuffles or (full and self.last))
+        self.is_one_block = not (
+            self.shuffles or (full and self.last) or any(map(is_sparse, arrays))
+        )
+        row_bytes = sum(x[:1].data.nbytes for x in self.arrays)
+        count = (
+            1 + BLOCK_BYTES // (self.batch_size * row_bytes + 1) if self.shuffles else self.count
+        )
+        self.block_rows = self.batch_size * (1 if any(map(is_sparse, arrays)) else count)
 
     def blocks(self) -> Iterator[Block]:
-        order, length = None, self.rows
-        if self.shuffles:
-            row_bytes = sum(x[:1].data.nbytes for x in self.arrays)
-            batches = 1 + BLOCK_BYTES // (self.batch_size * row_bytes + 1)
-            order, length = permutation(self.rows), batches * self.batch_size
-        if any(map(is_sparse, self.arrays)):
-            length = self.batch_size
+        order, length = permutation(self.rows) if self.shuffles else None, self.block_rows
         end = self.rows - self.last
         for start in range(0, end, length):
             yield self._block(order, slice(start, min(start + length, end)), self.batch_size)
@@ -55,7 +56,12 @@ class Rows:
             yield self._block(order, slice(end, self.rows), self.last)
 
     def _block(self, order: Array | None, rows: slice, size: int) -> Block:
-        return [_stacked(x[rows if order is None else order[rows]], size) for x in self.arrays]
+        parts = [x[rows] if order is None else _taken(x, order[rows]) for x in self.arrays]
+        return [_stacked(part, size) for part in parts]
+
+
+def _taken(x: Array, rows: Array) -> Array:
+    return x.take(rows, axis=0) if type(x) is np.ndarray else x[rows]  # take is the quicker
 
 
 def _stacked(rows: Array, size: int) -> Stack:

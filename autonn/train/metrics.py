@@ -118,7 +118,7 @@ class Collector:
     """
 
     def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
-        self.functions, self.sums, self.rows = functions, np.zeros(len(functions)), 0
+        self.functions, self.sums, self.rows = functions, [0.0] * len(functions), 0
         self.batches: list[Sequence[Array]] = []  # each is the model's outputs, and the target
         self.bytes = 0
 
@@ -131,13 +131,14 @@ class Collector:
 
     def means(self) -> list[float]:
         self._evaluate()
-        return (self.sums / (self.rows or 1)).tolist()
+        return [total / self.rows for total in self.sums]
 
     def _evaluate(self) -> None:
         if self.batches:
             *outputs, target = map(np.concatenate, zip(*self.batches, strict=True))
             prediction = Tensor(outputs[0]) if len(outputs) == 1 else tuple(map(Tensor, outputs))
-            self.sums += [len(target) * _number(f, prediction, target) for f in self.functions]
+            for position, function in enumerate(self.functions):
+                self.sums[position] += len(target) * _number(function, prediction, target)
             self.rows += len(target)
             self.batches, self.bytes = [], 0
 

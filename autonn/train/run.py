@@ -1,7 +1,7 @@
 """The passes of `fit` over its batches: watched for NaN, summed up, and shown in the bar."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from tqdm import tqdm
@@ -35,6 +35,7 @@ class Run:
 
     def train_epoch(self, step: Step, batches: Batches) -> None:
         totals, done, first = Totals(self.metrics), len(self.history.loss), self.steps
+        self.latest = self.snapshots.take()  # a callback may have changed the weights
         for block in batches.blocks():
             for reports in self._train(step, len(block[0]), block):
                 totals.add(reports)
@@ -50,7 +51,7 @@ class Run:
             numbers = np.concatenate([waiting, np.column_stack(reports)])
             whole, waiting = np.split(numbers, [len(numbers) - len(numbers) % batches.count])
             sums = whole.reshape(-1, batches.count, numbers.shape[1]).sum(axis=1)
-            self._record("", _ratios(sums).T.tolist())
+            self._record("", [means.tolist() for means in _ratios(sums.T)])
 
     def validate(self, score: Step, batches: Batches) -> None:
         totals = Totals(self.metrics)
@@ -69,7 +70,7 @@ class Run:
 
     def _train(self, step: Step, count: int, block: Block) -> Iterator[Sequence[Array]]:
         """The reports of `count` steps, some at a time. A step that raises has not happened."""
-        self.latest, remaining = self.snapshots.take(), calls(step, count, block)
+        remaining = calls(step, count, block)
         while True:
             try:
                 reports = next(remaining, None)
@@ -107,7 +108,7 @@ class Run:
         latest = {name: curve[-1] for name, curve in self.history.curves().items()}
         if totals:
             names = ["loss", *self.metrics.means]
-            latest |= zip(names, _ratios(totals.sums).tolist(), strict=True)
+            latest |= zip(names, _ratios(totals.sums), strict=True)
         text = ", ".join(f"{name}={number:.4g}" for name, number in latest.items())
         self.bar.set_postfix_str(text, refresh=False)
         self.bar.update(epochs_done - self.bar.n)
@@ -117,19 +118,22 @@ class Totals:
     """The reports of one pass, added up."""
 
     def __init__(self, metrics: Metrics) -> None:
-        self.sums = np.zeros(2 * len(metrics.means) + 2)
+        self.sums = [0.0] * (2 * len(metrics.means) + 2)  # numerators and denominators take turns
         self.collector = Collector(list(metrics.functions.values()))
 
     def add(self, reports: Sequence[Array]) -> None:
         """`reports` has a stack for each item of a report."""
-        self.sums += np.add.reduce(reports[: len(self.sums)], axis=1)
+        for position in range(len(self.sums)):
+            self.sums[position] += sum(reports[position].tolist())
         for batch in zip(*reports[len(self.sums) :], strict=True):
             self.collector.add(batch)
 
     def means(self) -> list[list[float]]:
-        return [[mean] for mean in (*_ratios(self.sums).tolist(), *self.collector.means())]
+        return [[mean] for mean in (*_ratios(self.sums), *self.collector.means())]
 
 
-def _ratios(sums: Array) -> Array:
-    """Numerators and denominators take turns along the last axis. A denominator of 0 acts as 1."""
-    return sums[..., ::2] / (sums[..., 1::2] + (sums[..., 1::2] == 0))
+def _ratios(sums: Any) -> list[Any]:
+    """Each numerator over the denominator that follows it, which acts as 1 if it is 0."""
+    return [
+        total / (count + (count == 0)) for total, count in zip(sums[::2], sums[1::2], strict=True)
+    ]

@@ -118,6 +118,12 @@ def test_sparse_features_train_and_predict_as_dense_ones(kind):
     assert an.predict(model, kind(X), 5) == pytest.approx(twin(X).numpy())
 
 
+def test_sparse_features_in_equal_batches_without_shuffling():
+    options = {"y": Y[:20], "shuffle": False, "epochs": 3}
+    found = fit(line(), sparse.csr_array(X[:20]), **options)
+    assert found.loss == pytest.approx(fit(line(), X[:20], **options).loss)
+
+
 def test_sparse_features_are_never_made_dense():
     x = sparse.eye_array(200_000, format="csr")  # which would take 320 GB
     fit(model := nn.Linear(200_000, 1), x, np.ones((200_000, 1)), loss=nn.mse_loss, batch_size=None)
