@@ -171,13 +171,6 @@ def _where(out: Value, condition: Any, x: Any, y: Any) -> Value:
     return where(out.graph.value(condition), x, y)
 
 
-@translates(np.clip)
-def _clip(out: Value, x: Any, low: Any = None, high: Any = None) -> Value:
-    x = out.graph.value(x, out.dtype)
-    x = x if low is None else np.maximum(x, low)
-    return x if high is None else np.minimum(x, high)
-
-
 @translates(astype, float, int, bool, np.float32, np.float64, np.asarray, np.array)
 def _cast(out: Value, x: Any, dtype: object = None, order: object = None) -> Value:
     """Every result is cast to its dtype anyway."""
@@ -238,17 +231,12 @@ def _cumsum(out: Value, a: Value, axis: int | None = None, dtype: object = None)
     return out.graph.node("CumSum", *_along(out.graph.value(a, out.dtype), axis))
 
 
-def _sorting(
-    which: int, out: Value, a: Value, axis: int | None = -1, *kind: object, **how: object
-) -> Value:
+@translates(np.argsort)
+def _argsort(out: Value, a: Value, axis: int | None = -1, *kind: object, **how: object) -> Value:
     graph, (x, axis) = out.graph, _along(a, axis)
-    results = [graph.new_value("sorted", x.dtype), graph.new_value("order", np.int64)]
-    graph.add("TopK", [x, graph.sizes([out.shape[axis]])], results, axis=axis, largest=0)
-    return results[which]
-
-
-translates(np.sort)(functools.partial(_sorting, 0))
-translates(np.argsort)(functools.partial(_sorting, 1))
+    values, order = graph.new_value("sorted", x.dtype), graph.new_value("order", np.int64)
+    graph.add("TopK", [x, graph.sizes([out.shape[axis]])], [values, order], axis=axis, largest=0)
+    return order
 
 
 # Products
@@ -270,36 +258,6 @@ def _einsum(out: Value, formula: Any, *operands: Any, optimize: object = False) 
     )
     result = out.graph.node("Einsum", *inputs, equation=f"{','.join(terms)}->{kept}")
     return out.graph.expand(result, out.shape)  # ONNX infers too small a shape if axes broadcast
-
-
-@translates(np.tensordot)
-def _tensordot(out: Value, a: Any, b: Any, axes: Any = 2) -> Value:
-    a, b = out.graph.value(a), out.graph.value(b)
-    left, right = (
-        list(string.ascii_letters[: a.ndim]),
-        list(string.ascii_letters[a.ndim :][: b.ndim]),
-    )
-    first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
-    for i, j in zip(np.ravel(first).tolist(), np.ravel(second).tolist(), strict=True):
-        right[j] = left[i]
-    kept = [label for label in left + right if (label in left) != (label in right)]
-    return _einsum(out, "{},{}->{}".format(*map("".join, (left, right, kept))), a, b)
-
-
-def _outer(ufunc: np.ufunc, out: Value, a: Any, b: Any) -> Value:
-    a, b = out.graph.value(a), out.graph.value(b)
-    return ufunc(out.graph.reshape(a, [*a.shape, *[1] * b.ndim]), b)
-
-
-TRANSLATIONS.update(
-    {f.outer: functools.partial(_outer, f) for f in (np.add, np.subtract, np.multiply)}
-)
-
-
-@translates(np.dot)
-def _dot(out: Value, a: Any, b: Any) -> Value:
-    a, b = out.graph.value(a), out.graph.value(b)
-    return _tensordot(out, a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b
 
 
 # Convolution and pooling. Their inputs are padded already.

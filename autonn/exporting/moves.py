@@ -33,11 +33,6 @@ def _ravel(out: Value, x: Value, order: str = "C") -> Value:
     return _reshape(out, x, -1, order)
 
 
-@translates(np.squeeze, np.expand_dims)
-def _with_other_ones(out: Value, x: Value, axis: object = None) -> Value:
-    return out.graph.reshape(x, out.shape)
-
-
 @translates(np.broadcast_to)
 def _broadcast_to(out: Value, x: Any, shape: object) -> Value:
     return out.graph.expand(x, out.shape)
@@ -48,18 +43,6 @@ def _transpose(out: Value, x: Value, axes: Sequence[int] | None = None) -> Value
     order = list(range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim))
     shape = [x.shape[axis] for axis in order]
     return out.graph.node("Transpose", x, perm=order).with_shape(shape) if x.ndim > 1 else x
-
-
-@translates(np.swapaxes)
-def _swapaxes(out: Value, x: Value, axis1: int, axis2: int) -> Value:
-    order = list(range(x.ndim))
-    order[axis1], order[axis2] = order[axis2], order[axis1]
-    return _transpose(out, x, order)
-
-
-@translates(np.moveaxis)
-def _moveaxis(out: Value, x: Value, source: Any, destination: Any) -> Value:
-    return _transpose(out, x, np.moveaxis(np.empty(range(x.ndim)), source, destination).shape)
 
 
 @translates(np.concatenate)
@@ -119,16 +102,13 @@ def _repeat(out: Value, x: Value, repeats: Any, axis: int | None = None) -> Valu
 def _diagonal(out: Value, x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     along = out.graph.arange(out.shape[-1]).with_shape(out.shape[-1:])
     index = [(along + max(start, 0)).with_shape(along.shape) for start in (-offset, offset)]
-    return _picked(_moveaxis(out, x, (axis1, axis2), (-2, -1)), (..., *index))
+    last = normalize_axis_tuple((axis1, axis2), x.ndim)
+    order = [*(axis for axis in range(x.ndim) if axis not in last), *last]
+    return _picked(_transpose(out, x, order), (..., *index))
 
 
-def flipped(x: Value, axes: Sequence[int]) -> Value:
-    return _sliced(x, dict.fromkeys(axes, slice(None, None, -1)))
-
-
-@translates(np.flip)
-def _flip(out: Value, x: Value, axis: Any = None) -> Value:
-    return flipped(x, range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim))
+def flipped(x: Value) -> Value:
+    return _sliced(x, {0: slice(None, None, -1)})
 
 
 # Indexing
@@ -201,16 +181,6 @@ def _require_any_batch_size(size: Size, part: slice) -> None:
 @translates(operator.getitem)
 def _getitem(out: Value, x: Any, index: Any) -> Value:
     return _picked(out.graph.value(x), index)
-
-
-@translates(np.take_along_axis)
-def _take_along_axis(out: Value, x: Any, indices: Any, axis: int | None = -1) -> Value:
-    graph, shape = out.graph, list(out.shape)
-    if axis is None:
-        return graph.node("Gather", graph.node("Reshape", x, [-1]), graph.value(indices, np.int64))
-    shape[axis] = graph.value(x).shape[axis]
-    indices = graph.expand(graph.value(indices, np.int64), out.shape)
-    return graph.node("GatherElements", graph.expand(x, shape), indices, axis=axis)
 
 
 def _scattered(x: Value, index: Any, items: Any, reduction: str) -> Value:

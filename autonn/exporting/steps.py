@@ -11,7 +11,7 @@ from autonn.compiler.program import Call, Constant, Instruction, Loop, Program, 
 from autonn.compiler.program.interpreter import run_call
 from autonn.core.context import Recording
 from autonn.core.dispatch import IMPLEMENTATIONS
-from autonn.core.tensor import Parameter
+from autonn.core.tensor import Parameter, Tensor
 from autonn.core.trees import leaves, map_leaves
 from autonn.core.types import Array, Params
 from autonn.exporting import arithmetic, moves  # noqa: F401 - they fill TRANSLATIONS
@@ -41,12 +41,12 @@ class Steps(NamedTuple):
     outputs: list[Any]
 
 
-def traced_steps(function: Callable[..., Any], arrays: Sequence[Array]) -> Steps:
-    def outputs(*inputs: Array) -> list[Any]:
-        return [leaf for leaf in leaves(function(*inputs)) if leaf is not None]
+def traced_steps(model: Callable[..., Any], arrays: Sequence[Array]) -> Steps:
+    def forward(*inputs: Array) -> list[Any]:
+        return [leaf for leaf in leaves(model(*inputs)) if leaf is not None]
 
     with np.errstate(all="ignore"):  # the values are of no interest
-        return _needed_steps(trace(outputs, *arrays), {})
+        return _needed_steps(trace(forward, *arrays), {})
 
 
 def _needed_steps(program: Program, known: dict[Variable, Array]) -> Steps:
@@ -101,7 +101,7 @@ def _composition(step: Step) -> list[Step]:
 
     def composed(*arrays: Array) -> object:
         tensors: dict[object, object] = {
-            v: Parameter(x) if v.dtype.kind == "f" else x
+            v: Parameter(x) if v.dtype.kind == "f" else Tensor(x)
             for v, x in zip(variables, arrays, strict=True)
         }
         args, kwargs = map_leaves(lambda x: tensors.get(_variable(x), x), (step.args, step.kwargs))
@@ -109,7 +109,9 @@ def _composition(step: Step) -> list[Step]:
             return step.function(*args, **kwargs)
 
     try:
-        inner = traced_steps(composed, [np.ones(x.shape, x.dtype) for x in variables])
+        inner = traced_steps(
+            composed, [np.full(x.shape, x.dtype.kind == "f", x.dtype) for x in variables]
+        )
     except (TraceError, TypeError, ValueError, IndexError):  # the call is refused as it stands
         return [step]
     before = [

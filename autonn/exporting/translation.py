@@ -62,7 +62,7 @@ class Translator:
         self, body: Steps, twin: Steps, carry: Any, xs: Any, length: Any, reverse: bool
     ) -> list[Value]:
         graph, count = self.graph, len(carry)
-        xs = [moves.flipped(graph.value(x), [0]) if reverse else graph.value(x) for x in xs]
+        xs = [moves.flipped(graph.value(x)) if reverse else graph.value(x) for x in xs]
         inputs = list(map(self.declare, body.inputs, twin.inputs))
         row, goes_on = graph.new_value("row", np.int64), graph.new_value("goes_on", bool)
         outer, graph.nodes = graph.nodes, []
@@ -74,7 +74,7 @@ class Translator:
         graph.nodes = outer
         results = [graph.new_value("loop", x.dtype) for x in outputs[1:]]
         graph.add("Loop", [*map(graph.value, [length, True, *carry])], results, body=inner)
-        stacks = [moves.flipped(y, [0]) if reverse else y for y in results[count:]]
+        stacks = [moves.flipped(y) if reverse else y for y in results[count:]]
         return [*results[:count], *stacks]
 
     def merged(self, a: Any, b: Any) -> Any:

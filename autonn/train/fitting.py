@@ -69,11 +69,8 @@ def fit(
     _require_parts(model, loss, optimizer)
     _require_options(epochs, batch_size, patience, validation, max_grad_norm)
     measured, best, columns = Metrics(metrics), _BestEpoch(model, patience), model.input_columns
-    after_epoch = [
-        *_plateaus(optimizer),
-        *[best.note] * (patience is not None),
-        *_listed(callbacks),
-    ]
+    stopping = [] if patience is None else [best.note]
+    after_epoch = [*stopping, *_plateaus(optimizer), *_listed(callbacks)]
     history = History.of(measured.names, is_validated=validation is not None)
     try:
         batches, held_out = training_and_validation(
@@ -97,8 +94,8 @@ def fit(
         error.history = history  # type: ignore[attr-defined]
         if best.state:
             error.add_note(f"The model has the weights of its best epoch, {best.epoch}.")
-        elif isinstance(error, Exception) and not history.loss:
-            model.input_columns = columns
+        elif not (history.loss or isinstance(error, KeyboardInterrupt | FloatingPointError)):
+            model.input_columns = columns  # since all else has been undone too
         raise
     finally:
         best.restore()
@@ -122,7 +119,7 @@ def _train(
                 run.train_epochs(step, batches, epochs - done)
                 break
             # The first epoch meets every row, and so any wrong shape, label or token.
-            with nullcontext() if done else undone_on_error(model, optimizer):
+            with nullcontext() if done else undone_on_error(model, optimizer, history):
                 run.train_epoch(step, batches)
                 if held_out:
                     set_training(False)

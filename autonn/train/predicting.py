@@ -44,7 +44,8 @@ def predict(model: Module, x: Data, batch_size: int | None = None, *, compiled: 
                 outputs.append(_with_rows(forward(*batch), batch[0].shape[0]))
     if not outputs:
         raise ValueError("predict got no batches. A generator may have been used up.")
-    return rebuild(outputs[0], map(np.concatenate, zip(*map(leaves, outputs), strict=True)))
+    columns = zip(*map(leaves, outputs), strict=True)
+    return rebuild(outputs[0], [None if x[0] is None else np.concatenate(x) for x in columns])
 
 
 class _Predictor:
@@ -55,7 +56,7 @@ class _Predictor:
         self.lock = threading.RLock()  # another thread must not end eval mode under our feet
 
         def forward(*inputs: Array) -> Any:
-            return map_leaves(plain, model(*inputs))
+            return map_leaves(lambda x: x if x is None else plain(x), model(*inputs))
 
         self.forward = Compiler("predict")(forward)
 
@@ -100,7 +101,7 @@ def _default_size(arrays: list[Array]) -> int:
 
 def _with_rows(output: Any, rows: int) -> Any:
     for array in leaves(output):
-        if array.shape[:1] != (rows,):
+        if array is not None and array.shape[:1] != (rows,):
             raise ValueError(
                 f"predict joins the outputs of its batches, but for {rows} rows the model gave one "
                 f"of shape {array.shape}. Give x a first axis of samples, as in x[None] for one "

@@ -10,6 +10,7 @@ from autonn.core.types import Array
 from autonn.nn.module import Module, in_mode
 from autonn.ops import random
 from autonn.optim import Optimizer
+from autonn.train.history import History
 
 
 @contextmanager
@@ -64,8 +65,8 @@ class Snapshots:
 
 
 @contextmanager
-def undone_on_error(model: Module, optimizer: Optimizer) -> Iterator[None]:
-    """Put the weights, the optimiser and the generator back, if the code inside raises."""
+def undone_on_error(model: Module, optimizer: Optimizer, history: History) -> Iterator[None]:
+    """For the first epoch: put everything back if the code inside raises."""
     snapshots, generator = Snapshots(model, optimizer), random.get_state()
     weights, state_dict = snapshots.take(), optimizer.state_dict()
     try:
@@ -76,5 +77,7 @@ def undone_on_error(model: Module, optimizer: Optimizer) -> Iterator[None]:
         snapshots.restore(weights)
         optimizer.load_state_dict(state_dict)
         random.set_state(generator)
+        for curve in history.curves().values():
+            curve.clear()
         error.add_note("fit stopped in its first epoch, and has undone its updates.")
         raise

@@ -52,7 +52,7 @@ def measuring(model: Module, loss: Loss, metrics: Metrics, has_weights: bool) ->
         ratios = [ratio, *[mean(prediction, target, tallies) for mean in means]]
         report = [as_array(number).astype(float) for pair in ratios for number in pair]
         if keeps_outputs:
-            report += [*map(plain, leaves(prediction)), target]
+            report += [plain(x) for x in (*leaves(prediction), target) if x is not None]
         return cost, tuple(report)
 
     return measure

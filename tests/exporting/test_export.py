@@ -100,7 +100,7 @@ def nested_scan(x):
 def test_a_unets_layers_and_attention_without_weights(path):
     class Model(nn.Module):
         def __init__(self):
-            self.up = nn.Sequential(nn.Upsample(scale_factor=2), nn.GroupNorm(2, 4), nn.SiLU())
+            self.up = nn.Sequential(nn.Upsample(scale_factor=2), nn.GroupNorm(2, 4), an.silu)
             self.attention = nn.MultiheadAttention(4, 2, batch_first=True)
 
         def forward(self, x):
@@ -132,6 +132,7 @@ def test_a_unets_layers_and_attention_without_weights(path):
         lambda x: (np.tile(x, 2), np.repeat(x[:, :1], len(x), 1), np.einsum("...i,ji", x, x[0])),
         lambda x: np.pad(x, ((0, 0), (5, 1), (1, 0)), "reflect"),
         lambda x: nn.max_pool2d(nn.functional.pad(-abs(x[:, None]), (1, 1, 1, 1)), 3),
+        lambda x: (np.take_along_axis(x, x.argsort(1), 1), np.flip(x), np.tensordot(x, x[0])),
         overwritten,
         nested_scan,
     ],

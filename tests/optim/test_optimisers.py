@@ -1,6 +1,7 @@
 import cProfile
 import gc
 import pickle
+import subprocess
 import sys
 import weakref
 from collections import defaultdict, deque
@@ -419,3 +420,21 @@ w = an.Parameter([1.0])
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mistake()
+
+
+def test_without_llvmlite_a_large_parameter_steps_silently_and_fit_warns_once():
+    code = """if True:
+        import subprocess
+import sys
+        sys.modules["llvmlite"] = None
+        import numpy as np, autonn as an
+        model, x = an.nn.Linear(300, 300), np.eye(300)
+        opt = an.optim.Adam(model.parameters())
+        model(x).sum().backward()
+        opt.step()
+        print("stepped", file=sys.stderr)
+        options = {"loss": an.nn.mse_loss, "epochs": 3, "progress": False, "validation": 0.1}
+        print(an.fit(model, x, x, optimizer=opt, **options).best_epoch)"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8")
+    assert result.stderr.startswith("stepped") and result.stderr.count("Warning") == 1
+    assert result.stdout.strip().isdigit()

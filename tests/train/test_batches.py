@@ -146,6 +146,13 @@ def test_predict_is_eval_mode_and_puts_the_modes_back():
     assert state(model) == before
 
 
+def test_an_output_that_is_none_stays_none():
+    x, attention = X[:, None], nn.MultiheadAttention(3, 1, batch_first=True)
+    model = nn.Sequential(lambda x: attention(x, x, x, need_weights=False))
+    result, weights = an.predict(model, x, batch_size=10, compiled=False)
+    assert (result, weights) == (pytest.approx(model(x)[0].numpy(), abs=1e-6), None)
+
+
 def test_predict_follows_the_model_and_does_not_keep_it_alive():
     model = line()
     an.predict(model, X)

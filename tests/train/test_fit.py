@@ -125,6 +125,7 @@ frame = pd.DataFrame(X, columns=list("abc"))
         ({"y": with_entry(Y, 22, 1.5)}, "label 1.5"),
         ({"validation": (X[:, :2], Y)}, r"(?s)Linear\(3, 4\).*validation data"),
         ({"x": frame, "validation": (frame[list("bac")], Y)}, "same order"),
+        ({"x": frame, "validation": (X[:, :2], Y)}, "validation data"),
         ({"validation": X}, "pair"),
         ({"validation": 1.0}, "fraction"),
         ({"validation": 0.99}, "leaves some"),
