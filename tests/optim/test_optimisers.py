@@ -424,8 +424,7 @@ def test_mistakes_are_explained(mistake, message):
 
 def test_without_llvmlite_a_large_parameter_steps_silently_and_fit_warns_once():
     code = """if True:
-        import subprocess
-import sys
+        import sys
         sys.modules["llvmlite"] = None
         import numpy as np, autonn as an
         model, x = an.nn.Linear(300, 300), np.eye(300)

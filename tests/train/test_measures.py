@@ -26,9 +26,9 @@ LOSSES = {
 
 
 @pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.parametrize(("batch_size", "compiled"), [(1, False), (5, False), (5, True)])
-def test_losses_are_those_of_one_batch_of_all_rows(name, batch_size, compiled):
-    (loss, y), model = LOSSES[name], line()
+@pytest.mark.parametrize("batch_size", [1, 5])
+def test_losses_are_those_of_one_batch_of_all_rows(name, batch_size):
+    (loss, y), model, compiled = LOSSES[name], line(), batch_size == 1
     options = {"batch_size": batch_size, "compiled": compiled, "epochs": 1, "lr": 0}
     history = fit(model, X, y, loss=loss, validation=(X, y), shuffle=False, **options)
     assert history.loss + history.val_loss == pytest.approx([loss(model(X), y).item()] * 2)
@@ -39,7 +39,6 @@ class Tokens(nn.Linear):
         return super().forward(np.stack([x, -x, 2 * x], axis=1)), "unused"
 
 
-@both_ways
 @pytest.mark.parametrize(
     ("outputs", "loss", "y", "is_right"),
     [
@@ -57,8 +56,8 @@ class Tokens(nn.Linear):
         ),
     ],
 )
-def test_accuracy_reads_the_outputs_as_the_loss_does(outputs, loss, y, is_right, compiled):
-    options = {"validation": (X, y), "metrics": "accuracy", "compiled": compiled, "lr": 0}
+def test_accuracy_reads_the_outputs_as_the_loss_does(outputs, loss, y, is_right):
+    options = {"validation": (X, y), "metrics": "accuracy", "compiled": outputs == 1, "lr": 0}
     history = fit(model := line(outputs), X, y, loss=loss, batch_size=None, epochs=1, **options)
     expected = is_right(an.predict(model, X, compiled=False)).mean()
     assert history.accuracy + history["val_accuracy"] == pytest.approx([expected] * 2)

@@ -1,3 +1,4 @@
+import functools
 import pickle
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import autonn as an
+import autonn.sklearn
 from autonn import nn
 from autonn.ops import random
 from autonn.sklearn import Classifier, Regressor
@@ -23,7 +26,9 @@ X, NAMES = IRIS.data, pd.Series(IRIS.target_names[IRIS.target])
 
 
 @parametrize_with_checks([Classifier(epochs=30), Regressor(epochs=30)])
-def test_scikit_learns_own_checks(estimator, check):
+def test_scikit_learns_own_checks(estimator, check, monkeypatch):
+    # The checks fit hundreds of tiny data sets, for which compiling takes most of the time.
+    monkeypatch.setattr(autonn.sklearn, "fit", functools.partial(an.fit, compiled=False))
     check(estimator)
 
 
