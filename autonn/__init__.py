@@ -18,18 +18,19 @@ from autonn.transforms import *  # noqa: F403
 if TYPE_CHECKING:
     from autonn import testing
     from autonn.checkpoint import load, metadata, save
+    from autonn.exporting import export
     from autonn.train import History, fit, predict
     from autonn.viz import diagnose, draw, draw_network, explain, explore
 
 __all__ = [
     "History", "Op", "Parameter", "Tensor", "TraceError", "diagnose", "draw", "draw_network",
-    "explain", "explore", "fit", "jit", "load", "metadata", "nn", "no_grad", "optim", "predict",
+    "explain", "explore", "export", "fit", "jit", "load", "metadata", "nn", "no_grad", "optim", "predict",
     "save", "testing",
 ]  # fmt: skip
 __all__ += ops.__all__
 __all__ += transforms.__all__
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # glibc gives large arrays back to the system as they are freed, so every training step would fault
 # their pages in again. Having freed one block of nearly 32 MiB, it keeps up to twice that at hand.
