@@ -300,7 +300,7 @@ def test_the_last_line_of_a_failure_repeats_it():
         check_op(f, strategies.tensors((2, 2), dtype=np.float32), 3, axis=0, laws=["gradient"])
     with pytest.raises(GradientMismatch) as again:
         exec(str(failure.value).splitlines()[-1].strip())
-    assert str(again.value) == str(failure.value)
+    assert str(again.value).splitlines()[0] == str(failure.value).splitlines()[0]
 
 
 def test_a_function_that_would_fall_back_does_not_pass_as_compiled():

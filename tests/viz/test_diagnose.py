@@ -1,4 +1,6 @@
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -319,6 +321,28 @@ def attention():
 )
 def test_what_is_meant_is_no_mistake(output):
     assert an.diagnose(output().sum()).mistakes == []
+
+
+class Seen(BaseException):
+    """Ends an example at its first loss."""
+
+
+@pytest.mark.parametrize("name", ["xor", "iris", "digits", "characters", "forecast", "physics"])
+def test_the_examples_get_no_advice(name, monkeypatch, tmp_path):
+    def backward(loss):
+        raise Seen(an.diagnose(loss))
+
+    def fit(model, x, y, *, loss, **_):
+        backward(loss(model(x[:32]), y[:32]))
+
+    monkeypatch.setattr(an.Tensor, "backward", backward)
+    monkeypatch.setattr(an, "fit", fit, raising=False)
+    monkeypatch.setattr(an, "jit", lambda f=None, **_: f or (lambda f: f))
+    monkeypatch.setattr("sys.argv", [name])
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Seen) as seen:
+        runpy.run_path(str(Path(__file__).parents[2] / f"examples/{name}.py"), run_name="__main__")
+    assert not re.search("mistake|Try|Scale|Look for|remedy", str(seen.value))
 
 
 def test_findings_are_tied_to_nodes():

@@ -14,7 +14,7 @@ from autonn.testing.arguments import as_arrays, count_operands, is_array, map_ar
 from autonn.testing.checker.crashes import describe_error
 from autonn.testing.isolation import Isolation, is_inexact
 from autonn.testing.laws.call import Call, Function, results_of
-from autonn.testing.laws.one_call import LAWS, LawReport, in_order, isolated_call, run_laws
+from autonn.testing.laws.one_call import LAWS, LawReport, chosen, in_order, isolated_call, run_laws
 from autonn.testing.reproduce import with_code
 from autonn.testing.verdict import (
     VERDICTS,
@@ -68,7 +68,7 @@ def check_op(
         trial.draw(strategies.calls(operands), max_examples)
     else:
         count = count_operands(op, params)
-        numbers = strategies.all_values(domain) if domain else (1.0, 0.5, 2.0)
+        numbers = strategies.all_values(domain) if domain else (1.0, 2.0, 0.5, 0.2)
         trial.sweep(count, numbers)
         trial.draw(strategies.any_calls(count, domain), max_examples)
         trial.try_extremes(count, (min(numbers), max(numbers)) if domain else EXTREMES, numbers[0])
@@ -104,16 +104,20 @@ class _Trial:
         self.has_slow_failure = False
 
     def sweep(self, count: int, numbers: Sequence[float]) -> None:
-        """Run forward alone on single numbers and on a vector, so that luck has no part in this."""
-        with Isolation(seed=0) as isolation, np.errstate(all="ignore"):
-            for values in [np.array(numbers[:2]), *map(np.array, numbers)]:
-                operands = [values.copy() for _ in range(count)]
+        """Run forward alone on single numbers and on vectors, so that luck has no part in this."""
+
+        def run() -> None:
+            for tried, values in enumerate([numbers[:2], numbers[2:4], *numbers]):
+                operands = [np.array(values) for _ in range(count)]
                 try:
-                    isolation.meet(lambda: self._note(operands, self.op(*operands, **self.params)))  # noqa: B023
+                    self._note(operands, self.op(*operands, **self.params))
                 except Exception as error:  # the calls that are drawn will judge it
                     self.skips.append(_Skip(operands, describe_error(error)))
-                    if values.ndim == 0 and _shapes(operands) not in self.taken:
+                    if tried > 4 and _shapes(operands) not in self.taken:  # it takes no numbers
                         return
+
+        with Isolation(seed=0) as isolation, np.errstate(all="ignore"):
+            isolation.meet(run)
 
     def draw(self, calls: "SearchStrategy[Sequence[object]]", max_examples: int | None) -> None:
         import hypothesis
@@ -143,7 +147,7 @@ class _Trial:
             try:
                 is_checked = self._check(operands, slow)
             except Exception as error:
-                failures.append(error)
+                failures.append(self._with_code(error, operands))
                 raise _Failed from None
             hypothesis.assume(is_checked)
 
@@ -200,10 +204,10 @@ class _Trial:
 
     def _refused(self, operands: Sequence[object], error: Exception) -> bool:
         if isinstance(error, VERDICTS):
-            raise self._with_code(error, operands) from error
+            raise error
         if not isinstance(error, REFUSALS):
             words = f"The forward function fails with {describe_error(error)}"
-            raise self._with_code(BrokenLaw(words), operands) from error
+            raise BrokenLaw(words) from error
         self.skips.append(_Skip(operands, describe_error(error)))
         return self._skip(f"the op raises {type(error).__name__}", describe_error(error))
 
@@ -222,10 +226,7 @@ class _Trial:
         expected = map_arrays(lambda data, _: plain(data), results_of(returned))
         for ours, theirs in zip(map(plain, results), expected, strict=False):
             if len(results) != len(expected) or not _agrees(ours, theirs):
-                error = BrokenLaw(
-                    f"The op's value and the reference's differ:\n{ours!r}\n{theirs!r}"
-                )
-                raise self._with_code(error, operands, "check_op")
+                raise BrokenLaw(f"The op's value and the reference's differ:\n{ours!r}\n{theirs!r}")
         self.report.held["reference"] += 1
 
     def require_forward_to_work(self, has_domain: bool, is_guessed: bool) -> None:
@@ -256,11 +257,15 @@ class _Trial:
             raise Inconclusive("The reference raised on every call. It gets the op's arguments.")
         self.report.require_something_held()
 
-    def _with_code(
-        self, error: Exception, operands: Sequence[object], check: str = "check_call"
-    ) -> Exception:
-        options = self.params | ({"reference": self.reference} if check == "check_op" else {})
-        return with_code(error, check, self.op, operands, options)
+    def _with_code(self, error: Exception, operands: Sequence[object]) -> Exception:
+        if not isinstance(error, VERDICTS):
+            return error
+        options = self.params | chosen(self.laws)
+        if self.reference:  # which only check_op takes, and it takes fixed operands too
+            return with_code(
+                error, "check_op", self.op, operands, options | {"reference": self.reference}
+            )
+        return with_code(error, "check_call", self.op, operands, options)
 
 
 class _Failed(Exception):

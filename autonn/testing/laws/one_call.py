@@ -18,12 +18,13 @@ from autonn.testing.checker.crashes import describe_error
 from autonn.testing.isolation import Isolation
 from autonn.testing.laws import statements
 from autonn.testing.laws.call import Call, Function
-from autonn.testing.reproduce import with_code
+from autonn.testing.reproduce import shrunk, with_code
 from autonn.testing.verdict import (
     VERDICTS,
     BrokenLaw,
     BrokenRule,
     ChangedInPlace,
+    GradientMismatch,
     Inconclusive,
     NotChecked,
     gives_verdict,
@@ -76,11 +77,25 @@ def check_call(
       value: holds on 1 call
       gradient: holds on 1 call
     """
-    report, laws = LawReport(checked=1), in_order(laws)
-    with isolated_call(function, operands, params, laws) as call:
-        run_laws(call, laws, report)
-    report.require_something_held()
-    return report
+    laws = in_order(laws)
+
+    def run(operands: Sequence[object]) -> LawReport:
+        report = LawReport(checked=1)
+        with isolated_call(function, operands, params, laws) as call:
+            run_laws(call, laws, report)
+        report.require_something_held()
+        return report
+
+    try:
+        return run(operands)
+    except (GradientMismatch, BrokenLaw) as error:
+        smallest = shrunk(operands, run, type(error))
+        raise with_code(error, "check_call", function, smallest, params | chosen(laws)) from None
+
+
+def chosen(laws: list[str]) -> Params:
+    """The keyword that asks for these laws."""
+    return {} if laws == list(LAWS) else {"laws": laws}
 
 
 def in_order(laws: Collection[str]) -> list[str]:
@@ -116,7 +131,7 @@ def run_laws(call: Call, laws: Sequence[str], report: LawReport) -> None:
         except Inconclusive:
             raise
         except Exception as error:
-            raise _failure(error, law, call) from error
+            raise _failure(error, law) from error
         else:
             if reason:
                 report.do_not_apply[law] = reason
@@ -125,7 +140,7 @@ def run_laws(call: Call, laws: Sequence[str], report: LawReport) -> None:
     report.held.update(held)
 
 
-def _failure(error: Exception, law: str, call: Call) -> Exception:
+def _failure(error: Exception, law: str) -> Exception:
     if not isinstance(error, VERDICTS):
         error = BrokenLaw(describe_error(error))
     law = "untouched" if isinstance(error, ChangedInPlace) else law
@@ -136,5 +151,4 @@ def _failure(error: Exception, law: str, call: Call) -> Exception:
             words += " If first derivatives are all that you need, leave it out: "
             words += "laws=set(an.testing.LAWS) - {'second order'}."
         error = type(error)(words)
-    options = call.params | ({} if call.laws == set(LAWS) else {"laws": in_order(call.laws)})
-    return with_code(error, "check_call", call.op, call.operands, options)
+    return error

@@ -120,7 +120,7 @@ def _backward_flaw(graph: Graph) -> Flaw | None:
             spoilt[node] = None
     if not spoilt:
         return None
-    # A gradient can be sent long before its operand's turn comes, so go by the order of the senders.
+    # A gradient can be sent long before its operand's turn comes, so go by the senders' order.
     for user in itertools.takewhile(lambda node: node not in spoilt, gradients):
         for position, operand in enumerate(graph.operands.get(user, ())):
             if operand in spoilt and user.op and user.op.rules[position]:
