@@ -43,7 +43,7 @@ class Programs:
         is_strict: bool,
         on_fallback: Callable[[str], None] | None,
     ) -> None:
-        self.function, self.is_strict, self.on_fallback = function, is_strict, on_fallback
+        self.function, self.is_strict = function, is_strict
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.replays: list[Replay] = []
         self.latest: Callable[[Any, Any], Any] | None = None  # the first to try
@@ -53,7 +53,8 @@ class Programs:
         self.compile: Callable[..., Any] = kernels.compile_program
         self._memory = kernels.Memory()
         self._history: History | None = None
-        self._failures = 0
+        self._warn = on_fallback or _warn
+        self._failures = self._fruitless = 0
         self._pause_cause = ""
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -61,11 +62,9 @@ class Programs:
 
     def report(self) -> str:
         """How often the function was traced and why, which calls ran plain, and its kernels."""
-        plain_calls = self.plain_calls - Counter(
-            {self._pause_cause: operator.length_hint(self.pause)}
-        )
-        executable = self.replays[0].executable if self.replays else None
-        return describe(self.name, self.reasons, plain_calls, executable)
+        to_come = Counter({self._pause_cause: operator.length_hint(self.pause)})
+        plain_calls = self.plain_calls - to_come
+        return describe(self.name, self.reasons, plain_calls, next(iter(self.replays), None))
 
     def find(self, args: Any, kwargs: Any, miss: Miss | None) -> Any:
         """Make a call that `latest` has not made."""
@@ -86,7 +85,7 @@ class Programs:
                 return self._call_after_error(args, kwargs, miss.error)
             if next(self.pause, False):
                 return self._call_plainly(args, kwargs)
-            return self._call_when_free(args, kwargs, miss or _FIRST_CALL)
+            return self._trace_if_worthwhile(args, kwargs, miss or _FIRST_CALL)
 
     def _call_plainly(self, args: Any, kwargs: Any) -> Any:
         context.trace = Resumed() if journal.waiting else None
@@ -102,7 +101,7 @@ class Programs:
         self.plain_calls[f"the program raised {type(error).__name__}"] += 1
         return self._call_plainly(args, kwargs)
 
-    def _call_when_free(self, args: Any, kwargs: Any, miss: Miss) -> Any:
+    def _trace_if_worthwhile(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         hook = sys.gettrace()
         if str(getattr(hook, "__module__", "")).startswith(_DEBUGGERS) or not _can_watch():
             self.plain_calls["a debugger is running"] += 1
@@ -135,15 +134,22 @@ class Programs:
                 return self.find(args, kwargs, None)
             self.plain_calls["another function was being traced"] += 1
             return self._call_plainly(args, kwargs)
+        reason = miss.reason if len(self.reasons) < 2 * MOST_PROGRAMS else "other"
         try:
-            self.reasons[miss.reason if len(self.reasons) < 2 * MOST_PROGRAMS else "other"] += 1
+            self._memory.release()  # the trace is about to need as much
             traced.run(args, kwargs)
             result = self._compile_and_run(traced, args, kwargs) if traced.results else None
+        except Exception:
+            self._count_fruitless("it raised an error while it was traced")
+            raise
         finally:
             one_trace.end()
             traced.let_go()
+        self.reasons[reason] += 1
         if traced.obstacle:
-            self._note_failure(traced.obstacle, calls=1)
+            self._note_failure(traced.obstacle, traced.trace.ops)
+        elif not traced.results:
+            self._count_fruitless("another thread or a signal handler changed what it reads")
         return traced.returned if traced.is_plain else result
 
     def _compile(self, program: Any) -> Any:
@@ -183,41 +189,48 @@ class Programs:
         else:
             self.latest = replays[0].call if replays else None
 
+    # Falling back
+
     def _fall_back(self, args: Any, kwargs: Any, cause: str, remedy: str) -> Any:
-        self._note_failure(Obstacle(cause, remedy, first_line(self.function)), calls=1)
+        self._note_failure(Obstacle(cause, remedy, first_line(self.function)))
         return self._call_plainly(args, kwargs)
 
-    def _note_failure(self, obstacle: Obstacle, calls: int) -> None:
-        """The second call is traced too, since the first may only have been setting things up."""
+    def _note_failure(self, obstacle: Obstacle, ops: int = 0) -> None:
         if self.is_strict:
             raise obstacle.error(self.name)
-        length = min(PAUSE**self._failures - 1, sys.maxsize)
-        is_first, self._failures = not self._pause_cause, self._failures + 1
+        # After a short trace we try again at once: a first call may only be setting things up.
+        length = max(PAUSE**self._failures - 1, ops // 100)
         place = f" (line {obstacle.line.number})" if obstacle.line else ""
-        self._pause_cause = f"it {obstacle.cause}{place}"
-        self.pause = itertools.repeat(True, length)
-        self.plain_calls[self._pause_cause] += calls + length
-        if is_first and self.on_fallback:
-            self.on_fallback(obstacle.warning(self.name))
-        elif is_first:
-            warnings.warn(obstacle.warning(self.name), stacklevel=_callers_level())
+        self._start_pause(f"it {obstacle.cause}{place}", min(length, sys.maxsize))
+        self._failures += 1
+        warn, self._warn = self._warn, lambda message: None
+        warn(obstacle.warning(self.name))
+
+    def _count_fruitless(self, cause: str) -> None:
+        """A trace has come to nothing, though the next one may well succeed."""
+        self._fruitless += 1
+        is_often = self._fruitless > MOST_CHANGES and not self.is_strict
+        self._start_pause(cause, self._fruitless * is_often)
+
+    def _start_pause(self, cause: str, length: int) -> None:
+        """Count this call as a plain one, and make so many more before tracing again."""
+        self._pause_cause, self.pause = cause, itertools.repeat(True, length)
+        self.plain_calls[cause] += 1 + length
 
 
 _REMEDIES = {
-    "state": "Pass what changes as an argument, and as an array if it can be one",
+    "state": "Pass what changes as an argument, and use no float(), int() or range() on it",
     "path": "Choose with np.where or a mask in place of a branch or a selection",
     "shape": "Pad the data to a few shapes, or compile every shape with strict=True",
 }
 
 
-def _callers_level() -> int:
-    frame, level = sys._getframe(), 0
-    while frame.f_back and frame.f_globals.get("__name__") in (
-        __name__,
-        "autonn.compiler.compiled",
-    ):
+def _warn(message: str) -> None:
+    """Warn at the line that called the compiled function."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("autonn.compiler."):
         frame, level = frame.f_back, level + 1
-    return level
+    warnings.warn(message, stacklevel=level)
 
 
 def _can_watch() -> bool:

@@ -7,13 +7,13 @@ from typing import Protocol
 from autonn.core.helpers import counted
 
 
-class Executable(Protocol):
+class Compiled(Protocol):
     steps: list[tuple[str, str]]  # where each runs, and what it does
     native_calls: int
 
 
 def describe(
-    name: str, traces: Counter[str], plain_calls: Counter[str], latest: Executable | None
+    name: str, traces: Counter[str], plain_calls: Counter[str], latest: Compiled | None
 ) -> str:
     """`traces` and `plain_calls` are counted by their reasons."""
     lines = [f"{name}: traced {_times(traces.total())}" if traces else f"{name}: not compiled yet"]
@@ -28,12 +28,12 @@ def _times(count: int) -> str:
     return "once" if count == 1 else f"{count:,} times"
 
 
-def _program(executable: Executable) -> list[str]:
+def _program(compiled: Compiled) -> list[str]:
     kernels, calls, hosts = (
-        [text for place, text in executable.steps if place == wanted]
+        [text for place, text in compiled.steps if place == wanted]
         for wanted in ("kernel", "numpy", "host")
     )
-    native_calls = counted(executable.native_calls, "native call")
+    native_calls = counted(compiled.native_calls, "native call")
     return [
         f"The latest program has {counted(len(kernels), 'kernel')}, in {native_calls}:",
         *(f"  {text}" for text in _tallied(map(_shortened, kernels))),

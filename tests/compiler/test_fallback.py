@@ -29,6 +29,7 @@ import autonn as an
 from autonn import Parameter, Tensor, TraceError, nn, optim
 from autonn.compiler import dispatcher
 from autonn.compiler.frontend import trace
+from autonn.core.values import Tracer
 from tests.compiler.twins import same_when_plain, same_with_jit, tell
 
 X = np.array([1.0, 2.0, 3.0])
@@ -385,3 +386,21 @@ def test_an_op_that_raises_runs_once(jit):
     for i in range(3):
         with contextlib.suppress(IndexError):
             yield function(X + i), calls
+
+
+def test_a_path_that_raises_neither_is_traced_for_ever_nor_costs_the_other_its_program():
+    @an.jit
+    def checked(x):
+        if x[0] < 0:
+            raise ValueError(isinstance(x, Tracer))
+        return x * 2
+
+    checked(X)
+    were_traced = []
+    for _ in range(200):
+        with pytest.raises(ValueError, match=r"True|False") as caught:
+            checked(-X)
+        were_traced += caught.value.args
+    assert sum(were_traced) < 30
+    assert checked(X).tolist() == [2, 4, 6]
+    assert "traced once" in checked.report()

@@ -359,5 +359,5 @@ def test_a_librarys_settings(name):
     ],
 )
 def test_the_clock_is_never_compiled(clock):
-    with pytest.raises(an.TraceError, match="test_freshness.py"):
+    with pytest.raises(an.TraceError, match=r"test_freshness\.py"):
         an.jit(lambda x: x + clock(), strict=True)(X)

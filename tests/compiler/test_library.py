@@ -95,7 +95,7 @@ LAYERS = {
     ),
     "signals": (lambda: nn.Conv1d(2, 4, 3, stride=2, groups=2), (3, 2, 9)),
     "embedding": (lambda: nn.Embedding(3, 4), (2, 5), lambda layer, x: layer((x * 3).astype(int))),
-    "attention": (lambda: nn.MultiheadAttention(4, 2, dropout=0.2, batch_first=True), (2, 5, 4), attend),
+    "attention": (lambda: nn.MultiheadAttention(4, 2, 0.2, batch_first=True), (2, 5, 4), attend),
     "rnn": (lambda: nn.RNN(2, 3, 2, batch_first=True), (2, 3, 2), first),
     "gru": (lambda: nn.GRU(2, 3, bidirectional=True, batch_first=False), (2, 3, 2), first),
     "lstm": (lambda: nn.LSTM(2, 3, batch_first=True), (2, 3, 2), first),
@@ -155,3 +155,50 @@ def test_optimisers_groups_and_schedules(name):
         return training(model, opt, lambda model, x: bowl(model(x)), jit, [X] * 6, between)
 
     tell(story, traces=1)
+
+
+@same_with_jit(traces=1)
+def test_a_scan_over_captured_arrays_that_fills_new_ones(jit):
+    matrix = np.eye(3)
+
+    def slope(y):
+        result = np.zeros(3)
+        result[0], result[1:] = y[1], -y[:2]
+        return result + np.array([y[0], 0, 1]) @ matrix
+
+    function = jit(lambda y: an.scan(lambda y, _: (y + 0.1 * slope(y), y[0]), y, length=5))
+    for matrix[0, 1] in range(3):
+        yield function(X)
+
+
+def counting(x):
+    seen, count = [], 0
+
+    def body(total, row):
+        nonlocal count
+        count += 1
+        seen.append(row)
+        return total + row, None
+
+    return an.scan(body, np.float64(0), x), seen, count
+
+
+def filling(x):
+    array, tensor = np.zeros(1), an.Tensor(0.0)
+    an.scan(lambda _, row: (None, np.add(array, row, out=array)), None, x)
+    an.scan(lambda _, row: (None, tensor.assign(tensor + row) * 1), None, x)
+    return array, tensor
+
+
+def branching(x):
+    return an.scan(lambda c, row: (c + row if row > 0 else c * row, c), np.float64(1), x)
+
+
+def selecting(x):
+    return an.scan(lambda _, row: (None, x[x > row].sum()), None, x)
+
+
+@pytest.mark.parametrize("function", [counting, filling, branching, selecting])
+def test_a_scan_whose_steps_differ_runs_plain(function):
+    [warning] = tell(lambda jit: map(jit(function), (X, X + 1)), strict=False)
+    assert "an.scan" in warning

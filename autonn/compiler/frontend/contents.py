@@ -1,7 +1,6 @@
 """What objects hold: walking through them, and replacing the tracers that have got into them."""
 
 import ctypes
-import functools
 import gc
 import sys
 from collections import deque
@@ -14,14 +13,14 @@ from autonn.compiler.frontend.places import namespace_of, read, slots_of, write
 from autonn.compiler.frontend.tracers import Traced
 
 _STAND_INS = (Traced, Patch, PatchedModule)
+_CLOSED = (type, ModuleType, FrameType, GeneratorType, TracebackType)
 _CAN_HOLD = 1 << 14  # among a class's flags: the garbage collector looks into its instances
 
 
-@functools.lru_cache(maxsize=1024)
 def _is_closed(kind: type) -> bool:
     """Whether we never look inside its instances, since all the world can be reached from there."""
     is_ours = str(kind.__module__).startswith("autonn.compiler")
-    return is_ours or issubclass(kind, (type, ModuleType, FrameType, GeneratorType, TracebackType))
+    return is_ours or issubclass(kind, _CLOSED)
 
 
 def walk(
@@ -67,14 +66,13 @@ def real(thing: Any) -> Any:
     kind = type(thing)
     if issubclass(kind, _STAND_INS):
         return thing.concrete
-    if kind is slice:
-        parts, build = [thing.start, thing.stop, thing.step], lambda bounds: slice(*bounds)
-    elif kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-        parts, build = list(thing), getattr(kind, "_make", tuple)
-    else:
+    is_tuple = kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+    if not (is_tuple or kind is slice):
         return thing
-    replaced = list(map(real, parts))
-    return build(replaced) if differ(parts, replaced) else thing
+    parts = list(thing) if is_tuple else [thing.start, thing.stop, thing.step]
+    if not differ(parts, replaced := list(map(real, parts))):
+        return thing
+    return getattr(kind, "_make", tuple)(replaced) if is_tuple else slice(*replaced)
 
 
 def differ(first: list[Any], second: list[Any]) -> bool:

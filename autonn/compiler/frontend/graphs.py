@@ -121,7 +121,7 @@ class Graphs:
         ]
         return Step(
             op=self._template(op),
-            sources=tuple(source and numbers[source] for source in node.sources),
+            sources=tuple(numbers[source] if source else None for source in node.sources),
             inputs=tuple(inputs),
             params=self._template(node.params),
             value=None if is_computed else self._template(node.value),

@@ -1,10 +1,9 @@
 """What the engine sees of a trace, as `context.trace`: hooks for ops, host inputs and loops."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import FrameType, FunctionType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -111,9 +110,7 @@ class Hooks:
     ) -> Any:
         """Line by line if that can be done, and otherwise as one call."""
         trace = self.trace
-        if type(function) is np.ufunc or (
-            type(function) is FunctionType and function in PRIMITIVES
-        ):
+        if type(function) is np.ufunc or any(function is known for known in PRIMITIVES):
             return trace.apply(function, args, params)
         if function is op.forward and any(map(is_traced, args)):
             # It may write traced data into a copy of a constant operand.
@@ -123,7 +120,7 @@ class Hooks:
         name, by_user = name_of_call(op, function), is_users(function)
         is_joint = function is op.backward
         mark, draws = self.state.mark(), self.hosts.count
-        with self._skippable(mark, sys._getframe()) as skip:
+        with self._skippable(mark) as skip:
             # A forward function that runs whole may leave something for its rules.
             if op in self.whole_ops or journal.has_next(name):
                 skip()
@@ -158,7 +155,7 @@ class Hooks:
         return function(*each(data_of, args), **each(data_of, params))
 
     @contextmanager
-    def _skippable(self, mark: list[int], outer: FrameType) -> Iterator[Callable[[], None]]:
+    def _skippable(self, mark: list[int]) -> Iterator[Callable[[], None]]:
         """Inside, an obstacle only makes the op go on as plain Python. It then gets no guards."""
         trace, state = self.trace, self.state
         withdrawn: list[Place] = []
@@ -166,13 +163,15 @@ class Hooks:
         def skip() -> None:
             trace.is_skipping_op = True
             for change in state.changes(mark):
-                replace_inside(change.holder if type(change) is Place else change[0], real)
+                replace_inside(
+                    change.holder if isinstance(change, Place) else change.collection, real
+                )
             state.rewind(mark)
             for place in state.places.values():
                 if place.shown is not place.original and place.is_untouched():
                     write(place.holder, place.key, place.original)
                     withdrawn.append(place)
-            for frame in frames_inside(outer):
+            for frame in frames_inside(Hooks._record_op):
                 replace_locals(frame, real)
 
         try:

@@ -39,7 +39,7 @@ class History:
     def start_trace(self) -> None:
         self._found = ChainMap({}, *self._found.maps[:REMEMBERED_TRACES])
 
-    def note_numbers(self, key: str, numbers: list[object]) -> None:
+    def note_numbers(self, key: str, numbers: list[Any]) -> None:
         known = self._found.setdefault(("numbers", key), numbers)
         self.have_numbers_changed |= known != numbers
 
@@ -126,7 +126,8 @@ class Inputs:
         """What to show for `thing`."""
         if is_immutable(thing) or thing is ABSENT:
             return thing
-        thing, shown = real(thing), None
+        thing = real(thing)
+        shown: Any = None
         if id(thing) in self.nests and self.nests[id(thing)].shown is not thing:
             cause = f"reaches {path} also as {self.nests[id(thing)].given.path}"
             self.trace.give_up(cause, "Use just one of the two names")
@@ -141,7 +142,7 @@ class Inputs:
             self.state.add(thing.keywords, path)
             if parts[0] is not thing.func or parts[1] is not thing.args:
                 shown = functools.partial(parts[0])
-                shown.__setstate__((*parts, thing.keywords, vars(thing)))  # type: ignore[attr-defined]
+                shown.__setstate__((*parts, thing.keywords, vars(thing)))
         if shown is not None:
             self.originals[id(shown)] = thing
             return self._remember(shown, self.source.refer(thing))

@@ -71,7 +71,7 @@ class LazyNode(Node):
 class _Made:
     """All that is left in `kept` once the graph is made. Clearing that list still releases it."""
 
-    def __init__(self, results: list[LazyNode], leaves: list[Node]) -> None:
+    def __init__(self, results: list[Node], leaves: list[Node]) -> None:
         self.results, self.leaves = list(map(weakref.ref, results)), list(map(weakref.ref, leaves))
 
     def __del__(self) -> None:

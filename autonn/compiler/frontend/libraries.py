@@ -10,7 +10,7 @@ import functools
 import os
 import site
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from types import FrameType, FunctionType, ModuleType
 
@@ -120,10 +120,10 @@ def is_standard(namespace: Mapping[str, object]) -> bool:
     return str(namespace.get("__name__")).partition(".")[0] in sys.stdlib_module_names
 
 
-def frames_inside(outer: FrameType | None) -> Iterator[FrameType]:
-    """The frames of followed code that run inside `outer`, innermost first."""
+def frames_inside(outer: Callable[..., object]) -> Iterator[FrameType]:
+    """The frames of followed code that run inside the latest call of `outer`, innermost first."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame is not outer:
+    while frame and frame.f_code is not outer.__code__:
         if role_of(frame.f_globals) is Role.FOLLOWED:
             yield frame
         frame = frame.f_back

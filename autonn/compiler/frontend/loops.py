@@ -17,7 +17,6 @@ from autonn.compiler.frontend.tracers import Function, Traced, data_of
 from autonn.compiler.program import Constant, Loop, Mismatch, Program
 from autonn.core.node import Node
 from autonn.core.tensor import Tensor
-from autonn.core.trees import leaves
 from autonn.ops import random
 
 if TYPE_CHECKING:
@@ -43,10 +42,12 @@ def record_loop(
     for call in hooks.hosts.calls[hosts:]:
         random.set_state(generator)
         call.results.clear()
-    operands = [[trace.variable(x) for x in group] for group in (carry, xs)]
-    trace.data_for_loops.update(zip(leaves(operands), map(data_of, [*carry, *xs]), strict=True))
+    operands = list(map(trace.variable, [*carry, *xs]))
+    trace.data_for_loops.update(zip(operands, map(data_of, [*carry, *xs]), strict=True))
     depth = len(trace.programs) - 1
-    trace.program_at(depth).loop(program, *operands, length, reverse)
+    trace.program_at(depth).loop(
+        program, operands[: len(carry)], operands[len(carry) :], length, reverse
+    )
     try:
         results = trace.unwatched(_run, hooks, trace.programs[depth].instructions[-1])
     except Exception as error:  # the plain loop goes on from its second step, and may meet it too
@@ -84,11 +85,20 @@ def _watch(body: Function, hooks: Hooks) -> Callable[[], bool]:
     def is_skipped(thing: object) -> bool:
         return id(thing) in hooks.state.reached or issubclass(type(thing), Tensor | Node)
 
-    functions = (x for x in walk([body], is_skipped) if type(x) is FunctionType)
-    held = list(walk([x for x in functions if role_of_object(x) is Role.FOLLOWED], is_skipped))
-    before = [contents_of(thing) for thing in held]
-    has_iterator = any(hasattr(type(thing), "__next__") for thing in held)
-    return lambda: has_iterator or any(map(differ, before, map(contents_of, held)))
+    def held() -> list[object]:
+        functions = (x for x in walk([body], is_skipped) if type(x) is FunctionType)
+        users = [x for x in functions if role_of_object(x) is Role.FOLLOWED]
+        return list(walk(users, is_skipped))
+
+    def has_changed(thing: object) -> bool:
+        is_iterator = hasattr(type(thing), "__next__")
+        return id(thing) in before and (
+            is_iterator or differ(before[id(thing)][1], contents_of(thing))
+        )
+
+    # Some of these turn out to be older once the body mentions them, and are then left out.
+    before = {id(thing): (thing, contents_of(thing)) for thing in held()}
+    return lambda: any(map(has_changed, held()))
 
 
 def _frozen(data: Any) -> Any:

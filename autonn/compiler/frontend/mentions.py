@@ -4,6 +4,7 @@ import dis
 import functools
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -26,7 +27,7 @@ class Mentions:
 def mentions_of(code: CodeType, file: str) -> dict[int, Mentions]:
     """By line number. Equal code from two files is told apart by `file`."""
     lines: dict[int, Mentions] = defaultdict(Mentions)
-    instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    instructions = list(_instructions_of(code))
     number = code.co_firstlineno
     for position, instruction in enumerate(instructions):
         number = (instruction.positions and instruction.positions.lineno) or number
@@ -46,6 +47,18 @@ def mentions_of(code: CodeType, file: str) -> dict[int, Mentions]:
         if operation.startswith(("STORE", "DELETE")) and type(name) is str:
             line.assigned.append(name)
     return dict(lines)
+
+
+def _instructions_of(code: CodeType) -> Iterator[dis.Instruction]:
+    """Without the message of an `assert`, which is on its line but hardly ever runs."""
+    is_message = False
+    for instruction in dis.get_instructions(code):
+        is_message |= instruction.opname == "LOAD_ASSERTION_ERROR" or (
+            instruction.opname == "LOAD_COMMON_CONSTANT" and instruction.argrepr == "AssertionError"
+        )
+        is_message &= instruction.opname != "RAISE_VARARGS"
+        if not is_message and instruction.opname != "EXTENDED_ARG":
+            yield instruction
 
 
 def _add_global(line: Mentions, name: str, following: list[dis.Instruction]) -> None:

@@ -48,12 +48,12 @@ class BlankPatch(Patch):
 
 
 class PatchedModule:
-    """Acts as the module or the distribution `concrete`, but has patches for its functions."""
+    """Acts as `concrete`, which is a module, a distribution or np.r_, but has patches."""
 
     def __init__(self, patches: "Patches", concrete: object) -> None:
         vars(self).update(_patches=patches, concrete=concrete)
 
-    __class__ = property(lambda self: type(self.concrete))  # type: ignore[assignment]
+    __class__ = property(lambda self: type(self.concrete))
 
     def __getattr__(self, name: str) -> Any:
         thing = getattr(self.concrete, name)
@@ -66,6 +66,9 @@ class PatchedModule:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.concrete(*args, **kwargs)
+
+    def __getitem__(self, key: object) -> Any:
+        return self.__getattr__("__getitem__")(key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, ((self.concrete,), 0)
@@ -87,7 +90,8 @@ class Patches:
     def _patch_for(self, thing: Any) -> Patch | PatchedModule | None:
         kind = type(thing)
         is_routine = kind in _ROUTINES or thing is np.linspace or "cython_f" in kind.__name__
-        if not (is_routine or kind is ModuleType or is_distribution(thing)):
+        is_holder = kind is ModuleType or is_distribution(thing) or thing is np.r_ or thing is np.c_
+        if not (is_routine or is_holder):
             return None
         # A decorator of NumPy's, such as errstate, leaves a function in the module that it is from.
         module = str(thing.__name__ if kind is ModuleType else thing.__module__)

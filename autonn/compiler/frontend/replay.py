@@ -33,13 +33,14 @@ class Replay:
     def __init__(self, traced: TracedCall, compile: Callable[[Program], Any]) -> None:
         trace, source, results = traced.trace, traced.trace.source, traced.results
         assert results
-        self.program = trace.program
-        self.program.outputs = list(results.outputs)
-        self.executable = compile(self.program)
+        trace.program.outputs = list(results.outputs)
+        executable = compile(trace.program)
+        self.steps, self.native_calls = executable.steps, executable.native_calls
         self.calls_ops = bool(traced.hooks.whole_ops)
-        self._repeatable = _repeatable(traced, results)
+        links = _links_between_calls(traced, results)
+        self._make_repeater = links and functools.partial(executable.repeater, *links)
         guards = Guards(traced.state, traced.tensors.places, source).line(source)
-        inputs = [trace.inputs[variable].expression for variable in self.program.inputs]
+        inputs = [trace.inputs[variable].expression for variable in trace.program.inputs]
         save, undo = traced.hooks.hosts.saving_lines(source)
         self.lines = [
             *_mode_guards(source, traced.hooks.hosts.draws),
@@ -67,13 +68,13 @@ class Replay:
             f"    return {source.refer(Miss)}('the program raised an error', error=error)",
             *results.last_lines,
         ]
-        run = source.refer(self.executable.run)
+        run = source.refer(executable.run)
         self.call = source.define(f"args, kwargs, run={run}", self.lines)
 
     @functools.cached_property
     def repeater(self) -> Any:
         """What makes many calls in one native call, or None."""
-        return self._repeatable and self.executable.repeater(*self._repeatable)
+        return self._make_repeater and self._make_repeater()
 
     def first_call(self, traced: TracedCall, args: Any, kwargs: Any) -> Any:
         """The call that was traced, now by the program, so that all calls round alike.
@@ -118,11 +119,15 @@ def _layout_guards(traced: TracedCall) -> list[str]:
     ]
 
 
-def _repeatable(traced: TracedCall, results: Results) -> tuple[dict[int, int], list[int]] | None:
+def _links_between_calls(
+    traced: TracedCall, results: Results
+) -> tuple[dict[int, int], list[int]] | None:
     """For `repeat`: which output is which input of the next call, and which ones are returned."""
     trace, shadows = traced.trace, traced.tensors.shadows.values()
     inputs = {variable: position for position, variable in enumerate(trace.program.inputs)}
     outputs = {variable: position for position, variable in enumerate(results.outputs)}
+    if type(traced.returned) is not tuple:
+        return None
     if traced.tensors.adds_to_gradient or any(shadow.became for shadow in shadows):
         return None
     carried = {

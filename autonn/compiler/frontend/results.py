@@ -271,9 +271,9 @@ class Results:
             arguments = f"{self._laid_out(value, False)}, {node(root)}, {is_tracking}"
             self.stores.append(f"{tensor}.{BECOME}({arguments})")
         if VALUE in written:
-            value = self.output(fields[VALUE])
+            output = self.output(fields[VALUE])
             self.stores.append(
-                f"{tensor}.{VALUE} = {value}; {tensor}.{NODE} = {node(fields[NODE])}"
+                f"{tensor}.{VALUE} = {output}; {tensor}.{NODE} = {node(fields[NODE])}"
             )
         if TRACKS in written:
             self.stores.append(f"{tensor}.{TRACKS} = {fields[TRACKS]}")

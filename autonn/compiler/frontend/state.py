@@ -379,14 +379,12 @@ def _is_method(function: Any) -> bool:
     return not (function.__self__ is None or isinstance(function.__self__, ModuleType))
 
 
-@functools.lru_cache(maxsize=256)
 def _is_plain_class(kind: type) -> bool:
     """Whether its instances keep all their state in attributes and items."""
     in_c = (base for base in kind.__mro__ if base.__flags__ & _IS_IMMUTABLE_TYPE)
     return all(base in _PLAIN_BASES or base.__module__ == "typing" for base in in_c)
 
 
-@functools.lru_cache(maxsize=256)
 def _has_framework_base(kind: type) -> bool:
     bases = (base for base in kind.__mro__ if not base.__flags__ & _IS_IMMUTABLE_TYPE)
     return any(role_of_object(base) is not Role.FOLLOWED for base in bases)

@@ -8,7 +8,7 @@ threads get the real fields.
 import weakref
 from collections.abc import Iterator
 from threading import get_ident
-from typing import Any
+from typing import Any, cast
 
 from autonn.compiler.frontend.contents import real
 from autonn.compiler.frontend.places import Place
@@ -35,7 +35,7 @@ class Shadow:
         self.is_view = SLOTS[VIEW].__get__(tensor) is not None
         self.fields: dict[str, Any] = {MEMORY: None}
         self.written: set[str] = set()
-        self.first_value: Traced | None = None
+        self.first_value: Any = None
         self.input: Variable | None = None  # for that value
         # The value, node and `tracks` after the last change that older views must follow.
         self.became: tuple[Array, Node | None, bool] | None = None
@@ -230,7 +230,7 @@ class Tensors:
         self.source.guard(f"not {is_leaf}", "a tensor is now a leaf")
         value = getattr(shadow.tensor, VALUE)
         border = Node(value, True, _BORDER, _OuterSources(self.trace, node), [value], {})
-        border.serial = node.serial + 1e-6
+        border.serial = cast(int, node.serial + 1e-6)  # just after the older node
         self.outer_nodes[border] = shadow
         return border
 

@@ -68,7 +68,7 @@ class Trace:
         self.depends_on_layout = False  # whether the order of the inputs in memory matters
         self.hook: Any = None  # the watcher's, for `sys.settrace`
         self._on_obstacle = on_obstacle
-        self._ops = 0
+        self.ops = 0
 
     def is_recording(self) -> bool:
         return self.thread == get_ident() and not self.is_skipping_op
@@ -113,8 +113,8 @@ class Trace:
             self.skip_op()
 
     def count_op(self) -> None:
-        self._ops += not (self.origin or self.is_in_gradient)
-        if self._ops > MOST_OPS:
+        self.ops += not (self.origin or self.is_in_gradient)
+        if self.ops > MOST_OPS:
             remedy = "A Python loop is unrolled, so write a long one with an.scan"
             self.give_up(f"makes more than {MOST_OPS:,} ops", remedy)
 

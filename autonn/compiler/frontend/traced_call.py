@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import FrameType
 from typing import Any
 
 from autonn.compiler.errors import Obstacle
@@ -24,6 +23,7 @@ from autonn.core.context import context
 from autonn.core.helpers import collector_paused
 from autonn.core.node import Node, next_serial
 from autonn.core.tensor import Tensor
+from autonn.ops import random
 
 
 class TracedCall:
@@ -51,15 +51,15 @@ class TracedCall:
         self.obstacle: Obstacle | None = None
         self.results: Results | None = None
         self.returned: Any = None
-        self._frame: FrameType | None = None  # around the function
         self._first_serial = next_serial()
         self._changes: list[Place | Members] = []
         self._cleanup = ExitStack()
-        self._is_stopped = self.is_plain = False
+        self._is_running = self._is_stopped = self.is_plain = False
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.trace.line = first_line(self.function)
         self.inputs.history.start_trace()
+        random.get_state()  # the first use of the generator reads the system's entropy
         try:
             self._cleanup.enter_context(collector_paused())
             self._cleanup.enter_context(handlers_inside(self.trace.suspended))
@@ -84,14 +84,14 @@ class TracedCall:
             self.keep_as_plain()
             self.returned = self.function(*args, **kwargs)
             return
-        context.trace, self._frame, outer_hook = self.hooks, sys._getframe(), sys.gettrace()
+        context.trace, self._is_running, outer_hook = self.hooks, True, sys.gettrace()
         try:
             sys.settrace(self.trace.hook)
             self.returned = function(*shown_args, **shown_kwargs)
         finally:
             if sys.gettrace() in (None, self.trace.hook):  # else a debugger has come
                 sys.settrace(outer_hook)
-            self._frame = None
+            self._is_running = False
 
     def _finish(self) -> None:
         """The function has returned. If it has left all else as it was, write its results."""
@@ -125,7 +125,7 @@ class TracedCall:
 
     def _on_obstacle(self, obstacle: Obstacle, is_urgent: bool) -> None:
         self.obstacle = obstacle
-        if self._frame:
+        if self._is_running:
             self._go_on_plain()
         self.stop()
         if self.is_strict and is_urgent:
@@ -151,7 +151,7 @@ class TracedCall:
             sys.settrace(None if sys.gettrace() is self.trace.hook else sys.gettrace())
             self.trace.hook = None
         self.stop()
-        frames = list(frames_inside(self._frame))
+        frames = list(frames_inside(TracedCall._call))
         self._make_real([x for frame in frames for x in frame.f_locals.values()])
         for frame in frames:
             replace_locals(frame, self.inputs.original_of)

@@ -255,7 +255,7 @@ class TracedArray(TracedNumPy):
         return self.view_of.root if self.view_of else self
 
     @property
-    def flat(self) -> Any:  # type: ignore[override]
+    def flat(self) -> Any:
         return self.owner.lend(self, "uses .flat, and not .ravel(), on traced data").flat
 
     def __len__(self) -> int:
@@ -277,15 +277,15 @@ class TracedArray(TracedNumPy):
 _LEAVES = {TracedArray, TracedScalar, np.ndarray, int, float}  # which most arguments are
 
 
-def tracer_type(data: object) -> type[Traced] | None:
+def tracer_type(data: Any) -> type[Traced] | None:
     """The class that can take the place of `data`, if there is one."""
-    kind = type(data)
+    kind: Any = type(data)
     if kind is np.ndarray or kind is np.memmap:
-        return TracedArray if data.dtype.kind in "fiubc" else None  # type: ignore[attr-defined]
-    if issubclass(kind, np.inexact | np.integer | np.bool) and kind is not np.timedelta64:
+        return TracedArray if data.dtype.kind in "fiubc" else None
+    if issubclass(kind, np.inexact | np.integer | np.bool) and data.dtype.kind != "m":
         return TracedScalar
     if kind is int:
-        return TracedInt if data.bit_length() < 64 else None  # type: ignore[attr-defined]
+        return TracedInt if data.bit_length() < 64 else None
     return TracedFloat if kind is float else None
 
 

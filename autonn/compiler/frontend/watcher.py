@@ -32,58 +32,65 @@ class Watcher:
         self.compares_identity = self.retains_graph = False
         self.on_plain_line: Callable[[], None] | None = None  # for after the trace has given up
         self.new_ops: set[Op] = set()
-        self._roles: dict[int, tuple[Role, object]] = {}  # by the id of the globals, with those
+        self._trusted: dict[int, CodeType] = {}  # by id, the code that is of no interest
         self._callers: list[Line | None] = []  # the lines to come back to
         self._aside = ExitStack()
         self.trace.hook = self.on_call
 
     def on_call(self, frame: FrameType, event: str, argument: object) -> Hook | None:
+        code = frame.f_code
+        if id(code) in self._trusted:  # as nearly all calls are
+            return None
         namespace = frame.f_globals
-        if id(namespace) not in self._roles:
-            self._roles[id(namespace)] = role_of(namespace), namespace
-        role = self._roles[id(namespace)][0]
+        role = role_of(namespace)
         if role is Role.ENGINE or role is Role.NUMERICAL:
-            if frame.f_code is _NEW_OP:
-                self.new_ops.add(frame.f_locals["self"])
-            elif frame.f_code is _BACKWARD:
-                self.retains_graph |= bool(frame.f_locals["retain_graph"])
-            elif frame.f_code.co_name in DRAWING and self.trace.is_recording():
-                self.trace.cannot_record(
-                    "draws random numbers with SciPy", "Use an.rand or an.randn"
-                )
+            self._on_trusted_call(frame)
             return None
         if not self.trace.is_recording():
             return None
         if role is Role.FOLLOWED:
             return self._follow(frame)
         if role is Role.FRAMEWORK:
-            self._scan_framework(frame.f_code, namespace["__name__"])
+            self._scan_framework(code, namespace["__name__"])
         elif role is Role.ASIDE:
             self._aside.enter_context(self.trace.suspended())
             frame.f_trace_lines = False
             return self._until_return
         else:
-            cause = f"calls {frame.f_code.co_name} of {namespace['__name__']}"
+            cause = f"calls {code.co_name} of {namespace['__name__']}"
             self.trace.cannot_record(cause, "Do that outside the function")
         return None
+
+    def _on_trusted_call(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if code is _NEW_OP:
+            self.new_ops.add(frame.f_locals["self"])
+        elif code is _BACKWARD:
+            self.retains_graph |= bool(frame.f_locals["retain_graph"])
+        elif code.co_name in DRAWING:
+            self.trace.cannot_record("draws random numbers with SciPy", "Use an.rand or an.randn")
+        else:
+            self._trusted[id(code)] = code
 
     def give_up_if_assigned(self) -> bool:
         """Give up if the function has changed what it reads. Returns whether anybody has."""
         changes = self.state.changes()
         for change in changes:
-            name = self._name_of(change)
+            name, path = self._described(change)
             if name is None or name in self._assigned or self.state.is_mentioned(ANY_NAME):
                 self.trace.line = self._assigned.get(str(name)) or change.line
                 remedy = "Make that change outside the function, or keep the state in a tensor"
-                self.trace.give_up(f"changes {change.path}", remedy)
+                self.trace.give_up(f"changes {path}", remedy)
         return bool(changes)
 
-    def _name_of(self, change: Place | Members) -> str | None:
-        """The name that code must mention to make this change, if there is one."""
-        if isinstance(change, Members):
-            return None
-        found = self.state.collections.get(id(change.holder))
-        return None if found and not found.is_namespace else change.path.rpartition(".")[2]
+    def _described(self, change: Place | Members) -> tuple[str | None, str]:
+        """The name that code must mention to make this change, if there is one, and its path."""
+        if isinstance(change, Place):
+            found = self.state.collections.get(id(change.holder))
+            is_item = found and not found.is_namespace
+            return None if is_item else change.path.rpartition(".")[2], change.path
+        names: Any = change.is_namespace and {*change.collection} ^ {*change.members}
+        return (name := min(names), f"{change.path}.{name}") if names else (None, change.path)
 
     def _until_return(self, frame: FrameType, event: str, argument: object) -> Hook:
         if event == "return":
