@@ -117,3 +117,12 @@ def test_a_new_array_has_the_order_that_is_asked_for():
     for array in (np.array(list(x), order="F"), np.asfortranarray(x), np.array(x.T)):
         assert array.numpy().flags.f_contiguous
     assert np.ascontiguousarray(x.T).numpy().flags.c_contiguous
+
+
+def test_filling_a_blank_compiles_with_no_transform():
+    def filled(x):
+        result = np.zeros(2)
+        result[1] = x[0] * x[1]
+        return result
+
+    assert an.jit(filled, strict=True)(numpy.array([2.0, 3.0])).tolist() == [0, 6]
