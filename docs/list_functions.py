@@ -12,7 +12,10 @@ PAGE = Path(__file__).with_name("functions.md")
 
 def is_numpys(function):
     """The tables also hold the engine's hooks and, once they are loaded, SciPy's ufuncs."""
-    return not isinstance(function, type) and hasattr(np, name_of(function).partition(".")[0])
+    namesake = np
+    for name in name_of(function).split("."):
+        namesake = getattr(namesake, name, None)
+    return namesake == function and not isinstance(function, type)
 
 
 def kind_of(function):

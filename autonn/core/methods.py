@@ -117,8 +117,7 @@ class TensorMethods(Assignment, Spellings):
 
     def astype(self, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> Tensor:
         """The same values in another dtype. Gradients flow through a floating one."""
-        result = IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)
-        return result if order == "K" else result.copy(order)
+        return IMPLEMENTATIONS[np.astype](self, dtype, copy=copy, order=order)
 
     def transpose(self, *axes: Any) -> Tensor:
         """The same as `np.transpose`, but it refuses two numbers that PyTorch reads differently."""

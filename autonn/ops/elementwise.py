@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autonn.core.dispatch import IMPLEMENTATIONS, implements
+from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor
 from autonn.core.types import Array, Operand, Rule, Value
@@ -54,20 +54,7 @@ def holomorphic(name: str, *rules: Rule) -> Op:
     return numpys(name, *rules, complex="holomorphic")
 
 
-# Dtypes. The engine casts every gradient to the dtype of its operand, so the rule passes it on.
-
-_astype = Op(
-    "astype",
-    lambda x, dtype: x.astype(dtype),
-    lambda g, out, x, dtype: g,
-    kind="moves",
-    complex=True,
-)
-
-
-@implements(np.astype)
-def astype(x: Value, dtype: DTypeLike, /, *, copy: bool = True, device: None = None) -> Value:
-    return _astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
+# Dtypes
 
 
 def cast(data: Operand, dtype: DTypeLike) -> Any:

@@ -1,14 +1,16 @@
-"""How an array lies in memory.
+"""Copies, and how an array lies in memory.
 
-That changes no value, but it decides whether a later `reshape` is a view or a copy. So results
-have the order in memory that NumPy would give them.
+The layout changes no value, but it decides whether a later `reshape` is a view or a copy. So
+results have the order in memory that NumPy would give them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
@@ -69,6 +71,25 @@ _copy = Op("copy", _copied, lambda g, out, x, axes=None: g, kind="moves", comple
 def copy(a: Value, order: Order | None = "K", subok: None = None) -> Value:
     axes = axes_in("K" if order is None else order, a)
     return _copy(a) if axes == axes_in("C", a) else _copy(a, axes=axes)
+
+
+# The engine casts every gradient to the dtype of its operand, so the rule only passes it on.
+_astype = Op(
+    "astype",
+    lambda x, dtype: x.astype(dtype),
+    lambda g, out, x, dtype: g,
+    kind="moves",
+    complex=True,
+)
+
+
+@implements(np.astype)
+def astype(
+    x: Value, dtype: DTypeLike, /, *, copy: bool = True, device: None = None, order: Any = "K"
+) -> Value:
+    """`order` is for the method of this name."""
+    result = _astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
+    return result if order == "K" or is_dense(result, order) else result.copy(order)
 
 
 def new_array(x: Value, order: Order = "K") -> Value:

@@ -56,9 +56,9 @@ def test_views_copies_and_layouts(name, data, is_complex):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x.flatten(), lambda x: x.flatten("K"), lambda x: x.copy(),
+        lambda x: x.flatten(), lambda x: x.flatten("K"), lambda x: x.copy(), lambda x: x.conj(),
         lambda x: x.astype(float), lambda x: x.astype(float, copy=False), lambda x: +x,
-        lambda x: x.astype(float, "F"),
+        lambda x: x.astype(float, "F"), lambda x: x.astype(float, "F", copy=False),
         lambda x: x[:, ::2].ravel(), lambda x: x[:, ::2].reshape(-1), lambda x: x.sum(()),
         lambda x: np.tile(x, 1), lambda x: np.roll(x, 0), lambda x: np.pad(x, 0),
         lambda x: np.diff(x, 0), lambda x: np.stack([x]), lambda x: np.block(x),
