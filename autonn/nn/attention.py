@@ -75,7 +75,7 @@ def _cleaned(tokens: Value) -> tuple[Value, Array]:
     """(..., time, features) with zeros for the broken tokens, and which those are: (..., time)."""
     is_bad = ~np.isfinite(plain(tokens))
     if _is_known_false(is_bad):
-        return tokens, is_bad[..., 0]
+        return tokens, np.zeros(tokens.shape[:-1], bool)
     is_broken = np.any(is_bad, axis=-1)
     return zero_where(tokens, is_broken[..., None]), is_broken
 

@@ -179,9 +179,8 @@ class ModuleDict(Module, MutableMapping[str, Any]):
         return object.__getattribute__(self, name)  # which raises the usual error
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Module) or (
-            name != "training" and name in vars(self).get("_entries", ())
-        ):
+        is_key = name != "training" and name in vars(self).get("_entries", ())
+        if is_key or isinstance(value, Module):
             self._entries[name] = value
         else:
             super().__setattr__(name, value)

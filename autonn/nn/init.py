@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from autonn.core.context import no_grad
 from autonn.core.tensor import Tensor
-from autonn.core.types import Array
+from autonn.core.types import Array, Shape
 from autonn.ops.random import randn, uniform
 
 Target = TypeVar("Target", Tensor, Array)
@@ -29,12 +29,20 @@ def _filled(tensor: Target, values: ArrayLike) -> Target:
     return tensor
 
 
+def _checked_shape(tensor: Target) -> Shape:
+    if not (isinstance(tensor, Tensor | np.ndarray) and tensor.dtype.kind in "fc"):
+        raise TypeError(
+            f"An initialiser fills a tensor of floats, such as layer.weight, not {tensor!r}."
+        )
+    return tensor.shape
+
+
 def _normal(tensor: Target) -> Array:
-    return randn(tensor.shape).numpy()
+    return randn(_checked_shape(tensor)).numpy()
 
 
 def _require_axes(name: str, tensor: Target, least: int, most: float = math.inf) -> None:
-    if not least <= tensor.ndim <= most:
+    if not least <= len(_checked_shape(tensor)) <= most:
         count = least if least == most else f"{least} or more"
         raise ValueError(f"{name} needs {count} axes, but got shape {tensor.shape}.")
 
@@ -82,7 +90,7 @@ def uniform_(tensor: Target, a: float = 0.0, b: float = 1.0) -> Target:
     """Uniform from `a` to `b`."""
     if not a <= b:
         raise ValueError(f"uniform_ draws from a to b, but got a={a} and b={b}. Swap them.")
-    return _filled(tensor, a + (b - a) * uniform(tensor.shape))
+    return _filled(tensor, a + (b - a) * uniform(_checked_shape(tensor)))
 
 
 def normal_(tensor: Target, mean: float = 0.0, std: float = 1.0) -> Target:

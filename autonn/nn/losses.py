@@ -121,10 +121,8 @@ def _reduced(losses: Value, reduction: str) -> Value:
         return losses.sum()
     if _is(reduction, "none"):
         return losses
-    raise ValueError(
-        f"The third argument, reduction, is 'mean', 'sum' or 'none', not {reduction!r}. "
-        "Pass weights by keyword."
-    )
+    advice = "" if type(reduction) is str else " It is the third argument: pass weights by keyword."
+    raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}.{advice}")
 
 
 def _require_probabilities(values: Array, loss: str, role: str) -> None:

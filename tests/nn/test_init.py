@@ -67,8 +67,10 @@ def test_a_slice_of_a_parameter_is_filled_in_place():
         (lambda: init.kaiming_normal_(np.eye(2), mode="in"), "fan_in"),
         (lambda: init.calculate_gain("gelu"), "leaky_relu"),
         (lambda: init.uniform_(np.eye(2), 1, 0), "Swap"),
+        (lambda: init.normal_(an.Tensor([1, 2])), "tensor of floats"),
+        (lambda: init.kaiming_normal_(nn.Linear(1, 1)), r"layer\.weight"),
     ],
 )
 def test_mistakes_are_explained(mistake, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         mistake()
