@@ -34,7 +34,8 @@ OP_FORMS: dict[Function, Function] = {}
 # The functions that may return a view of their argument, and those that write into it.
 _VIEWS = {
     np.array_split, np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast_arrays, np.dsplit,
-    np.fliplr, np.flipud, np.hsplit, np.rot90, np.split, np.unstack, np.vsplit,
+    np.fliplr, np.flipud, np.hsplit, np.rot90, np.split, np.unstack, np.vsplit, np.einsum,
+    np.linalg.matrix_transpose, np.linalg.diagonal,
 }  # fmt: skip
 _WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 
@@ -123,14 +124,15 @@ class Batch:
 
     def _attempt(self, function: Function, /, *args: Any, **kwargs: Any) -> Tree:
         """The result, or NotImplemented. A real error comes up again in the loop."""
-        needed_rows, self.needs_rows = self.needs_rows, False
+        before = self.needs_rows, self.has_copied_view  # which concern the caller's own arrays
+        self.needs_rows = self.has_copied_view = False
         try:
             result = function(*args, **kwargs)
             return NotImplemented if self.needs_rows else result
         except Exception:
             return NotImplemented
         finally:
-            self.needs_rows = needed_rows
+            self.needs_rows, self.has_copied_view = before
 
     def _composed(self, function: Function, args: Sequence[Any], kwargs: Params) -> Tree:
         """Most functions are written for tensors in terms of basic ones, which serves us too."""
@@ -199,6 +201,14 @@ class Batch:
         args = (self.size, function, *args)
         rows = self.outer.host_input(_draw_rows, args) if self.outer else _draw_rows(*args)
         return None if rows is None else self.wrap(rows)
+
+
+def compiler_trace() -> Any:
+    """The trace of the `jit` that is recording, behind any calls of `vmap`. Or else None."""
+    trace = context.trace
+    while isinstance(trace, Batch):
+        trace = trace.outer
+    return trace if hasattr(trace, "loop") and not trace.has_given_up else None
 
 
 def _draw_rows(count: int, function: Function, *args: Any) -> Array | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from autonn.core.types import Array, Shape
 from autonn.core.values import as_array
+from autonn.ops.index import is_basic
 from autonn.transforms.batched import Batch, Batched
 from autonn.transforms.batched_forms import elementwise, form
 from autonn.transforms.structure import Function, Tree
@@ -59,18 +60,19 @@ class Units(Batched):
 
     __slots__ = ("numbers",)
 
-    def __init__(self, numbers: Batched, shape: Shape, dtype: np.dtype[Any]) -> None:
-        positions = np.arange(math.prod(shape)).reshape(shape)
-        super().__init__(numbers.batch, (positions == numbers).astype(dtype).rows)
+    def __init__(self, seed: Batched, numbers: Batched) -> None:
+        super().__init__(seed.batch, seed.rows)
         self.numbers = numbers
 
     def __getitem__(self, index: Tree) -> Batched:
-        is_column = self.ndim == 1 and type(index) is tuple and index == (..., None)
-        return (
-            Units(self.numbers, (self.size, 1), self.dtype)
-            if is_column
-            else super().__getitem__(index)
-        )
+        picked = super().__getitem__(index)
+        is_column = self.ndim == 1 and is_basic(index) and index == (..., None)
+        return Units(picked, self.numbers) if is_column else picked
+
+
+def unit_rows(number: Tree, shape: Shape, dtype: np.dtype[Any]) -> Tree:
+    seed = (np.arange(math.prod(shape)).reshape(shape) == number).astype(dtype)
+    return Units(seed, number) if isinstance(number, Batched) else seed
 
 
 @form(np.matmul)

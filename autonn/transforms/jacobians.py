@@ -17,13 +17,12 @@ from autonn.core.types import Array, Value
 from autonn.ops.elementwise import cast
 from autonn.ops.index import add_into_zeros, scatter_add
 from autonn.transforms.arguments import Argnums
-from autonn.transforms.batched import Batched
-from autonn.transforms.batched_products import Units
+from autonn.transforms.batched import Batch, Batched, compiler_trace
+from autonn.transforms.batched_graph import on_rows, repeated
+from autonn.transforms.batched_products import unit_rows
 from autonn.transforms.call import Call
 from autonn.transforms.graph import recorded
 from autonn.transforms.loop_op import run_loop
-from autonn.transforms.loop_tracing import compiler_trace
-from autonn.transforms.mapping import vmap
 from autonn.transforms.paths import Paths, as_tensors
 from autonn.transforms.running import Transformed
 from autonn.transforms.structure import Function, Tree, rebuild
@@ -172,16 +171,21 @@ def _rows(
     """For each target of `paths`, the gradients of the elements of `output` at flat `numbers`."""
 
     def row(number: Batched) -> list[Value]:
-        seed: Any = Units(number, output.shape, output.dtype)
+        seed = unit_rows(number, output.shape, output.dtype)
         if not is_careful:
             return paths.pull([seed], lift)
         with Recording(True):
             chosen = recorded(_chosen, [output, seed], {}, value_of(output))
         return Paths([chosen], paths.targets, paths.since).pull([seed], lift)
 
+    def chunk(numbers: Array) -> list[Value]:
+        blocks, were_batched = on_rows(Batch(len(numbers)), row, [numbers], [True])
+        pairs = zip(blocks, were_batched, strict=True)
+        return [x if yes else repeated(x, len(numbers)) for x, yes in pairs]
+
     # Eagerly a chunk should fit in the cache. Compiled kernels see to that themselves.
     room = 16 * CHUNK if compiler_trace() else CHUNK
-    return _in_chunks(vmap(row), numbers, max(1, room // _largest(paths.nodes)), bool(lift))
+    return _in_chunks(chunk, numbers, max(1, room // _largest(paths.nodes)), bool(lift))
 
 
 def _largest(nodes: list[Node]) -> int:

@@ -15,8 +15,9 @@ from autonn.core import trees
 from autonn.core.op import Op
 from autonn.core.tensor import Tensor, tracks, value_of, wrap
 from autonn.ops import random
+from autonn.transforms.batched import compiler_trace
 from autonn.transforms.graph import recorded
-from autonn.transforms.loop_tracing import TracedLoop, Unsettled, compiler_trace, form_of, settled
+from autonn.transforms.loop_tracing import TracedLoop, Unsettled, form_of, settled
 from autonn.transforms.running import protected, transforming
 from autonn.transforms.step import Leaves, Step
 from autonn.transforms.structure import Function, Tree, leaves, rebuild

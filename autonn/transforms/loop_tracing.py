@@ -12,18 +12,10 @@ from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
 from autonn.core.types import Array
 from autonn.core.values import Tracer
 from autonn.ops.elementwise import cast
-from autonn.transforms.batched import Batch, Batched
+from autonn.transforms.batched import Batch, Batched, compiler_trace
 from autonn.transforms.graph import together, variable
 from autonn.transforms.step import Leaves, Step
 from autonn.transforms.tape import Recorder
-
-
-def compiler_trace() -> Any:
-    """The trace of the `jit` that is recording, behind any calls of `vmap`. Or else None."""
-    trace = context.trace
-    while isinstance(trace, Batch):
-        trace = trace.outer
-    return trace if hasattr(trace, "loop") and not trace.has_given_up else None
 
 
 class Form(NamedTuple):

@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from autonn.core.tensor import Tensor, value_of
 from autonn.core.types import Value
 from autonn.ops.compose import moved
-from autonn.transforms.batched import Batch, BatchedBranch
+from autonn.transforms.batched import Batch, BatchedBranch, compiler_trace
 from autonn.transforms.batched_graph import on_rows, repeated
+from autonn.transforms.generators import watch_generators
 from autonn.transforms.running import Transformed, protected, transforming, without_writes
 from autonn.transforms.structure import (
     Function,
@@ -60,13 +61,18 @@ def _vmap(f: Function, in_axes: Tree, out_axes: Tree, /, *args: Tree, **kwargs: 
             sizes[position] = len(whole[position])
     size = _common_size(sizes, names)
 
+    # jit notices other generators itself, and runs plain.
+    batch, has_drawn = Batch(size), bool if compiler_trace() else watch_generators([f, *whole])
+
     def call(row: list[Any]) -> Tree:
         row_args, row_kwargs = rebuild((args, kwargs), row)
         with transforming:
             return f(*row_args, **row_kwargs)
 
     def guarded(*row: Tree) -> Tree:
-        return without_writes("vmap", call, list(map(protected, row)))
+        result = without_writes("vmap", call, list(map(protected, row)))
+        batch.needs_rows |= batch.is_active and has_drawn()
+        return result
 
     def check(error: Exception) -> None:
         if _is_own_branch(error):
@@ -77,7 +83,7 @@ def _vmap(f: Function, in_axes: Tree, out_axes: Tree, /, *args: Tree, **kwargs: 
                 "decides None in in_axes."
             ) from error
 
-    result, were_batched = on_rows(Batch(size), guarded, whole, is_mapped, check)
+    result, were_batched = on_rows(batch, guarded, whole, is_mapped, check)
     places = _axis_of_each_leaf(out_axes, result, "out_axes")
     parts = zip(leaves(result), were_batched, places, leaf_names(result, "result"), strict=True)
     return rebuild(result, (_placed(size, *part) for part in parts))

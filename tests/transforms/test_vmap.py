@@ -1,5 +1,6 @@
 """`vmap(f)` is a loop over the rows, stacked."""
 
+import random
 import tracemalloc
 from collections import namedtuple
 
@@ -40,6 +41,8 @@ def stencil(x):
     y.reshape(-1)[0] = 7
     y.T.reshape(-1)[1] = 9  # a copy
     y[y < 0] = 0
+    np.linalg.matrix_transpose(y)[1, 2] = 4
+    np.split(y, 3)[1][0, 0] = 5
     return y * first
 
 
@@ -168,6 +171,14 @@ def test_each_row_draws_its_own_numbers():
     assert len(set(map(tuple, dropped.tolist()))) == 9
 
 
+@pytest.mark.parametrize("source", [RANDOM, np.random, random, random.Random(0)])
+def test_so_it_does_from_other_generators(source):
+    def noise():
+        return source.random()
+
+    assert len(set(an.vmap(an.grad(lambda x: x * noise()))(np.zeros(9)).tolist())) == 9
+
+
 def test_per_sample_gradients_of_a_module(no_loops):
     model = nn.Sequential(
         nn.Embedding(3, 4), nn.Conv1d(2, 2, 2), nn.MaxPool1d(2), nn.Flatten(0), nn.Linear(2, 3)
@@ -248,6 +259,12 @@ def test_an_op_that_branches_loops_alone():
     assert an.vmap(an.grad(ramp))(x).tolist() == [0, 4, 6]
     assert an.vmap(an.grad(an.grad(ramp)))(x).tolist() == [0, 2, 2]
     assert np.diag(an.hessian(lambda x: an.vmap(ramp)(x).sum())(x)).tolist() == [0, 2, 2]
+
+
+def test_a_hessian_by_a_rule_that_branches_on_tensors():
+    wave = an.Op("wave", np.sin, lambda g, out, x: g * np.cos(x) if g.sum() > 0 else np.cos(x) * g)
+    third = an.jacobian(an.jacobian(lambda x: wave(W @ x)))(W[0])
+    assert_allclose(third, -np.einsum("i,ij,ik->ijk", np.sin(W @ W[0]), W, W))
 
 
 def test_a_rule_that_branches_on_its_gradient_gives_its_jacobian():
