@@ -124,15 +124,14 @@ class Batch:
 
     def _attempt(self, function: Function, /, *args: Any, **kwargs: Any) -> Tree:
         """The result, or NotImplemented. A real error comes up again in the loop."""
-        before = self.needs_rows, self.has_copied_view  # which concern the caller's own arrays
-        self.needs_rows = self.has_copied_view = False
+        needed_rows, self.needs_rows = self.needs_rows, False
         try:
             result = function(*args, **kwargs)
             return NotImplemented if self.needs_rows else result
         except Exception:
             return NotImplemented
         finally:
-            self.needs_rows, self.has_copied_view = before
+            self.needs_rows = needed_rows
 
     def _composed(self, function: Function, args: Sequence[Any], kwargs: Params) -> Tree:
         """Most functions are written for tensors in terms of basic ones, which serves us too."""
@@ -141,6 +140,8 @@ class Batch:
             if function in _VIEWS:
                 return IMPLEMENTATIONS[function](*args, **kwargs)
             result = IMPLEMENTATIONS[function](*args, **kwargs)
+            rows = map_leaves(lambda x: x.rows if self.owns(x) else None, (result, tuple(args)))
+            self.has_copied_view |= _is_writeable_view(*rows)
             return map_leaves(lambda x: value_of(x).copy("K") if hasattr(x, "copy") else x, result)
         finally:
             self._composing.remove(function)
@@ -185,10 +186,13 @@ class Batch:
             if function in OP_FORMS:
                 with self.paused():
                     return OP_FORMS[function](self, plain, *args, **params)
+            # An op writes only into arrays of its own, so the caller's views do not matter.
+            had_copied_view, self.has_copied_view = self.has_copied_view, False
             result = self._attempt(function, *args, **params)
             if result is NotImplemented:  # a plain array takes no batched index, and no write
                 repeated = [self.repeated(x) if isinstance(x, np.ndarray) else x for x in args]
                 result = self._attempt(function, *repeated, **params)
+            self.has_copied_view = had_copied_view
             if result is not NotImplemented:
                 return result
             self.looped_ops.add(op)

@@ -60,7 +60,7 @@ def _query(function: Function, batch: Batch, *args: Any, **kwargs: object) -> Tr
 # Element by element
 
 
-@forms(np.where, np.clip, np.isclose, np.round, np.around, np.real, np.imag, np.angle)
+@forms(np.where, np.clip, np.isclose, np.round, np.around, np.real, np.imag, np.angle, np.sinc)
 def elementwise(function: Function, batch: Batch, *args: Any, **kwargs: object) -> Tree:
     is_nonzero = function is np.where and len(args) == 1
     if is_nonzero or (kwargs and _has_rows(batch, **kwargs)):

@@ -60,6 +60,13 @@ def chosen_row(x):
     return y
 
 
+def through_rare_views(x):
+    y = x * 1
+    np.diff(y, 0)[0, 1] = 5
+    np.real_if_close(y)[1, 1] = 3
+    return y
+
+
 BATCHED = [
     lambda x: np.tanh(x @ W).sum(0) * x[0, :2],
     lambda x: W.T @ x[0] + x[1] @ x[2] + (x[0, :3] @ x)[:2],
@@ -95,6 +102,7 @@ def test_values_and_gradients_to_second_order_with_no_loop(f, no_loops):
     "f",
     [
         chosen_row,
+        through_rare_views,
         lambda x: np.unwrap(x[0]),
         lambda x: np.array([x[0, 0], float(x[1, 1])]),
         lambda x: x[x > 0].sum(),
