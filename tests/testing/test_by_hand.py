@@ -89,6 +89,18 @@ def test_a_failure_gives_its_likely_cause_and_a_small_call(backward, cause):
         exec(code)
 
 
+def test_a_network_by_hand_may_sit_on_its_kinks():
+    def backward(g, x):
+        return (g @ v.T * (x @ w > 0)) @ w.T
+
+    w, v = np.array([[-1.0, 2, 3]]), np.array([[-1.0], [1], [2]])  # slopes of 1 and 8
+    gradcheck(from_pair(lambda x: (np.maximum(x @ w, 0) @ v, x), backward), np.zeros((2, 1)))
+    with pytest.raises(GradientMismatch, match="at this very point"):
+        gradcheck(
+            LAYERS["max pooling"].as_op(np, "every tied element gets it all"), np.ones((1, 2))
+        )
+
+
 def test_no_cause_is_made_up():
     with pytest.raises(GradientMismatch) as failure:
         gradcheck(from_pair(lambda x: (np.sin(x), x), lambda g, x: g * np.sin(x)), 0.4)

@@ -256,6 +256,14 @@ def test_a_reference_checks_the_values():
     assert check_op(cube, reference=np.square, laws=["value"], max_examples=5).held["reference"]
     with pytest.raises(AssertionError, match="the reference's differ"):
         check_op(cube, reference=lambda x: x**3, laws=["value"])
+    with pytest.raises(AssertionError, match="forward function fails with ValueError"):
+        square_only = an.Op("double", lambda x: x + x.reshape(len(x), len(x)), lambda g, *_: 2 * g)
+        check_op(
+            square_only,
+            strategies.matmul_operands(matrices=True).map(lambda pair: pair[0]),
+            reference=lambda x: 2 * x,
+            laws=["value"],
+        )
     with pytest.raises(Inconclusive, match="reference raised on every call"):
         check_op(cube, reference=lambda: 0, laws=["value"], max_examples=5)
 

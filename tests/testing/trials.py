@@ -20,11 +20,12 @@ from autonn import nn
 from autonn.core.gradients import Sparse
 from autonn.core.node import history
 from autonn.core.op import result
+from autonn.core.rules import one_for_each
 from autonn.core.tensor import node_of
 from autonn.core.trees import leaves
 from autonn.testing import GradientMismatch, Inconclusive, gradcheck, strategies
 from tests.nn import cases as layers
-from tests.op_cases import CASES
+from tests.op_cases import CASES, REAL_ONLY
 
 
 def sample(strategy, count):
@@ -139,7 +140,6 @@ def weighted_sum(results):
     return total
 
 
-MOST_OPERANDS = 100  # of an op with one rule for all
 NO_GRADIENT = ("bce, certain",)  # on its domain's edge, so it fails with the right rules too
 
 
@@ -160,8 +160,11 @@ def layer_call(case):
 def calls_by_rule(draws):
     """For each rule of each op, the calls whose graphs use it."""
     calls = [
-        Call(call.function, call.arrays(number))
-        for strategy in CASES.values()
+        Call(
+            call.function,
+            call.arrays(number, complex if number % 2 and name not in REAL_ONLY else float),
+        )
+        for name, strategy in CASES.items()
         for number, call in enumerate(sample(strategy, draws))
     ]
     calls += [layer_call(case) for name, case in layers.CASES.items() if name not in NO_GRADIENT]
@@ -182,30 +185,46 @@ def calls_by_rule(draws):
 
 def with_rules(op, rules):
     """A context in which `op` has these rules, one for each operand."""
-    return mock.patch.dict(vars(op), vjps=rules, rules=rules, backward=None)
+    return mock.patch.object(op, "vjps", rules)
 
 
-def mutants(rule, operands):
-    def times(factor):
+def with_mutant(op, position, mutant):
+    """A context in which the operand at `position` gets its gradient from `mutant`."""
+    if op.vjps:
+        return with_rules(op, (*op.vjps[:position], mutant, *op.vjps[position + 1 :]))
+    right = op.backward
+
+    def backward(g, out, *operands, **params):
+        found = list(one_for_each(right(g, out, *operands, **params), len(operands), op.name))
+        found[position] = mutant(g, out, *operands, **params)
+        return found
+
+    return mock.patch.object(op, "backward", backward)
+
+
+def mutants(op, position):
+    rule = op.rules[position]
+
+    def changed(change):
         def mutant(*arguments, **params):
             found = rule(*arguments, **params)
             is_sparse = isinstance(found, Sparse)
-            return found._replace(values=factor * found.values) if is_sparse else factor * found
+            return found._replace(values=change(found.values)) if is_sparse else change(found)
 
         return mutant
 
-    yield "sign", times(-1)
-    yield "1.001", times(1.001)
-    if operands > 1:
+    yield "sign", changed(lambda gradient: -gradient)
+    yield "1.001", changed(lambda gradient: 1.001 * gradient)
+    if op.complex:
+        yield "conjugated", changed(lambda x: np.conj(x) if np.iscomplexobj(x) else x)
+    if len(op.vjps) > 1:
         yield "swapped", lambda g, out, a, b, *rest, **params: rule(g, out, b, a, *rest, **params)
 
 
 def fate(call, op, position, mutant):
     """What becomes of a mutant on one call, or None if it changes no derivative there."""
     right = call.derivatives()
-    count = len(op.vjps) or MOST_OPERANDS
-    rules = tuple(mutant if i == position else op.rules[i] for i in range(count))
-    with with_rules(op, rules), np.errstate(all="ignore"):
+    with with_mutant(op, position, mutant), np.errstate(all="ignore"):
         wrong = None
         with contextlib.suppress(Exception):
             wrong = call.derivatives()
@@ -231,7 +250,7 @@ def mutation(draws, calls_per_mutant, every=1):
     for (op, position), calls in list(calls_by_rule(draws).items())[::every]:
         # The largest first, since a single number is its own transpose and mean.
         calls = sorted(calls, key=lambda call: -sum(array.size for array in call.arrays))
-        for name, mutant in mutants(op.rules[position], len(op.vjps)):
+        for name, mutant in mutants(op, position):
             fates = filter(None, (fate(call, op, position, mutant) for call in calls[: 10 * draws]))
             fates = itertools.islice(fates, calls_per_mutant)
             worst = min(fates, key=worst_first.index, default="changed nothing")

@@ -10,7 +10,10 @@ from autonn.core.node import Node
 from autonn.core.types import Array, Shape
 from autonn.testing.verdict import VERDICTS, BrokenRule, ChangedInPlace, GradientMismatch
 
-_LIBRARIES = [Path(__file__).parents[2], *map(sysconfig.get_path, ("stdlib", "purelib"))]
+_LIBRARIES = [
+    Path(__file__).parents[2],
+    *(Path(sysconfig.get_path(x)) for x in ("stdlib", "purelib")),
+]
 # How autonn, PyTorch and JAX say that a gradient has one shape and its operand another.
 _SHAPE = r"[(\[]([\d, ]*)[)\]]"
 _WRONG_SHAPE = re.compile(rf"(?:returned shape|- got|produced an output of).*?{_SHAPE}.*?{_SHAPE}")

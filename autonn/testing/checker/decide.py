@@ -18,7 +18,7 @@ from autonn.core.types import Array
 from autonn.testing.checker import blame
 from autonn.testing.checker.blame import Names
 from autonn.testing.checker.crashes import describe_error
-from autonn.testing.checker.examine import Outcome, examine, is_saturated
+from autonn.testing.checker.examine import CONTAINERS, Outcome, examine, is_saturated
 from autonn.testing.checker.search import Line, Measurement
 from autonn.testing.checker.subject import Subject, joined, op_subject, tracked_positions
 from autonn.testing.slopes import EPSILON
@@ -29,10 +29,6 @@ from autonn.testing.verdict import (
     Inconclusive,
     NotFiniteAtKink,
 )
-from autonn.transforms.loop_op import scan_op
-from autonn.transforms.recompute import remat_op
-
-CONTAINERS = (remat_op, scan_op)  # ops that stand for a part of the user's function
 
 
 class Passed(NamedTuple):
@@ -119,7 +115,7 @@ def _examine_ops(subject: Subject, names: Names) -> _Ops:
     for op, node, gradient in subject.ops():
         try:
             alone = op_subject(op, node, gradient)
-            local = examine(alone, is_op=op not in CONTAINERS)
+            local = examine(alone, op)
             is_clear = not local.is_undecided.any() or is_saturated(local)
         except (TypeError, ValueError, BrokenRule):  # a rule may refuse a g that f never sends it
             ops.unclear = op.name
@@ -130,7 +126,7 @@ def _examine_ops(subject: Subject, names: Names) -> _Ops:
         if local.fault and not found and node in twins():
             # Perhaps that element is constant here, as a dead unit is. Look among the others.
             nearby = joined([twins()[node].inputs[i] for i in tracked_positions(node)])
-            local = examine(alone.holding(alone.point == nearby), is_op=op not in CONTAINERS)
+            local = examine(alone.holding(alone.point == nearby), op)
             found = blame.consequence(subject, node, local)
         if found:
             raise GradientMismatch(
@@ -148,7 +144,7 @@ def _describe_innermost(op: Op, node: Node, gradient: Array, local: Outcome) -> 
     if op not in CONTAINERS:
         return blame.describe_rule(op, node, local)
     for inner in op_subject(op, node, gradient, is_opened=True).ops():
-        if (outcome := examine(op_subject(*inner), is_op=inner[0] not in CONTAINERS)).fault:
+        if (outcome := examine(op_subject(*inner), inner[0])).fault:
             return _describe_innermost(*inner, outcome)
     return f"That is inside {op.name}, where no op alone is at fault. Check f without it."
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from autonn.core.op import Op
 from autonn.core.types import Array
 from autonn.testing.checker.kinks import (
     KinkFault,
@@ -15,7 +16,11 @@ from autonn.testing.checker.kinks import (
 )
 from autonn.testing.checker.search import LIKE_ZERO, Measurement, Search, for_one_output
 from autonn.testing.checker.subject import Subject, finite
+from autonn.testing.foreign.op import Foreign
+from autonn.transforms.loop_op import scan_op
+from autonn.transforms.recompute import remat_op
 
+CONTAINERS = (remat_op, scan_op)  # ops that stand for a part of the user's function
 WIDE_RANGE = 1e4  # between outputs, beyond which the large ones could drown the small
 
 
@@ -31,8 +36,11 @@ class Outcome:
     has_jump: bool = False
 
 
-def examine(subject: Subject, is_op: bool = False, has_kink_inside: bool = False) -> Outcome:
-    """Search for a fault. At a kink, search on both sides of it, and then at the point."""
+def examine(subject: Subject, op: Op | None = None, has_kink_inside: bool = False) -> Outcome:
+    """Search for a fault. At a kink, search on both sides of it, and then at the point.
+
+    With `op`, the subject is that op alone.
+    """
     kinks, has_jump, sizes = survey(subject)
     if not (kinks.size or has_kink_inside):
         outcome = _search(subject, sizes)
@@ -49,7 +57,8 @@ def examine(subject: Subject, is_op: bool = False, has_kink_inside: bool = False
         outcome.has_jump, outcome.is_undecided = True, np.ones(subject.point.size, bool)
     if outcome.fault:
         return outcome
-    outcome.fault = judge_kinks(subject, kinks, sides) if is_op else None
+    if op and op not in CONTAINERS:
+        outcome.fault = judge_kinks(subject, kinks, sides, is_network=isinstance(op, Foreign))
     if not (outcome.fault or has_jump):
         outcome.fault = search_between_kinks(subject, kinks)
     if outcome.fault:

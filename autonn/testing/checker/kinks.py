@@ -87,8 +87,13 @@ def search_between_kinks(subject: Subject, kinks: Array) -> Measurement | None:
     return None
 
 
-def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFault | None:
-    """At a kink, a rule may give any slope between those on the two sides."""
+def judge_kinks(
+    subject: Subject, kinks: Array, sides: list[Subject], is_network: bool
+) -> KinkFault | None:
+    """At a kink, a rule may give any slope between those on the two sides.
+
+    An op that may be a whole network gets more room, since each of its relus picks its own side.
+    """
     suspect, its_output = _most_suspect(subject, sides)
     for output in dict.fromkeys([its_output, *subject.generator.permutation(kinks)[:MOST_JUDGED]]):
         row = subject.pull(1.0 * (np.arange(subject.value.size) == output))
@@ -106,7 +111,7 @@ def judge_kinks(subject: Subject, kinks: Array, sides: list[Subject]) -> KinkFau
             slack = SAFETY * (left.errors + right.errors)
             slack += RULE_ROUNDING * np.abs(row.gradient[elements]).sum()
             gap = abs(line.analytic - middle) - half
-            if gap > slack and not _is_a_slope_nearby(line, gap):
+            if gap > slack and not _is_a_slope_nearby(line, gap, is_network):
                 slopes = line.analytic, left.values, right.values
                 is_alone = elements is not movable
                 return KinkFault(output, elements[0] if is_alone else steepest, is_alone, *slopes)
@@ -144,7 +149,7 @@ def _steepest(subject: Subject, row: Pullback, elements: Array) -> int:
     return int(elements[narrow(len(elements), movement)])
 
 
-def _is_a_slope_nearby(line: Line, gap: float) -> bool:
+def _is_a_slope_nearby(line: Line, gap: float, is_network: bool = False) -> bool:
     """Whether the rules' slopes jump by about `gap` around here, and span the one that they give.
 
     A kink that is neither convex nor concave has slopes that no one line shows.
@@ -152,6 +157,8 @@ def _is_a_slope_nearby(line: Line, gap: float) -> bool:
     nearby = _gradients_nearby(line.subject, line.pullback.weights, directions=16)
     slopes = nearby[:, line.elements].sum(axis=1)
     low, high = slopes.min(), slopes.max()
+    if is_network:  # any slope of about their size will do
+        return bool(high - low > 1e-3 * gap and gap <= 3 * max(abs(low), abs(high)))
     return bool(high - low > gap / 2 and low - 1e-3 * gap <= line.analytic <= high + 1e-3 * gap)
 
 

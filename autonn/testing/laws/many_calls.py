@@ -63,7 +63,7 @@ def check_op(
     if operands and domain is not None:
         raise TypeError("domain= is for the default operands. Pass it to your strategies instead.")
     has_domain = domain is not None or any(map(strategies.has_own_domain, operands))
-    trial = _Trial(op, params, in_order(laws), reference, is_chosen=bool(operands or domain))
+    trial = _Trial(op, params, in_order(laws), reference, bool(operands), has_domain)
     if operands:
         trial.draw(strategies.calls(operands), max_examples)
     else:
@@ -72,7 +72,7 @@ def check_op(
         trial.sweep(count, numbers)
         trial.draw(strategies.any_calls(count, domain), max_examples)
         trial.try_extremes(count, (min(numbers), max(numbers)) if domain else EXTREMES, numbers[0])
-    trial.require_forward_to_work(has_domain, is_guessed=not operands)
+    trial.require_forward_to_work()
     trial.require_enough_checked()
     return trial.report
 
@@ -93,10 +93,11 @@ class _Trial:
         params: Params,
         laws: list[str],
         reference: Function | None,
-        is_chosen: bool,
+        has_strategies: bool,
+        has_domain: bool,
     ) -> None:
         self.op, self.params, self.laws, self.reference = op, params, laws, reference
-        self.is_chosen = is_chosen  # whether the user said which operands suit the op
+        self.has_strategies, self.has_domain = has_strategies, has_domain  # from the user
         self.report = LawReport()
         self.skips: list[_Skip] = []
         self.taken: set[tuple[Shape, ...]] = set()  # the shapes at which forward has returned
@@ -162,7 +163,10 @@ class _Trial:
             for position, extreme in itertools.product(range(count), extremes):
                 operands = [np.full(2, usual) for _ in range(count)]
                 operands[position][0] = extreme
-                self._check(operands, slow_laws=[])
+                try:
+                    self._check(operands, slow_laws=[])
+                except VERDICTS as error:
+                    raise self._with_code(error, operands) from None
 
     def _check(self, operands: Sequence[object], slow_laws: list[str]) -> bool:
         with ExitStack() as stack:
@@ -171,8 +175,9 @@ class _Trial:
                 results = call.run(call.function, [array.copy() for array in call.arrays])
             except Exception as error:
                 return self._refused(operands, error)
-            if self.reference:
-                self._compare(operands, results, self.reference)
+            if expected := self._expected(operands):
+                _require_agreement(results, expected)
+                self.report.held["reference"] += 1
             if not self._note(operands, results):
                 return self._skip(NOT_FINITE)
             try:
@@ -181,7 +186,8 @@ class _Trial:
             except Inconclusive as error:
                 return self._skip("the numbers cannot decide", error)
             except NotFiniteAtKink as error:
-                if self.is_chosen:  # otherwise, a rule need not be defined where no slope is
+                # A rule need not be defined where there is no slope, unless the user went there.
+                if self.has_strategies or self.has_domain:
                     raise
                 return self._skip("the gradient is NaN or inf at a kink", error)
         self.report.checked += 1
@@ -205,7 +211,7 @@ class _Trial:
     def _refused(self, operands: Sequence[object], error: Exception) -> bool:
         if isinstance(error, VERDICTS):
             raise error
-        if not isinstance(error, REFUSALS):
+        if not isinstance(error, REFUSALS) or (self.has_strategies and self._expected(operands)):
             words = f"The forward function fails with {describe_error(error)}"
             raise BrokenLaw(words) from error
         self.skips.append(_Skip(operands, describe_error(error)))
@@ -216,25 +222,22 @@ class _Trial:
         self.latest = str(detail or reason)
         return False
 
-    def _compare(
-        self, operands: Sequence[object], results: list[Value], reference: Function
-    ) -> None:
-        try:
-            returned = reference(*as_arrays(operands), **self.params)
-        except REFUSALS:  # such a call does not suit the reference, and is not counted for it
-            return
-        expected = map_arrays(lambda data, _: plain(data), results_of(returned))
-        for ours, theirs in zip(map(plain, results), expected, strict=False):
-            if len(results) != len(expected) or not _agrees(ours, theirs):
-                raise BrokenLaw(f"The op's value and the reference's differ:\n{ours!r}\n{theirs!r}")
-        self.report.held["reference"] += 1
+    def _expected(self, operands: Sequence[object]) -> list[Array]:
+        """The reference's results. There are none if it is missing, or refuses these operands."""
+        if self.reference:
+            with suppress(*REFUSALS), np.errstate(all="ignore"):
+                returned = self.reference(*as_arrays(operands), **self.params)
+                return map_arrays(lambda data, _: plain(data), results_of(returned))
+        return []
 
-    def require_forward_to_work(self, has_domain: bool, is_guessed: bool) -> None:
+    def require_forward_to_work(self) -> None:
         """Skipping is for calls that do not suit the op, and must not hide a broken one."""
         skips = sorted(self.skips, key=lambda skip: sum(map(np.prod, _shapes(skip.operands))))
         for skip in skips:
             shapes = _shapes(skip.operands)
-            if has_domain and shapes in self.taken and (is_guessed or self.report.checked):
+            # Strategies that never suit the op are only inconclusive.
+            is_promised = self.has_domain and (self.report.checked or not self.has_strategies)
+            if is_promised and shapes in self.taken:
                 problem = f"Inside the domain that you gave, {_describe(skip)}"
             elif _are_vectors(shapes) and self._takes_only_single_numbers():
                 problem = f"The op takes single numbers, but on every vector {_describe(skip)}"
@@ -287,6 +290,13 @@ def _are_vectors(shapes: tuple[Shape, ...]) -> bool:
     """Whether the operands are vectors of one length, and perhaps some single numbers."""
     others = set(shapes) - {()}
     return len(others) == 1 and all(len(shape) == 1 and shape[0] > 1 for shape in others)
+
+
+def _require_agreement(results: list[Value], expected: list[Array]) -> None:
+    found = list(map(plain, results))
+    if len(found) != len(expected) or not all(map(_agrees, found, expected)):
+        shown = (f"{x[0] if len(x) == 1 else x!r}" for x in (found, expected))
+        raise BrokenLaw("\n".join(["The op's value and the reference's differ:", *shown]))
 
 
 def _agrees(ours: Array, theirs: Array) -> bool:

@@ -190,7 +190,7 @@ def scanned(call: Call) -> str | None:
 
     def body(carry: Value, row: Sequence[Value]) -> tuple[Value, list[Value]]:
         results = results_of(call.function(*row))
-        sizes = [np.sum(np.real(x)).astype(carry.dtype) for x in results if is_inexact(x)]
+        sizes = [x.real.sum().astype(carry.dtype) for x in results if is_inexact(x)]
         return np.sin(carry + sum(sizes) / 64), results
 
     def looped(*operands: Tensor) -> object:
