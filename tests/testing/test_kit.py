@@ -94,9 +94,9 @@ def fails(program):
 
 
 @pytest.mark.parametrize("op", [an.tanh, an.divide, an.matmul])
-def test_a_planted_fault_shrinks_to_a_tiny_program(op, plant):
-    *others, rule = op.rules
-    plant(op, (*others, lambda *arguments: 1.001 * rule(*arguments)))
+def test_a_planted_fault_shrinks_to_a_tiny_program(op, monkeypatch):
+    *others, rule = op.vjps
+    monkeypatch.setattr(op, "vjps", (*others, lambda *arguments: 1.001 * rule(*arguments)))
     program = find(strategies.programs(), fails, settings=until_found)
     assert len(program.lines) <= 2
     assert max(x.size for x in program.inputs) <= 2

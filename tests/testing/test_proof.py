@@ -120,15 +120,15 @@ def test_no_false_alarm_at_a_minimum_where_the_gradient_is_only_rounding(rows):
         assert table.rows[0].verdict == "ok"
 
 
-def test_a_sample_at_the_kink_does_not_excuse_the_others(plant):
-    plant(an.relu, (lambda g, out, x: 2 * g * (x > 0),))
+def test_a_sample_at_the_kink_does_not_excuse_the_others(monkeypatch):
+    monkeypatch.setattr(an.relu, "vjps", (lambda g, out, x: 2 * g * (x > 0),))
     model = model_of([[[0.1, 0.2, -0.3]]], [[0]], ["relu"])
     with pytest.raises(GradientMismatch):
         check_equations(model, [[1, 1, 1], [2, 1, 0], [0, 3, 1]], np.ones((3, 1)))
 
 
-def test_a_wrong_rule_is_never_called_ok_in_a_saturated_network(plant):
-    plant(an.sigmoid, (lambda g, out, x: 2 * g * out * (1 - out),))
+def test_a_wrong_rule_is_never_called_ok_in_a_saturated_network(monkeypatch):
+    monkeypatch.setattr(an.sigmoid, "vjps", (lambda g, out, x: 2 * g * out * (1 - out),))
     for _ in range(20):
         try:
             table = check_equations(
@@ -153,28 +153,28 @@ def test_the_kink_is_reported():
         lambda g, out, x: g * np.nan,
     ],
 )
-def test_a_wrong_sigmoid_rule_is_caught(plant, rule, depth):
+def test_a_wrong_sigmoid_rule_is_caught(monkeypatch, rule, depth):
     model = nn.MLP([3] * (depth + 1), "tanh")
     model = nn.Sequential(model[0], nn.Sigmoid(), model[2:])
-    plant(an.sigmoid, (rule,))
+    monkeypatch.setattr(an.sigmoid, "vjps", (rule,))
     with pytest.raises(GradientMismatch, match="the four equations at δ of layer 1"):
         check_equations(model, an.randn(4, 3), an.randn(4, 3))
 
 
-def test_a_wrong_weight_rule_is_caught(plant):
+def test_a_wrong_weight_rule_is_caught(monkeypatch):
     rules = matmul_transposed.vjps[0], lambda g, out, x, weight: x.T @ g
-    plant(matmul_transposed, rules)
+    monkeypatch.setattr(matmul_transposed, "vjps", rules)
     with pytest.raises(GradientMismatch, match="∂C/∂W of layer 1"):
         check_equations(nn.Linear(3, 3), an.randn(4, 3), an.randn(4, 3))
 
 
-def test_differences_catch_a_mistake_that_the_other_two_share(monkeypatch, plant):
+def test_differences_catch_a_mistake_that_the_other_two_share(monkeypatch):
     by_hand = an.testing.equations.ACTIVATIONS
     slope = by_hand["tanh"].slope
     monkeypatch.setitem(
         by_hand, "tanh", by_hand["tanh"]._replace(slope=lambda z: slope(z) * 1.00001)
     )
-    plant(an.tanh, (lambda g, out, x: g * slope(x) * 1.00001,))
+    monkeypatch.setattr(an.tanh, "vjps", (lambda g, out, x: g * slope(x) * 1.00001,))
     with pytest.raises(GradientMismatch, match="finite differences at δ of layer 1"):
         check_equations(nn.MLP([3, 3, 3], "tanh"), an.randn(4, 3), an.randn(4, 3))
 

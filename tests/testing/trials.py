@@ -183,15 +183,11 @@ def calls_by_rule(draws):
     return found
 
 
-def with_rules(op, rules):
-    """A context in which `op` has these rules, one for each operand."""
-    return mock.patch.object(op, "vjps", rules)
-
-
 def with_mutant(op, position, mutant):
     """A context in which the operand at `position` gets its gradient from `mutant`."""
     if op.vjps:
-        return with_rules(op, (*op.vjps[:position], mutant, *op.vjps[position + 1 :]))
+        rules = (*op.vjps[:position], mutant, *op.vjps[position + 1 :])
+        return mock.patch.object(op, "vjps", rules)
     right = op.backward
 
     def backward(g, out, *operands, **params):
