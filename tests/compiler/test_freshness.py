@@ -361,3 +361,24 @@ def test_a_librarys_settings(name):
 def test_the_clock_is_never_compiled(clock):
     with pytest.raises(an.TraceError, match=r"test_freshness\.py"):
         an.jit(lambda x: x + clock(), strict=True)(X)
+
+
+@same_with_jit(traces=1)
+def test_a_returned_closure_shares_its_variables(jit):
+    scale = 1
+    make = jit(lambda x: lambda: x * scale)
+    for scale in range(3):  # noqa: B007
+        yield make(X)()
+
+
+def test_an_object_that_raises_when_it_is_looked_into():
+    class Touchy:
+        scale = 2
+
+        @property
+        def __class__(self):
+            raise RuntimeError("not yet")
+
+    touchy = Touchy()
+    with pytest.warns(UserWarning, match="not yet"):
+        assert an.jit(lambda x: x * touchy.scale)(X).tolist() == [2, 4]

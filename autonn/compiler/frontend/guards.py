@@ -24,13 +24,14 @@ class Guards:
     """Checks that all of `state` is as the trace found it, and so are the `others`."""
 
     def __init__(self, state: State, others: list[Place], source: Source) -> None:
+        self._source = source
         self._rows: list[list[int]] = []  # an address, its word, and look-ups that excuse a change
         self._misses: list[Callable[[], Miss]] = []
         self._kept: list[object] = [list(state.reached.values())]  # so that no address is reused
         for instance, kind, path in state.instances.values():
             self._instance(instance, kind, path)
         for members in state.collections.values():
-            self._collection(members, source)
+            self._collection(members)
         for kind, namespace in state.classes.values():
             self._class(kind, namespace)
         entries: dict[int, list[Place]] = defaultdict(list)
@@ -45,11 +46,13 @@ class Guards:
             found = [(place.key, place.original) for place in places]
             self._entries(places[0].holder, found, functools.partial(_first_change, places))
 
-    def line(self, source: Source) -> str:
+    def expressions(self) -> tuple[str, str]:
+        """A condition that holds if anything has changed, and then the `Miss` that says what."""
         from autonn.compiler.kernels.runtime import word_check  # which needs LLVM
 
-        check = source.refer(word_check(self._rows, self._kept))
-        return f"if row := {check}(): return {source.refer(self._misses)}[row - 1]()"
+        namespace = self._source.namespace
+        namespace.update(check_words=word_check(self._rows, self._kept), misses=self._misses)
+        return "row := check_words()", "misses[row - 1]()"
 
     def _word(self, address: int, word: int, holder: object, reason: str) -> None:
         miss = Miss(reason)
@@ -62,8 +65,8 @@ class Guards:
         if kind.__dictoffset__ and (address := internals.dict_address(instance)):
             self._word(address, id(vars(instance)), vars(instance), f"{path}.__dict__ changed")
 
-    def _collection(self, found: Members, source: Source) -> None:
-        collection, members, path, _, is_namespace = found
+    def _collection(self, found: Members) -> None:
+        (collection, members, path, _, is_namespace), source = found, self._source
         reason = f"the set of attributes of {path} changed" if is_namespace else f"{path} changed"
         if isinstance(collection, dict | list):
             length = len(collection if found.is_unchanged() else members)

@@ -17,7 +17,7 @@ from autonn.compiler.frontend.contents import contents_of, differ, places_in, re
 from autonn.compiler.frontend.libraries import Role, role_of, role_of_object
 from autonn.compiler.frontend.patches import Patches
 from autonn.compiler.frontend.places import ABSENT, Place, item_path, namespace_of, read, write
-from autonn.compiler.frontend.source import is_immutable
+from autonn.compiler.frontend.source import Miss, is_immutable
 from autonn.compiler.frontend.state import State
 from autonn.compiler.frontend.tensors import Tensors
 from autonn.compiler.frontend.trace import Trace
@@ -83,8 +83,9 @@ class Inputs:
 
     def bind_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """The arguments for the traced call."""
-        names = f"list(kwargs) == {self.source.refer(list(kwargs))}" if kwargs else "not kwargs"
-        self.source.guard(names, "the names of the arguments changed")
+        is_other = f"list(kwargs) != {self.source.refer(list(kwargs))}" if kwargs else "kwargs"
+        miss = self.source.refer(Miss("the names of the arguments changed"))
+        self.source.lines.append(f"if {is_other}: return {miss}")
         self.source.lines += [] if args else ["[] = args"]
         numbers = [x for x in flattened((args, kwargs)) if tracer_type(x) and np.isscalar(x)]
         self.history.note_numbers("arguments", numbers)

@@ -43,7 +43,7 @@ def write(holder: Any, key: Any, content: object) -> None:
 
 def namespace_of(holder: object) -> dict[str, Any]:
     """The dict that holds an object's attributes, or an empty one."""
-    if isinstance(holder, type):  # vars() of a class is only a view of that dict
+    if issubclass(type(holder), type):  # vars() of a class is only a view of that dict
         return gc.get_referents(vars(holder))[0]
     return vars(holder) if type(holder).__dictoffset__ else {}
 

@@ -15,7 +15,7 @@ from autonn.compiler.frontend.guards import Guards
 from autonn.compiler.frontend.inputs import History
 from autonn.compiler.frontend.journal import journal
 from autonn.compiler.frontend.results import Results
-from autonn.compiler.frontend.source import Miss, Source, indented
+from autonn.compiler.frontend.source import Miss, Source, filled, indented
 from autonn.compiler.frontend.traced_call import TracedCall
 from autonn.compiler.kernels.internals import ERROR_SETTINGS
 from autonn.compiler.program import Mismatch, Program
@@ -25,6 +25,36 @@ from autonn.core.fields import VALUE
 __all__ = ["History", "Replay", "TracedCall"]
 
 _GUARD_ERRORS = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
+
+
+# A name in braces on a line of its own stands for any number of lines.
+_TEMPLATE = """\
+def call(args, kwargs, run={run}):
+    {check_modes}
+    {check_words}
+    try:
+        {find_inputs}
+    except {guard_errors}:
+        return {other_arguments}
+    {save}
+    is_done = False
+    try:
+        outputs = run({inputs})
+        {stop_if_ops_changed_state}
+        if type(outputs) is {Mismatch}:
+            {undo}
+            return {miss}(outputs)
+        [{outputs}] = outputs
+        {build}
+        is_done = True
+        {store}
+    except BaseException as error:
+        if is_done:
+            {store}
+            raise
+        {undo}
+        return {failure}(error)
+    {finish}"""
 
 
 class Replay:
@@ -39,37 +69,9 @@ class Replay:
         self.calls_ops = bool(traced.hooks.whole_ops)
         links = _links_between_calls(traced, results)
         self._make_repeater = links and functools.partial(executable.repeater, *links)
-        guards = Guards(traced.state, traced.tensors.places, source).line(source)
-        inputs = [trace.inputs[variable].expression for variable in trace.program.inputs]
-        save, undo = traced.hooks.hosts.saving_lines(source)
-        self.lines = [
-            *_mode_guards(source, traced.hooks.hosts.draws),
-            guards,
-            "try:",
-            *indented([*source.lines, *_layout_guards(traced)]),
-            f"except {source.refer(_GUARD_ERRORS)}:",
-            f"    return {source.refer(Miss('an argument changed'))}",
-            *save,
-            "is_done = False",
-            "try:",
-            f"    outputs = run({', '.join(inputs)})",
-            f"    if type(outputs) is {source.refer(Mismatch)}:",
-            *indented(indented([*undo, f"return {source.refer(_miss)}(outputs)"])),
-            # An op may have changed something that the function went on to read.
-            *indented(
-                [guards.replace("return", f"{'; '.join([*undo, ''])}return")] * self.calls_ops
-            ),
-            f"    [{', '.join(results.outputs.values())}] = outputs",
-            *indented([*results.lines, "is_done = True", *results.stores]),
-            "except BaseException as error:",
-            "    if is_done:",
-            *indented(indented([*results.stores, "raise"])),
-            *indented([*undo, "if not isinstance(error, Exception): raise"]),
-            f"    return {source.refer(Miss)}('the program raised an error', error=error)",
-            *results.last_lines,
-        ]
-        run = source.refer(executable.run)
-        self.call = source.define(f"args, kwargs, run={run}", self.lines)
+        self.guarded = [place.path for place in traced.state.places.values()]
+        self.text = _text_of(traced, results, source.refer(executable.run))
+        self.call = source.define(self.text)
 
     @functools.cached_property
     def repeater(self) -> Any:
@@ -90,6 +92,40 @@ class Replay:
         finally:
             for host in hosts:
                 host.settle()
+
+
+def _text_of(traced: TracedCall, results: Results, run: str) -> str:
+    trace, source, hosts = traced.trace, traced.trace.source, traced.hooks.hosts
+    refer = source.refer
+    has_changed, explanation = Guards(traced.state, traced.tensors.places, source).expressions()
+    save, undo = hosts.saving_lines(source)
+    recheck = [f"if {has_changed}:", *indented([*undo, f"return {explanation}"])]
+    return filled(
+        _TEMPLATE,
+        run=run,
+        check_modes=_mode_guards(source, hosts.draws),
+        check_words=[f"if {has_changed}: return {explanation}"],
+        find_inputs=source.lines + _layout_guards(traced),
+        guard_errors=refer(_GUARD_ERRORS),
+        other_arguments=refer(Miss("an argument changed")),
+        save=save,
+        inputs=", ".join(trace.inputs[variable].expression for variable in trace.program.inputs),
+        stop_if_ops_changed_state=recheck if traced.hooks.whole_ops else [],
+        Mismatch=refer(Mismatch),
+        undo=undo,
+        miss=refer(_miss),
+        outputs=", ".join(results.outputs.values()),
+        build=results.lines,
+        store=results.stores,
+        failure=refer(_failure),
+        finish=results.last_lines,
+    )
+
+
+def _failure(error: BaseException) -> Miss:
+    if not isinstance(error, Exception):  # such as Ctrl-C
+        raise error
+    return Miss("the program raised an error", error=error)
 
 
 def _miss(mismatch: Mismatch) -> Miss:

@@ -7,11 +7,12 @@ import itertools
 import pickle
 from collections.abc import Callable, Iterable
 from enum import Enum
-from types import MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, Literal
 
 import numpy as np
 
+_NAMED = (type, FunctionType, BuiltinFunctionType)
 _IMMUTABLE = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes)
 
 
@@ -59,9 +60,13 @@ class Source:
 
     def refer(self, thing: object) -> str:
         """A name by which the lines can use `thing`."""
+        if thing is None:
+            return "None"
         if id(thing) not in self._names:
-            name = getattr(thing, "__name__", "") if thing.__class__ in _NAMED else ""
-            name = self.variable(f"{name}_" if name.isidentifier() and name.isascii() else "c")
+            kind = type(thing)
+            name = str(getattr(thing, "__name__", "")) if kind in _NAMED else kind.__name__.lower()
+            name = name.strip("_")
+            name = self.variable(f"{name}_" if name.isidentifier() and name.isascii() else "thing_")
             self._names[id(thing)], self.namespace[name] = name, thing
         return self._names[id(thing)]
 
@@ -89,15 +94,22 @@ class Source:
             rest = f"{{{', '.join(expressions)}}} - {self.refer(others)}"
             self.guard(f"len({rest}) == {len(expressions)}", reason)
 
-    def define(self, parameters: str, lines: list[str]) -> Callable[..., Any]:
-        text = "\n".join([f"def call({parameters}):", *indented(lines)])
+    def define(self, text: str) -> Callable[..., Any]:
+        """The function that `text` defines."""
         defined: dict[str, Callable[..., Any]] = {}  # among its globals, it would form a cycle
         exec(compile(text, "<autonn.jit>", "exec"), self.namespace, defined)
-        return defined["call"]
+        return defined.popitem()[1]
 
 
-_NAMED = (type, type(is_same), type(len))
+def filled(template: str, **parts: str | list[str]) -> str:
+    """As `template.format`, where a list gives as many lines as it has."""
+    lines = []
+    for line in template.splitlines():
+        part = parts.get(line.strip(" {}"))
+        margin = line[: line.find("{")]
+        lines += [margin + x for x in part] if isinstance(part, list) else [line.format(**parts)]
+    return "\n".join(lines)
 
 
 def indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" for line in lines] or ["    pass"]
+    return [f"    {line}" for line in lines]

@@ -11,6 +11,7 @@ import operator
 import pickle
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
+from operator import attrgetter, methodcaller
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -26,7 +27,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonn.compiler.errors import Line, TraceError
+from autonn.compiler.errors import Line
 from autonn.compiler.frontend.libraries import Role, is_distribution, is_trusted, role_of_object
 from autonn.compiler.frontend.places import ABSENT, Place, item_path, namespace_of, read, slots_of
 from autonn.compiler.frontend.source import is_immutable, is_same
@@ -44,6 +45,17 @@ AS_TEXT = "<text>"  # which for a SimpleNamespace shows all that it holds
 
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
 _PLAIN_BASES = (*_COLLECTIONS, object, OrderedDict, defaultdict, SimpleNamespace)
+# The fields of a tensor are watched by `Tensors`.
+_STATELESS = {
+    Tensor,
+    Parameter,
+    np.ufunc,
+    object,
+    CodeType,
+    MemberDescriptorType,
+    operator.itemgetter,
+}
+_STATELESS |= {type(vars(Line)["file"])}  # the field of a named tuple
 _WRAPPERS = {
     MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
@@ -52,15 +64,7 @@ _WRAPPERS = {
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
 }
-_COMPUTE_NAMES = {
-    getattr,
-    hasattr,
-    setattr,
-    delattr,
-    vars,
-    operator.attrgetter,
-    operator.methodcaller,
-}
+_COMPUTE_NAMES = {getattr, hasattr, setattr, delattr, vars, attrgetter, methodcaller}
 _IS_IMMUTABLE_TYPE = 1 << 8  # among a class's flags; only classes written in C have it
 _CACHED = ("__slotnames__", "__annotations__", "__annotations_cache__")
 _OUTSIDE = "Do that outside the function, and pass in what it gives"
@@ -161,20 +165,14 @@ class State:
 
     def follow(self) -> None:
         while self._queue and self.trace.is_recording():
-            thing, path = self._queue.popleft()
-            try:
-                self._visit(thing, path)
-            except TraceError:
-                raise
-            except Exception:  # a proxy may raise when it is looked at, or a thread change a dict
-                self._refuse(thing, path)
+            self._visit(*self._queue.popleft())
 
     # Looking into each kind of thing
 
     def _visit(self, thing: Any, path: str) -> None:
         kind = type(thing)
-        if kind in (Tensor, Parameter, np.ufunc, MemberDescriptorType, CodeType, object):
-            return  # the fields of a tensor are watched by `Tensors`
+        if kind in _STATELESS:
+            return
         if isinstance(thing, ModuleType):
             self._add_holder(thing, path, [*vars(thing), *_lazy_names(thing)], ["__getattr__"])
         elif isinstance(thing, type):
@@ -191,17 +189,11 @@ class State:
             self.add(thing.__self__, path)
         elif hasattr(kind, "__get__") and hasattr(thing, "__objclass__"):  # a method written in C
             self.add(thing.__objclass__, path)
-        elif kind is operator.itemgetter:
-            return
-        elif hasattr(kind, "__pandas_priority__") and not issubclass(kind, Tensor):
-            self.trace.cannot_record(
-                f"uses {path}, a pandas {kind.__name__}", "Pass its .to_numpy()"
-            )
-        elif role_of_object(kind) in (Role.NUMERICAL, Role.EFFECTS):
-            self._visit_library_object(thing, path)
-        elif _is_plain_class(kind):
+        elif kind.__module__.startswith("pandas"):
+            self._refuse(thing, path)
+        elif _is_plain_class(kind) and role_of_object(kind) not in (Role.NUMERICAL, Role.EFFECTS):
             self._visit_instance(thing, path)
-        elif kind.__name__ != "_tuplegetter":  # the field of a named tuple
+        else:
             self._visit_library_object(thing, path)
 
     def _visit_library_object(self, thing: Any, path: str) -> None:
@@ -225,6 +217,8 @@ class State:
             cause, remedy = f"draws random numbers with {path}", "Use an.rand or an.randn"
         elif thing is print or "logging" in module:
             cause, remedy = f"calls {path}", "Return the values, and show them outside"
+        elif module.startswith("pandas") and hasattr(thing, "to_numpy"):
+            cause, remedy = f"uses {path}, a pandas {type(thing).__name__}", "Pass its .to_numpy()"
         elif thing is type:
             cause, remedy = "calls type(), which would show a tracer", "Use isinstance"
         elif callable(thing):
@@ -265,6 +259,7 @@ class State:
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
                 if getattr(function, name):
                     self.add_place(function, name, f"{path}.{name}")
+            self.reached.update((id(cell), cell) for cell in function.__closure__ or ())
             self._add_holder(function, path, [*vars(function), *code.co_freevars])
         elif hasattr(function, "__wrapped__"):  # a decorator, or jit itself
             for wrapped in (function.__wrapped__, *getattr(function, "registry", {}).values()):
@@ -340,7 +335,6 @@ class State:
             path = f"{holder.path}.{name}"
             if type(thing) is FunctionType and name in thing.__code__.co_freevars:
                 cell = (thing.__closure__ or ())[thing.__code__.co_freevars.index(name)]
-                self.reached[id(cell)] = cell
                 self.add_place(cell, "cell_contents", name)
                 if name not in vars(thing):
                     continue

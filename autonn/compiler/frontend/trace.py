@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from autonn.compiler.errors import Line, Obstacle
+from autonn.compiler.errors import Line, Obstacle, TraceError
 from autonn.compiler.frontend import calls, writes
 from autonn.compiler.frontend.source import Source
 from autonn.compiler.frontend.tracers import (
@@ -59,6 +59,7 @@ class Trace:
         self.data_for_loops: dict[Variable, Any] = {}  # that of the variables which they read
         self.lent: list[tuple[Array, Array]] = []  # the caller's arrays, each with a copy
         self.thread: int | None = get_ident()  # None once the trace is over
+        self.is_over = False
         self.line: Line | None = None  # the user's line that is running
         self.origin: Origin | None = None  # of the op that is running
         self.is_in_gradient = False  # whether a backward pass has begun since that line did
@@ -81,7 +82,8 @@ class Trace:
             self.thread = context.trace = None
             yield
         finally:
-            self.thread, context.trace = before
+            if not self.is_over:  # after Ctrl-C, this may run at any later time
+                self.thread, context.trace = before
 
     def unwatched(self, function: Function, /, *args: Any) -> Any:
         """Run code that calls none of the user's without the watcher, which triples its time."""
@@ -111,6 +113,16 @@ class Trace:
             self.give_up(cause, remedy, is_urgent)
         elif self.is_recording():
             self.skip_op()
+
+    def attempt(self, function: Function, *args: Any) -> Any:
+        """Look into the user's objects. A proxy may raise at that, or a thread change a dict."""
+        try:
+            return function(*args)
+        except TraceError:
+            raise
+        except Exception as error:
+            cause = f"uses something that raised {type(error).__name__}({error}) when looked into"
+            return self.cannot_record(cause, "Use it outside the function")
 
     def count_op(self) -> None:
         self.ops += not (self.origin or self.is_in_gradient)

@@ -64,7 +64,8 @@ class TracedCall:
             self._cleanup.enter_context(collector_paused())
             self._cleanup.enter_context(handlers_inside(self.trace.suspended))
             self._call(args, kwargs)
-            self._finish()
+            if self.trace.is_recording():
+                self.trace.attempt(self._finish)
             self.stop()
         except BaseException as error:
             self.returned = error
@@ -74,42 +75,50 @@ class TracedCall:
             self.keep_as_plain()
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.state.add(Tensor, "Tensor")
-        self.state.follow()
-        self.tensors.install()
-        function = self.inputs.fixed(self.function, self.name)
-        shown_args, shown_kwargs = self.inputs.bind_arguments(args, kwargs)
-        self.state.follow()
+        shown = self.trace.attempt(self._set_up, args, kwargs)
         if self.obstacle:  # it runs plain from the start
             self.keep_as_plain()
             self.returned = self.function(*args, **kwargs)
             return
+        function, args, kwargs = shown
         context.trace, self._is_running, outer_hook = self.hooks, True, sys.gettrace()
         try:
             sys.settrace(self.trace.hook)
-            self.returned = function(*shown_args, **shown_kwargs)
+            self.returned = function(*args, **kwargs)
         finally:
-            if sys.gettrace() in (None, self.trace.hook):  # else a debugger has come
+            self._is_running, hook = False, sys.gettrace()
+            if hook in (None, self.trace.hook):  # else a debugger has come
                 sys.settrace(outer_hook)
-            self._is_running = False
+        if hook is not self.trace.hook:  # Python drops a hook after a Ctrl-C inside it
+            self.stop()
+
+    def _set_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+        """The function and its arguments, as the trace will see them."""
+        self.state.add(Tensor, "Tensor")
+        self.state.follow()
+        self.tensors.install()
+        shown = (
+            self.inputs.fixed(self.function, self.name),
+            *self.inputs.bind_arguments(args, kwargs),
+        )
+        self.state.follow()
+        return shown
 
     def _finish(self) -> None:
         """The function has returned. If it has left all else as it was, write its results."""
-        trace = self.trace
-        if trace.is_recording():
-            self.hooks.hosts.check()
-            self._check_state()
-        if not trace.is_recording():
+        self.hooks.hosts.check()
+        self._check_state()
+        if not self.trace.is_recording():
             return
         try:
             results = Results(self.returned, self.inputs, self.hooks)
         except CannotKeep as error:
             remedy = "Return tensors, arrays and numbers, alone or in containers and dataclasses"
-            trace.give_up(f"returns a new {error}", remedy)
+            self.trace.give_up(f"returns a new {error}", remedy)
             return
         self.inputs.guard_identities(self.watcher.compares_identity)
         self.tensors.guard_identities(self.state.reached, self.state.is_mentioned("name"))
-        self.results = results if trace.is_recording() else None
+        self.results = results if self.trace.is_recording() else None
 
     def _check_state(self) -> None:
         trace = self.trace
@@ -133,7 +142,7 @@ class TracedCall:
 
     def stop(self) -> None:
         """Take out all that the trace has put into other objects. Ctrl-C may cut this short."""
-        self.trace.thread = None
+        self.trace.thread, self.trace.is_over = None, True
         if context.trace is self.hooks:
             context.trace = None
         if not self._is_stopped:

@@ -51,7 +51,7 @@ class Watcher:
         if role is Role.FOLLOWED:
             return self._follow(frame)
         if role is Role.FRAMEWORK:
-            self._scan_framework(code, namespace["__name__"])
+            self.trace.attempt(self._scan_framework, code, namespace["__name__"])
         elif role is Role.ASIDE:
             self._aside.enter_context(self.trace.suspended())
             frame.f_trace_lines = False
@@ -144,7 +144,8 @@ class Watcher:
         if key not in self.state.scanned:
             self.state.scanned[key] = code
             self.state.codes.update({x: None for x in code.co_consts if type(x) is CodeType})
-            self._scan(mentions_of(code, code.co_filename).get(number, Mentions()), frame)
+            line = mentions_of(code, code.co_filename).get(number, Mentions())
+            trace.attempt(self._scan, line, frame)
 
     def _scan(self, line: Mentions, frame: FrameType) -> None:
         state = self.state
