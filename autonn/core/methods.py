@@ -111,7 +111,7 @@ class TensorMethods(Assignment, Spellings):
 
     def conj(self) -> Any:
         """The complex conjugate. As for an ndarray, a real tensor is its own."""
-        return np.conj(self) if self.dtype.kind == "c" else self
+        return IMPLEMENTATIONS[np.conjugate](self) if self.dtype.kind == "c" else self
 
     conjugate = conj
 
