@@ -119,24 +119,38 @@ def kalman(lib, random):
     return lib.grad(loss), [np.full(6, -1.0), random.normal(size=(500, 2)).cumsum(0)]
 
 
-def eager_jacobian(lib, random):
-    """A layer of 200 inputs and 200 outputs."""
+def eager(transform, problem):
+    """200 inputs. A Jacobian is that of the problem's terms, and a Hessian that of their sum."""
+
+    def build(lib, random):
+        terms = problem(lib.np, random)
+        function = terms if transform == "jacobian" else lambda x: lib.np.sum(terms(x))
+        return getattr(lib, transform)(function), [np.linspace(-1, 1, 200)]
+
+    return build
+
+
+def rosenbrock(xp, random):
+    return lambda x: 100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2
+
+
+def logistic(xp, random):
+    data = random.normal(size=(400, 200)) / 200
+    return lambda weights: xp.log(1 + xp.exp(-(data @ weights)))
+
+
+def layer(xp, random):
     w = random.normal(size=(200, 200)) / 14
-    return lib.jacobian(lambda x: lib.np.tanh(w @ x) * lib.np.sin(x)), [random.normal(size=200)]
+    return lambda x: xp.tanh(w @ x) * xp.sin(x)
 
 
-def eager_hessian(lib, random):
-    """Rosenbrock's function of 200 inputs."""
-
-    def rosenbrock(x):
-        return lib.np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
-
-    return lib.hessian(rosenbrock), [random.normal(size=200)]
-
-
-# For each row, how many times as fast as the peer we aim to be.
+# How many times as fast as JAX we aim to be. For the eager rows, the aim is 10 times autograd.
 COMPILED = {"curve": 2, "hessian": 2, "persample": 2, "rk4": 5, "garch": 2, "heat": 3, "kalman": 5}
-EAGER = {"eager_jacobian": 10, "eager_hessian": 10}
+EAGER = {
+    f"{problem.__name__}-{transform}": eager(transform, problem)
+    for problem in (rosenbrock, logistic, layer)
+    for transform in ("jacobian", "hessian")
+}
 LOOPS = ("rk4", "garch", "heat", "kalman")
 
 
@@ -147,7 +161,7 @@ def flat(result):
 
 def form(library, row, unroll=1):
     """The job for one row. A library that compiles has compiled something trivial already."""
-    build = partial(globals()[row], random=np.random.default_rng(0))
+    build = partial(EAGER.get(row) or globals()[row], random=np.random.default_rng(0))
     if library == "autograd":
         import autograd
         import autograd.numpy
@@ -201,8 +215,8 @@ def compare(workers, row):
         peer: [("science.form", peer, row, unroll) for unroll in unrolls],
     }
     ours, theirs = race(workers, entrants, 0.2, 1e-8).values()
-    line = f"{row:15} {ours['time'] * 1e3:9.3f} ms, {peer} {theirs['time'] * 1e3:9.3f} ms"
-    line += f": {theirs['time'] / ours['time']:5.2f}x (goal {(COMPILED | EAGER)[row]}x)"
+    line = f"{row:20} {ours['time'] * 1e3:9.3f} ms, {peer} {theirs['time'] * 1e3:9.3f} ms"
+    line += f": {theirs['time'] / ours['time']:5.2f}x (goal {COMPILED.get(row, 10)}x)"
     if row in COMPILED:
         line += f"; first call {ours['first call']:.3f} s against {theirs['first call']:.3f} s"
     return line
@@ -211,7 +225,7 @@ def compare(workers, row):
 def first_calls(workers):
     races = (race(workers, {n: [("science.lstm", n)]}, 0.01, 1)[n] for n in (10, 1000))
     short, long = (figures["first call"] for figures in races)
-    return f"{'lstm':15} first call: {short:.3f} s for 10 steps, and {long:.3f} s for 1,000"
+    return f"{'lstm':20} first call: {short:.3f} s for 10 steps, and {long:.3f} s for 1,000"
 
 
 if __name__ == "__main__":
