@@ -188,6 +188,11 @@ def test_units_are_known_by_their_weights(output):
     assert "Dead units do not learn" in text
 
 
+def test_the_gates_of_a_recurrent_layer_are_pooled_over_its_steps():
+    layer = nn.LSTM(3, 4, batch_first=True)
+    assert "12 of 12 units saturated for 20 inputs" in words_of(layer(1e6 * X[None])[0].sum())
+
+
 LABELS = np.sign(X[:, 0])
 
 

@@ -129,11 +129,12 @@ def units_of(graph: Graph, node: Node, steps: int = _FURTHEST) -> Units | None:
         return _of_product(graph, node)
     if name in ("add", "sub", "hadamard", "divide"):
         return _of_arithmetic(graph, node, steps - 1)
-    if not (node.op.view or name in _KEEP_UNITS):
+    only_moves = node.op.view or name == "slice"
+    if not (only_moves or name in _KEEP_UNITS):
         return None
     if not (units := units_of(graph, operands[0], steps - 1)):
         return None
-    if node.op.view:
+    if only_moves:
         return units._replace(numbers=node.op.forward(units.numbers, **node.params))
     return _spread(units.weight, _squeezed(units.numbers), node)
 
@@ -145,11 +146,9 @@ def _of_product(graph: Graph, node: Node) -> Units | None:
     weight, other = graph.operands[node][position], graph.operands[node][1 - position]
     if weight.value.ndim < 2:
         return _spread(weight, np.zeros((), int), node)
-    later_axes = (
-        node.value.ndim - 2
-        if op_name(node) != "matmul"
-        else int(position == 0 and other.value.ndim > 1)
-    )
+    later_axes = node.value.ndim - 2  # than the units', which for a convolution is the second
+    if op_name(node) == "matmul":
+        later_axes = 1 if position == 0 and other.value.ndim > 1 else 0
     count = node.value.shape[-1 - later_axes]
     return _spread(weight, np.arange(count).reshape(count, *[1] * later_axes), node)
 
