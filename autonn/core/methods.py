@@ -44,10 +44,9 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Tensor]:
     return lambda self: _OPS[ufunc].record((self,), {})
 
 
-def _comparison(ufunc: np.ufunc) -> Binary:
-    return lambda self, other: (
-        NotImplemented if handles_ufuncs(other) else ufunc(self._current()._value, other)
-    )
+def _comparison(compare: Binary) -> Binary:
+    """A comparison has no gradient to lose, so it is that of the value."""
+    return lambda self, other: compare(self._current()._value, other)
 
 
 class TensorMethods(Assignment, Spellings):
@@ -71,12 +70,12 @@ class TensorMethods(Assignment, Spellings):
     __pos__ = _unary(np.positive)
     __abs__ = _unary(np.absolute)
     __invert__: Callable[[Any], Any] = lambda self: np.invert(self)
-    __lt__ = _comparison(np.less)
-    __le__ = _comparison(np.less_equal)
-    __gt__ = _comparison(np.greater)
-    __ge__ = _comparison(np.greater_equal)
-    __eq__ = _comparison(np.equal)
-    __ne__ = _comparison(np.not_equal)
+    __lt__ = _comparison(operator.lt)
+    __le__ = _comparison(operator.le)
+    __gt__ = _comparison(operator.gt)
+    __ge__ = _comparison(operator.ge)
+    __eq__ = _comparison(operator.eq)
+    __ne__ = _comparison(operator.ne)
     __hash__ = object.__hash__
 
     # pandas then leaves `series * tensor` to us, and does not take the tensor apart.

@@ -126,7 +126,9 @@ class Continuous(Univariate):
         return self._if_valid(result, shapes, scale)
 
     def pdf(self, x: Operand, *args: Operand, **kwargs: Operand) -> Value:
-        return np.exp(self.logpdf(x, *args, **kwargs))
+        log = self.logpdf(x, *args, **kwargs)
+        # Where it is 0 at an end of the support, the logarithm's slopes are infinite.
+        return np.exp(np.where(log == -np.inf, -np.inf, log))
 
     def _standardised(self, x: Operand, args: Any, kwargs: Any) -> tuple[Any, list[Any], Any]:
         x, *shapes, loc, scale = self._arguments(x, args, kwargs, loc=0, scale=1)

@@ -225,6 +225,12 @@ def det(a: Operand, overwrite_a: bool = False, check_finite: bool = True) -> Val
     return np.linalg.det(_finite(a, check_finite))
 
 
+def norm(
+    a: Operand, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    return np.linalg.norm(_finite(a, check_finite), ord, axis, keepdims)
+
+
 # Functions of a matrix
 
 
@@ -256,7 +262,7 @@ def sqrtm(A: Operand) -> Value:
 
 def block_diag(*arrs: Operand) -> Value:
     """A matrix with these along its diagonal, and zeros elsewhere."""
-    blocks = [np.atleast_2d(operand(block)) for block in arrs or [[]]]
+    blocks: list[Value] = [np.atleast_2d(operand(block)) for block in arrs or [np.zeros(0)]]
     batch = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
     rows, before, after = [], 0, sum(block.shape[-1] for block in blocks)
     for block in blocks:

@@ -77,6 +77,7 @@ def test_the_usual_assertions_work_or_say_how():
     w = Parameter(2.0)
     (w * w).backward()
     assert w.grad == pytest.approx(4.0)
+    assert w * w == pytest.approx(4.0)
     assert w.grad != pytest.approx(5.0)
     assert Tensor([1.0, 2.0]) == pytest.approx([1.0, 2.0])
     with pytest.raises(TypeError, match=r"only need the value, use \.numpy\(\)"):

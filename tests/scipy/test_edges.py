@@ -100,6 +100,7 @@ def test_supports_tails_and_invalid_parameters_are_scipys(name, parameters, meth
 
 def test_gradients_outside_the_support_and_far_in_a_tail():
     assert an.grad(lambda a: stats.gamma.pdf([-1.0, -2.0], a).sum())(2.0) == 0
+    assert an.grad(lambda a: stats.beta.pdf([0.0, 1.0], a, a).sum())(3.0) == 0
     assert an.grad(lambda p: stats.binom.cdf([-1, 9], 7, p).sum())(0.5) == 0
     assert an.grad(lambda rate: stats.poisson.logpmf(0, rate))(0.0) == -1
     assert np.isnan(an.grad(lambda scale: stats.norm.logpdf(1.0, 0, scale))(-1.0))

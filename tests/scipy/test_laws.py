@@ -65,7 +65,7 @@ record("stats: dirichlet.logpdf", [0.25, 0.75], POSITIVE)
 
 REAL_ONLY = len(RECORDS)
 
-record("linalg: expm sqrtm inv det", SQUARE)
+record("linalg: expm sqrtm inv det norm", SQUARE)
 record("linalg: expm sqrtm", STACK)
 record("linalg: solve solve_triangular", STACK, X((3, 2)))
 for structure in ("gen", "sym", "her", "pos", "diagonal", "tridiagonal", "lower triangular"):
