@@ -42,7 +42,7 @@ class _Network(BaseEstimator):  # type: ignore[misc]
         epochs: int | None = None,
         batch_size: int = 200,
         lr: float = 0.01,
-        alpha: float = 0.3,
+        alpha: float = 1.0,
         validation: float | None = None,
         patience: int | None = None,
         standardize: bool | None = None,
@@ -84,15 +84,15 @@ class _Network(BaseEstimator):  # type: ignore[misc]
         epochs = epochs if self.epochs is None else checked_count("epochs", self.epochs)
         self._seed = check_random_state(self.random_state).randint(2**31 - 1)
         self._x_scaling = self._scaling(x, weights)
-        samples = len(y) if weights is None else weights.sum()
+        # Against only a handful of samples, the penalty would keep even XOR from being learnt.
+        samples = max(len(y) if weights is None else weights.sum(), 100)
         if self.module is None and self.validation is None and len(y) % batches:
             x, y, weights = _padded(x, y, weights, -len(y) % batches)
         with random.using(np.random.default_rng(self._seed)):
             module = self._new_module(x.shape[1], outputs)
             schedule = optim.cosine(self.lr, epochs * batches)
-            optimizer = optim.Adam(
-                _with_penalty(module, checked_number("alpha", self.alpha) / samples), schedule
-            )
+            penalty = checked_number("alpha", self.alpha) / samples
+            optimizer = optim.Adam(_with_penalty(module, penalty), schedule)
             self.history_ = fit(
                 module, self._x_scaling.apply(x).astype(self.dtype), y, loss=loss,
                 optimizer=optimizer, epochs=epochs, batch_size=math.ceil(len(y) / batches),

@@ -229,5 +229,6 @@ def _split(arrays: list[Array], fraction: float) -> tuple[list[Array], list[Arra
             f"validation={fraction!r} must be a fraction between 0 and 1 that leaves some of the "
             f"{rows} rows to train on."
         )
-    is_held_out = permutation(rows) < count
+    # The same rows in every call, or a second fit would score rows that the first had trained on.
+    is_held_out = np.random.default_rng(0).permutation(rows) < count
     return [x[~is_held_out] for x in arrays], [x[is_held_out] for x in arrays]

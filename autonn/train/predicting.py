@@ -1,5 +1,7 @@
 """`predict`: a model's outputs for any number of rows."""
 
+import inspect
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -35,7 +37,7 @@ def predict(model: Module, x: Data, batch_size: int | None = None, *, compiled: 
         raise TypeError(f"predict takes a module, such as nn.MLP([4, 8, 3]), not {model!r}.")
     if not (batch_size is None or is_integer(batch_size, least=1)):
         raise ValueError(f"batch_size is a whole number, 1 or more, not {batch_size!r}.")
-    predictor, outputs = _Predictor.of(model), []
+    predictor, outputs = _Predictor.of(inspect.unwrap(model)), []
     forward = predictor.forward if compiled else predictor.forward.plain
     with predictor.lock:
         is_training = any(module.training for _, module in model.named_modules())
@@ -52,7 +54,7 @@ class _Predictor:
     """A model's compiled function. The model holds it, so that the next `predict` reuses it."""
 
     def __init__(self, model: Module) -> None:
-        self.model = model
+        self.owner = id(model), os.getpid()
         self.lock = threading.RLock()  # another thread must not end eval mode under our feet
 
         def forward(*inputs: Array) -> Any:
@@ -62,10 +64,12 @@ class _Predictor:
 
     @classmethod
     def of(cls, model: Module) -> "_Predictor":
-        predictor = getattr(model, "_predictor", None)
-        if predictor is None or predictor.model is not model:  # copy.copy shares the original's
-            model._predictor = predictor = cls(model)
-        return predictor
+        attributes = vars(model)
+        kept = attributes.get("_predictor")
+        # copy.copy shares the original's, and a forked process may inherit its lock closed.
+        if "_predictor" in attributes and not (kept and kept.owner == (id(model), os.getpid())):
+            attributes.pop("_predictor", None)
+        return attributes.get("_predictor") or attributes.setdefault("_predictor", cls(model))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a copy or a pickle of the model compiles for itself
@@ -101,7 +105,8 @@ def _default_size(arrays: list[Array]) -> int:
 
 def _with_rows(output: Any, rows: int) -> Any:
     for array in leaves(output):
-        if array is not None and array.shape[:1] != (rows,):
+        # A sample may give several rows, as the tokens of a sequence do.
+        if array is not None and (not array.ndim or len(array) % rows):
             raise ValueError(
                 f"predict joins the outputs of its batches, but for {rows} rows the model gave one "
                 f"of shape {array.shape}. Give x a first axis of samples, as in x[None] for one "

@@ -43,9 +43,8 @@ def measuring(model: Module, loss: Loss, metrics: Metrics, has_weights: bool) ->
         prediction = model(*inputs)
         with tallying() as tallies:
             if has_weights:
-                cost, ratio = _weighted(
-                    loss(prediction, target, reduction="none"), batch[-1], tallies
-                )
+                losses = loss(prediction, target, reduction="none")
+                cost, ratio = _weighted(losses, batch[-1], tallies)
             else:
                 cost, ratio = _unweighted(loss(prediction, target), len(target), tallies)
         require(np.abs(cost.numpy()) < np.inf, cost.numpy(), NotFinite)
@@ -69,14 +68,15 @@ def _unweighted(cost: object, rows: int, tallies: Sequence[Tally]) -> tuple[Tens
     if cost.dtype.kind == "c":
         raise TypeError("The loss must be real, but is complex. Take abs() of the errors.")
     value = cost.numpy().reshape(()).astype(float)
-    reduction, is_all = (
-        (tallies[0].reduction, tallies[0].result is cost) if len(tallies) == 1 else (None, False)
-    )
-    if reduction == "sum" and is_all:
+    tally = tallies[0] if len(tallies) == 1 else None
+    if tally and tally.reduction == "mean":
+        count = _total(tally.counts)
+        # A built-in mean keeps its denominator if it is scaled, or has a penalty added. Where that
+        # is 0, the mean itself is left undivided.
+        return cost, (value * (count + (count == 0) * (tally.result is cost)), count)
+    if tally and tally.reduction == "sum" and tally.result is cost:
         return cost, (value, 0)
-    # A built-in mean keeps its denominator if it is scaled, or has a penalty added.
-    count = _total(tallies[0].counts) if reduction == "mean" else rows
-    return cost, (value * (count + (count == 0) * is_all), count)
+    return cost, (value * rows, rows)
 
 
 def _weighted(losses: object, weights: Array, tallies: Sequence[Tally]) -> tuple[Tensor, Ratio]:

@@ -146,6 +146,11 @@ def test_predict_is_eval_mode_and_puts_the_modes_back():
     assert state(model) == before
 
 
+def test_a_sample_may_give_several_rows():
+    model = nn.Sequential(lambda x: x.reshape(-1, 1))
+    assert an.predict(model, X, 5, compiled=False).tolist() == X.reshape(-1, 1).tolist()
+
+
 def test_an_output_that_is_none_stays_none():
     x, attention = X[:, None], nn.MultiheadAttention(3, 1, batch_first=True)
     model = nn.Sequential(lambda x: attention(x, x, x, need_weights=False))

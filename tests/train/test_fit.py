@@ -504,11 +504,12 @@ def test_callbacks_run_after_each_epoch_and_true_stops():
     assert history.loss == pytest.approx(fit(network(), epochs=3).loss, abs=1e-5)
 
 
-def test_a_validation_fraction_holds_out_random_rows():
+def test_a_validation_fraction_holds_out_the_same_shuffled_rows_in_every_call():
     model, x = Recorder(), np.arange(50)[:, None]
     spy = {"rows": lambda prediction, target: seen.append(target.ravel().tolist()) or 0}
     seen = []
     fit(model, x, x, loss=nn.mse_loss, validation=0.2, metrics=spy, lr=0)
+    fit(model, x, x, loss=nn.mse_loss, validation=0.2, metrics=spy, lr=0)
     trained, held_out = seen[:2]
-    assert sorted(trained + held_out) == list(range(50)) and seen[3] == held_out
+    assert sorted(trained + held_out) == list(range(50)) and seen[-1] == held_out
     assert len(held_out) == 10 and min(held_out) < 40

@@ -58,6 +58,12 @@ def test_the_regressor_needs_no_scaling_of_features_or_targets():
     assert scores[0] > MLPRegressor(random_state=0, max_iter=200).fit(x, y).score(x_test, y_test)
 
 
+def test_four_rows_are_enough_to_learn_xor():
+    x = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    probabilities = Classifier(random_state=0).fit(x, [0, 1, 1, 0]).predict_proba(x)
+    assert probabilities[:, 1] == pytest.approx([0, 1, 1, 0], abs=0.2)
+
+
 def test_sparse_and_dense_features_give_one_model_and_the_generator_is_left_alone():
     x, before = X.to_numpy() * (X.to_numpy() > 2), random.get_state()
     models = [Classifier(epochs=5, random_state=0).fit(d, NAMES) for d in (x, sparse.csr_array(x))]
