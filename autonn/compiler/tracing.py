@@ -34,7 +34,7 @@ def trace(function: Callable[..., object], *arrays: Array) -> Program:
     def program(a: float64[2]):
         b: float64[2] = <float64[2]>
         c: float64[2] = copy(a, 'K')
-        d: float64[2] = multiply(b, c)  # multiply
+        d: float64[2] = multiply(b, c)  # hadamard
         e: float64[2] = tanh(d)  # tanh
         return e
     """

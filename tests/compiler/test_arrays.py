@@ -6,7 +6,10 @@ from collections.abc import Hashable, Iterable, Sized
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from autonn.compiler.program import Interpreter
 from tests.compiler.twins import same_with_jit, tell
 
 EXPRESSIONS = {
@@ -109,3 +112,38 @@ def test_tracers_pass_for_their_data(jit):
         return [isinstance(y, kind) for y in (x, x.sum(), x.sum().item()) for kind in kinds]
 
     yield function(np.ones(2))
+
+
+TAKING = [
+    "a[::-1]", "a[1:]", "a[..., :1]", "a[0]", "a[k]", "a[k : k + 1]", "a.T", "a.reshape(-1)",
+    "a[None]", "a.ravel()", "np.flip(a)", "np.split(a, [1])[1]", "a.swapaxes(0, -1)", "a * 2",
+    "a.copy()", "np.asarray(a)", "np.zeros(a.shape)", "np.array(a, order='F')", "a[[0, 0]]",
+]  # fmt: skip
+WRITING = [
+    "a += x[0, 1]", "a *= a", "a[0] = x[1, 0]", "a[...] = b.sum()", "a[k] -= 1", "a[a > 0] = -1",
+    "a[::-1] += a", "np.negative(a, out=a)", "np.copyto(a, 3, where=a < 0)", "a.fill(k)",
+    "b = b + a.sum()", "a, b = b, a", "a, c = c, a", "a[:1] = a[-1:]",
+]  # fmt: skip
+STATEMENTS = [f"{name} = {view}" for view in TAKING for name in "bc"] + WRITING * 3
+
+
+@settings(max_examples=settings().max_examples * 2)
+@given(st.sampled_from(["x * 1", "np.ones((3, 4))"]), st.lists(st.sampled_from(STATEMENTS)))
+def test_random_views_and_writes(start, statements):
+    namespace, inputs = {"np": np}, np.random.default_rng(0).normal(size=(4, 3, 4))
+    lines = [f"a = b = c = {start}", *statements[:10], "return a, b, c"]
+    exec("\n    ".join(["def function(x, k):", *lines]), namespace)
+
+    def story(jit):
+        function = jit(namespace["function"])
+        if function is not namespace["function"]:
+            function.programs.compile = lambda program, memory: Interpreter(program)
+        for x, k in zip(inputs, (0, 1, 0, 1), strict=True):
+            try:
+                results = function(x, k)
+            except (IndexError, TypeError, ValueError, AttributeError):
+                yield "an error"
+                continue
+            yield results, [np.shares_memory(a, b) for a in results for b in results]
+
+    assert not tell(story, strict=False)
