@@ -5,7 +5,7 @@ storing a few pointers. They know the fields by the names in this file alone.
 """
 
 from autonn.core.tensor import Tensor
-from autonn.core.views import Memory, View, _attached_memory, _source_of
+from autonn.core.views import Memory, View, _source_of
 
 VALUE, NODE, TRACKS, GRAD, NAME = "_value", "_node", "_tracks", "_grad", "_name"
 VIEW, MEMORY, PASSES = "_view", "_memory", "_passes"
@@ -17,11 +17,6 @@ SLOTS = {name: vars(Tensor)[name] for name in (VALUE, NODE, TRACKS, GRAD, NAME, 
 # Storing into VALUE and NODE instead leaves them as they were, as an optimiser's step does.
 BECOME = "_become"
 become = Tensor._become
-
-
-def attached_memory(tensor: Tensor) -> Memory | None:
-    """What the views of this tensor's present value follow, if it has any."""
-    return _attached_memory(tensor)
 
 
 def move_view(view: View, old: Memory, tensor: Tensor) -> None:

@@ -22,6 +22,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 import scipy.optimize
 import scipy.stats
 
@@ -129,6 +130,8 @@ OBSTACLES = [
     (lambda x, s: x + np.random.rand(), "random numbers.*an.rand"),  # noqa: NPY002
     (lambda x, s: x + random.random(), "random numbers.*an.rand"),
     (lambda x, s: x + scipy.stats.norm.rvs(), "rvs"),
+    (lambda x, s: scipy.linalg.clarkson_woodruff_transform(np.ones((3, 1)), 2), "random"),
+    (lambda x, s: s.ufunc(x).astype(float), "ufunc"),
     (lambda x, s: x * (time.time() > 0), "time.time"),
     (lambda x, s: x * s.local.scale, "a _local"),
     (lambda x, s: x * s.cached(2), "cached"),
@@ -161,7 +164,7 @@ def new_state():
         w=w, result=w * 2, base=base, view=base[1:], array=np.zeros(3), log=[], table={}, count=0,
         queue=collections.deque(), numbers=itertools.count(), generator=np.random.default_rng(0),
         local=local, cached=functools.cache(abs), frame=pd.DataFrame({"a": X}), file=io.StringIO(),
-        latest=None,
+        latest=None, ufunc=np.frompyfunc(abs, 1, 1),
     )  # fmt: skip
 
 

@@ -1,5 +1,7 @@
 """The transforms, layers, losses and optimisers compile, and give what they give without jit."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -190,6 +192,15 @@ def filling(x):
     return array, tensor
 
 
+def append_to(seen, carry, row):
+    return carry, seen.append(row)
+
+
+def appending(x):
+    seen = []
+    return an.scan(functools.partial(append_to, seen), None, x), seen
+
+
 def branching(x):
     return an.scan(lambda c, row: (c + row if row > 0 else c * row, c), np.float64(1), x)
 
@@ -198,7 +209,7 @@ def selecting(x):
     return an.scan(lambda _, row: (None, x[x > row].sum()), None, x)
 
 
-@pytest.mark.parametrize("function", [counting, filling, branching, selecting])
+@pytest.mark.parametrize("function", [counting, filling, appending, branching, selecting])
 def test_a_scan_whose_steps_differ_runs_plain(function):
     [warning] = tell(lambda jit: map(jit(function), (X, X + 1)), strict=False)
     assert "an.scan" in warning

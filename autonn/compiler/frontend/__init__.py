@@ -11,9 +11,9 @@ state               finds the places that the code can reach, from the names tha
 watcher             sees each line just before it runs
 tensors             finds the tensors that the function reads and writes
 inputs              decides what is an input of the program, and what is a constant with a guard
-hooks               records ops, with `hosts` for draws and rates, `loops`, and the `journal`
+hooks               what the engine calls: `ops` with their `journal`, `hosts`, and `loops`
 results             rebuilds what the function returned, with `graphs` and `lazy_nodes`
-traced_call         sets all this up and takes it down, with `signals` and `contents`
+traced_call         sets all this up and takes it down, with `one_trace`, `signals`, `contents`
 replay, guards      the Python function and the machine code that make a compiled call
 """
 

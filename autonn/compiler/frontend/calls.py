@@ -108,6 +108,8 @@ def compute_ufunc(trace: Trace, ufunc: np.ufunc, args: tuple[Any, ...]) -> Any:
         return compute(trace, ufunc, args, {})
     result, depth = trace.call(ufunc, args, {}), max([x.depth for x in live])
     trace.count_op()
+    if not tracer_type(result):
+        trace.cannot_record(f"passes traced data and objects to {ufunc.__name__}", "Use numbers")
     if not trace.is_recording():
         return result
     variable = trace.program_at(depth).call(ufunc, [*map(trace.operand, args)], {}, result)

@@ -10,7 +10,6 @@ import weakref
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from autonn.compiler.frontend.hooks import is_users
 from autonn.compiler.frontend.lazy_nodes import (
     Kept,
     LazyNode,
@@ -18,6 +17,7 @@ from autonn.compiler.frontend.lazy_nodes import (
     Step,
     release_outdated,
 )
+from autonn.compiler.frontend.libraries import is_users
 from autonn.compiler.frontend.tracers import each, is_traced
 from autonn.core.node import Node, by_age, next_serial
 from autonn.core.tensor import node_of
@@ -113,7 +113,7 @@ class Graphs:
             return Step(
                 value=value, tracks=node.tracks, name=node.name, owner=owner, existing=existing
             )
-        is_repeatable = not (op in self._results.hooks.unrepeatable_ops or is_users(op.forward))
+        is_repeatable = not (op in self._results.hooks.hosts.drawing_ops or is_users(op.forward))
         is_computed = self._is_step and is_repeatable and node not in self._roots
         inputs = [
             None if source and x is source.value else self._template(x)

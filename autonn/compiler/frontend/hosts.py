@@ -12,6 +12,7 @@ from autonn.compiler.frontend.places import read, slots_of
 from autonn.compiler.frontend.source import Source, is_immutable
 from autonn.compiler.frontend.tracers import Function, data_of, each, is_traced
 from autonn.compiler.frontend.watcher import Watcher
+from autonn.core.op import Op
 from autonn.ops import random
 
 
@@ -23,11 +24,13 @@ class Hosts:
         self.count = 0
         self.calls: list[FirstResults] = []
         self.draws = False
+        self.drawing_ops: set[Op | None] = set()  # they may give another result next time
         self._slots: dict[tuple[int, str], tuple[object, str, object]] = {}  # as they were at first
 
     def call(self, function: Function, args: tuple[Any, ...]) -> Any:
         trace = self.trace
         self.count += 1
+        self.drawing_ops.add(trace.origin.op if trace.origin else None)
         if not trace.is_recording():
             return function(*args)
         owner = None if not args or _is_setting(args[0]) else args[0]

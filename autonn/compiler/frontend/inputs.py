@@ -91,12 +91,8 @@ class Inputs:
         self.history.note_numbers("arguments", numbers)
         keys = [*range(len(args)), *kwargs]
         expressions = self._unpacked("args", args) + self._unpacked("kwargs.values()", kwargs)
-        shown = [
-            self._bind(Given(thing, expression, item_path("argument ", key)))
-            for thing, expression, key in zip(
-                [*args, *kwargs.values()], expressions, keys, strict=True
-            )
-        ]
+        paths = [item_path("argument ", key) for key in keys]
+        shown = list(map(self._bind, map(Given, [*args, *kwargs.values()], expressions, paths)))
         return shown[: len(args)], dict(zip(kwargs, shown[len(args) :], strict=True))
 
     def _unpacked(self, expression: str, items: Any) -> list[str]:
@@ -108,9 +104,8 @@ class Inputs:
         content, holder = place.original, place.holder
         if _is_librarys(holder):
             # Its data is taken to be constant, but not every function is on the allow-list.
-            if isinstance(content, ModuleType) or (
-                callable(content) and hasattr(content, "__name__")
-            ):
+            is_function = callable(content) and hasattr(content, "__name__")
+            if is_function or isinstance(content, ModuleType):
                 self.state.add(content, place.path)
         elif not self.trace.skip_op and self.history.has_changed((id(holder), place.key), content):
             place.is_fixed = False
@@ -240,14 +235,10 @@ class Inputs:
         self.state.add(type(thing), type(thing).__name__)
         if isinstance(thing, dict):
             self.state.add(tuple(thing), path)
-        keys = source.refer(_keys(thing))
-        source.guard(f"{source.refer(_keys)}({expression}) == {keys}", f"{path} changed")
         shown = _shallow_copy(thing)
         self.nests[id(thing)] = Nest(given, shown, [])
-        for holder, key in places_in(shown):
+        for (holder, key), name in zip(places_in(shown), self._contents(given), strict=True):
             is_item = holder is shown and isinstance(shown, dict | list)
-            inside = expression if holder is shown else f"{expression}.__dict__"
-            name = source.assign(f"{source.refer(read)}({inside}, {source.refer(key)})")
             label = item_path(path, key) if is_item else f"{path}.{key}"
             write(holder, key, self._bind(Given(read(holder, key), name, label)))
         if not differ(contents_of(shown), contents_of(thing)):
@@ -255,6 +246,20 @@ class Inputs:
         self.nests[id(thing)] = Nest(given, shown, contents_of(shown))
         self.originals[id(shown)] = thing
         return self._remember(shown, expression)
+
+    def _contents(self, nest: Given) -> list[str]:
+        """A name for each thing that it holds, once a guard has checked its keys."""
+        (thing, expression, path, _), refer = nest, self.source.refer
+        places = places_in(thing)
+        if type(thing) is list:
+            condition, contents = f"len({expression}) == {len(thing)}", expression
+        elif type(thing) is dict:
+            condition, contents = f"[*{expression}] == {refer([*thing])}", f"{expression}.values()"
+        else:
+            condition = f"{refer(_keys)}({expression}) == {refer(_keys(thing))}"
+            contents = f"{refer(_values)}({expression})"
+        self.source.guard(condition, f"{path} changed")
+        return self._unpacked(contents, places)
 
     def copy_back(self) -> None:
         """Make the changes in the original arguments that the function has made in their copies."""
@@ -264,7 +269,7 @@ class Inputs:
                 nest.contents[:] = contents_of(nest.shown)
 
     def original_of(self, thing: object) -> object:
-        return self.originals.get(id(thing)) if id(thing) in self.originals else real(thing)
+        return self.originals[id(thing)] if id(thing) in self.originals else real(thing)
 
     def guard_identities(self, is_compared: bool) -> None:
         """Two objects in the trace must be two in each call, if the code could tell."""
@@ -302,9 +307,11 @@ def _is_record(thing: object) -> bool:
 
 
 def _keys(nest: object) -> list[object]:
-    if type(nest) is list:
-        return [len(nest)]
     return [key for _, key in places_in(nest)]
+
+
+def _values(nest: object) -> list[object]:
+    return [read(*place) for place in places_in(nest)]
 
 
 def _shallow_copy(nest: Any) -> Any:

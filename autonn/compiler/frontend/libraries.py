@@ -12,7 +12,7 @@ import site
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
-from types import FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 
 import numpy as np
 
@@ -51,7 +51,7 @@ _ROLES = {
 # The functions of the numerical libraries that use files, the clock, settings or random numbers.
 _IMPURE = frozenset(
     """
-    load loadtxt genfromtxt fromfile fromregex memmap open_memmap save savetxt savez
+    load loadtxt genfromtxt fromfile frompyfunc fromregex memmap open_memmap save savetxt savez
     savez_compressed load_npz save_npz DataSource datetime64 info show_config show_runtime seterr
     seterrcall set_printoptions get_printoptions geterr setbufsize rvs random rand random_array
     bootstrap permutation_test monte_carlo_test goodness_of_fit eigs eigsh svds onenormest
@@ -102,13 +102,27 @@ def role_of_object(thing: object) -> Role:
 
 def is_trusted(thing: object) -> bool:
     """Whether this function or class is on the allow-list."""
-    if id(thing) in _BUILTINS or type(thing) is np.ufunc:
+    if type(thing) is np.ufunc:
+        return any("O" not in types for types in thing.types)  # or else it calls Python
+    if id(thing) in _BUILTINS:
         return True
     role = role_of_object(thing)
     if role is Role.NUMERICAL:
         return getattr(thing, "__name__", None) not in _IMPURE
     is_error = isinstance(thing, type) and issubclass(thing, BaseException)
     return role in (Role.FRAMEWORK, Role.ENGINE) or (is_error and thing.__module__ == "builtins")
+
+
+def is_users(function: object) -> bool:
+    """Whether calling this may run code that is not on the allow-list."""
+    if type(function) is functools.partial:
+        return any(map(is_users, filter(callable, (function.func, *function.args))))
+    if type(function) is MethodType:
+        return is_users(function.__func__)
+    if type(function) is FunctionType and is_users(getattr(function, "__wrapped__", np.add)):
+        return True
+    is_known = type(function) is np.ufunc or issubclass(type(function), type)
+    return not is_known and role_of_object(function) is Role.FOLLOWED
 
 
 def is_distribution(thing: object) -> bool:

@@ -66,7 +66,7 @@ class Replay:
         trace.program.outputs = list(results.outputs)
         executable = compile(trace.program)
         self.steps, self.native_calls = executable.steps, executable.native_calls
-        self.calls_ops = bool(traced.hooks.whole_ops)
+        self.calls_ops = bool(traced.hooks.ops.whole)
         links = _links_between_calls(traced, results)
         self._make_repeater = links and functools.partial(executable.repeater, *links)
         self.guarded = [place.path for place in traced.state.places.values()]
@@ -110,7 +110,7 @@ def _text_of(traced: TracedCall, results: Results, run: str) -> str:
         other_arguments=refer(Miss("an argument changed")),
         save=save,
         inputs=", ".join(trace.inputs[variable].expression for variable in trace.program.inputs),
-        stop_if_ops_changed_state=recheck if traced.hooks.whole_ops else [],
+        stop_if_ops_changed_state=recheck if traced.hooks.ops.whole else [],
         Mismatch=refer(Mismatch),
         undo=undo,
         miss=refer(_miss),

@@ -25,8 +25,6 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from autonn.compiler.errors import Line
 from autonn.compiler.frontend.libraries import Role, is_distribution, is_trusted, role_of_object
 from autonn.compiler.frontend.places import ABSENT, Place, item_path, namespace_of, read, slots_of
@@ -49,7 +47,6 @@ _PLAIN_BASES = (*_COLLECTIONS, object, OrderedDict, defaultdict, SimpleNamespace
 _STATELESS = {
     Tensor,
     Parameter,
-    np.ufunc,
     object,
     CodeType,
     MemberDescriptorType,
@@ -82,17 +79,17 @@ class Holder(NamedTuple):
 class Members(NamedTuple):
     """A container, or the namespace of an object, and what iterating over it gave."""
 
-    collection: Any
+    holder: Any
     members: list[object]
     path: str
     line: Line | None
     is_namespace: bool
 
     def is_unchanged(self) -> bool:
-        now, then = list(self.collection), self.members
+        now, then = list(self.holder), self.members
         if self.is_namespace:  # Python adds these to a class when they are first asked for
             now, then = ([x for x in names if x not in _CACHED] for names in (now, then))
-        is_list = isinstance(self.collection, list)  # whose items are places
+        is_list = isinstance(self.holder, list)  # whose items are places
         return len(now) == len(then) and (is_list or all(map(operator.is_, now, then)))
 
 

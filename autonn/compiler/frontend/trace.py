@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import get_ident
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -58,8 +59,9 @@ class Trace:
         self.inputs: dict[Variable, Input] = {}
         self.data_for_loops: dict[Variable, Any] = {}  # that of the variables which they read
         self.lent: list[tuple[Array, Array]] = []  # the caller's arrays, each with a copy
-        self.thread: int | None = get_ident()  # None once the trace is over
+        self.thread: int | None = get_ident()  # None while it is suspended, or over
         self.is_over = False
+        self.ops = 0
         self.line: Line | None = None  # the user's line that is running
         self.origin: Origin | None = None  # of the op that is running
         self.is_in_gradient = False  # whether a backward pass has begun since that line did
@@ -69,7 +71,6 @@ class Trace:
         self.depends_on_layout = False  # whether the order of the inputs in memory matters
         self.hook: Any = None  # the watcher's, for `sys.settrace`
         self._on_obstacle = on_obstacle
-        self.ops = 0
 
     def is_recording(self) -> bool:
         return self.thread == get_ident() and not self.is_skipping_op
@@ -140,7 +141,7 @@ class Trace:
         if is_simple and type(function) is np.ufunc and function.nout == 1:
             return self.unwatched(calls.compute_ufunc, self, function, args)
         record = writes.write if writes.is_write(function, kwargs) else calls.compute
-        if is_simple:
+        if is_simple and type(function) not in (FunctionType, MethodType):  # SciPy's may draw
             return self.unwatched(record, self, function, args, kwargs)
         return record(self, function, args, kwargs)
 

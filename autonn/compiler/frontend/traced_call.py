@@ -198,7 +198,7 @@ class TracedCall:
             one_trace.end()  # the rest of the call may take long, and may call compiled functions
         for change in self._changes:
             if isinstance(change, Members):
-                things.append(change.collection)
+                things.append(change.holder)
             else:  # not its holder, which may be all of a module's globals
                 things.append(content := read(change.holder, change.key))
                 if replacement(content) is not content:

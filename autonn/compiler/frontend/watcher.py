@@ -89,7 +89,7 @@ class Watcher:
             found = self.state.collections.get(id(change.holder))
             is_item = found and not found.is_namespace
             return None if is_item else change.path.rpartition(".")[2], change.path
-        names: Any = change.is_namespace and {*change.collection} ^ {*change.members}
+        names: Any = change.is_namespace and {*change.holder} ^ {*change.members}
         return (name := min(names), f"{change.path}.{name}") if names else (None, change.path)
 
     def _until_return(self, frame: FrameType, event: str, argument: object) -> Hook:
