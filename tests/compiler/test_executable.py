@@ -206,6 +206,8 @@ def test_programs_for_many_lengths_need_little_more_memory_than_the_longest():
             runs.append(kernels.compile_program(program, memory).run)
             runs[-1](x[:length])
         held = tracemalloc.get_traced_memory()[0]
+        memory.release()
+        assert tracemalloc.get_traced_memory()[0] < held - x.nbytes / 2
         tracemalloc.stop()
         return held
 

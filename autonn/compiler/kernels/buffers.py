@@ -62,7 +62,8 @@ class Memory:
         return pools
 
     def release(self) -> None:
-        """Free the workspace until the next run, for a trace that will need as much memory."""
+        """Free all unused arrays until the next run, for a trace that will need the memory."""
+        self._free_all_but([])
         self._workspaces.clear()
 
     def allocate(self, own: Sequence[Pool], pool: Pool) -> Array:
