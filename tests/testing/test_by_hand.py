@@ -130,6 +130,8 @@ def test_integers_settings_keywords_nests_and_several_outputs():
     assert len(gradcheck(lambda *x: op(*x[:3], 0.5, shift=normal(2)), *inputs[:3]).checked) == 2
     assert check_call(op, *inputs, shift=normal(2)).held["vmap"]
     assert op(*inputs, shift=0)["rows"].tolist() == [2, 0, 2]
+    with pytest.raises(TypeError, match="Pass that tensor by position"):
+        op(*inputs, shift=an.Parameter(0.0))["picked"].sum().backward()
 
 
 def test_complex_numbers_follow_our_convention():
@@ -160,7 +162,7 @@ def test_draws_that_cannot_be_repeated_give_no_wrong_gradient():
         noisy(an.Parameter(np.ones(3))).sum().backward()
 
 
-@pytest.mark.parametrize("name", ["layer norm"])
+@pytest.mark.parametrize("name", ["softmax", "layer norm"])
 def test_a_function_that_works_only_in_float32_gets_no_false_alarm(name):
     forward, backward = LAYERS[name].as_pair(np, None)
 
@@ -170,7 +172,7 @@ def test_a_function_that_works_only_in_float32_gets_no_false_alarm(name):
             lambda g, cache: backward(factor * g.astype(np.float32), cache),
         )
 
-    check_op(single(1), LAYERS[name].operands(), max_examples=3)
+    check_call(single(1), *(normal(*shape) for shape in LAYERS[name].shapes(2, 3)))
     with pytest.raises(GradientMismatch):
         gradcheck(
             lambda *x: single(1.1)(*x), *(normal(*shape) for shape in LAYERS[name].shapes(2, 3))

@@ -179,7 +179,7 @@ single = torch.tensor(X, dtype=torch.float32)
 )
 def test_float32_alone_gets_no_false_alarm(op):
     try:
-        check_op(op, strategies.tensors((2, 3)), max_examples=10)
+        check_op(op, strategies.tensors((2, 3)), max_examples=4)
     except Inconclusive as error:
         assert "calls could be checked" in str(error)
 

@@ -104,6 +104,8 @@ def _by_position(inputs: Any, gradients: Any) -> Iterator[tuple[int, object]]:
 
 def _checked(gradient: object, operand: Array, name: str | None) -> Array:
     """Nothing is broadcast or summed here, since the user's own code would not be either."""
+    if name is None:
+        raise TypeError("backward has no gradient for a keyword. Pass that tensor by position.")
     if gradient is None:
         return np.zeros_like(operand)
     array = np.asarray(gradient)

@@ -18,6 +18,8 @@ def from_jax(f: Callable[..., Any]) -> Foreign:
 
         an.testing.check_op(an.testing.from_jax(jax.nn.softplus))
     """
+    import jax  # noqa: F401 - if it is missing, say so now
+
     return Jax(f, name_of(f), f"an.testing.from_jax({name_of(f)})")
 
 

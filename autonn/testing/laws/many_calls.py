@@ -146,11 +146,11 @@ class _Trial:
             due = [law for law, quota in quotas.items() if number * quota % most < quota]
             slow = (list(quotas) if self.has_slow_failure else []) if failures else due
             try:
-                is_checked = self._check(operands, slow)
+                counts = self._check(operands, slow)
             except Exception as error:
                 failures.append(self._with_code(error, operands))
                 raise _Failed from None
-            hypothesis.assume(is_checked)
+            hypothesis.assume(counts)
 
         with suppress(hypothesis.errors.Unsatisfiable, hypothesis.errors.Flaky, _Failed):
             check()
@@ -169,6 +169,7 @@ class _Trial:
                     raise self._with_code(error, operands) from None
 
     def _check(self, operands: Sequence[object], slow_laws: list[str]) -> bool:
+        """Whether this call counts towards `max_examples`."""
         with ExitStack() as stack:
             try:
                 call = stack.enter_context(isolated_call(self.op, operands, self.params, self.laws))
@@ -184,7 +185,8 @@ class _Trial:
                 run_laws(call, [law for law in self.laws if law not in SLOW_LAWS], self.report)
                 self._run_slow(call, slow_laws)
             except Inconclusive as error:
-                return self._skip("the numbers cannot decide", error)
+                self._skip("the numbers cannot decide", error)
+                return True  # such a call is slow, so it is not drawn again
             except NotFiniteAtKink as error:
                 # A rule need not be defined where there is no slope, unless the user went there.
                 if self.has_strategies or self.has_domain:
