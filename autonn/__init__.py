@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "History", "Op", "Parameter", "Tensor", "TraceError", "diagnose", "draw", "draw_network",
-    "explain", "explore", "export", "fit", "jit", "load", "metadata", "nn", "no_grad", "optim", "predict",
-    "save", "testing",
+    "explain", "explore", "export", "fit", "jit", "load", "metadata", "nn", "no_grad", "optim",
+    "predict", "save", "testing",
 ]  # fmt: skip
 __all__ += ops.__all__
 __all__ += transforms.__all__

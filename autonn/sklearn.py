@@ -85,7 +85,8 @@ class _Network(BaseEstimator):  # type: ignore[misc]
         self._seed = check_random_state(self.random_state).randint(2**31 - 1)
         self._x_scaling = self._scaling(x, weights)
         # Against only a handful of samples, the penalty would keep even XOR from being learnt.
-        samples = max(len(y) if weights is None else weights.sum(), 100)
+        counts = [len(y)] if weights is None else [weights.sum(), np.count_nonzero(weights)]
+        samples = max(*counts, 100)
         if self.module is None and self.validation is None and len(y) % batches:
             x, y, weights = _padded(x, y, weights, -len(y) % batches)
         with random.using(np.random.default_rng(self._seed)):

@@ -161,6 +161,11 @@ def _relu(out: Value, x: Value) -> Value:
     return out.graph.node("Relu", x) if x.dtype == np.float32 else where(x < 0, 0, x)
 
 
+@translates(np.round, np.around)
+def _round(out: Value, x: Value, decimals: int = 0) -> Value:
+    return np.rint(x * 10.0**decimals) / 10.0**decimals
+
+
 @translates(np.sinc)
 def _sinc(out: Value, x: Value) -> Value:
     return where(x == 0, 1, np.sin(math.pi * x) / (math.pi * x))

@@ -15,6 +15,7 @@ from onnx import helper
 from autonn.checkpoint.files import write_atomically
 from autonn.compiler import TraceError
 from autonn.core.context import no_grad
+from autonn.core.trees import leaves
 from autonn.core.types import Array
 from autonn.exporting.graph import Graph, Untranslatable
 from autonn.exporting.steps import Steps, spelt_out, traced_steps
@@ -22,6 +23,7 @@ from autonn.exporting.translation import Translator
 from autonn.nn.module import in_mode
 from autonn.ops.compose import plain
 from autonn.train.arrays import require_order_of_columns
+from autonn.train.predicting import are_close
 
 OPSET = 19
 
@@ -58,6 +60,7 @@ def export(model: Any, path: str | os.PathLike[str], example: Any) -> None:
             graph = _graph(model, arrays, (7, next(larger)))
         except TraceError:
             graph = _graph(model, arrays, (5, next(larger)))
+        _require_no_special_size(model, arrays)
     opset = [helper.make_opsetid("", OPSET)]
     content = helper.make_model_gen_version(graph, opset_imports=opset, producer_name="autonn")
     if is_module and (columns := model.input_columns):
@@ -97,10 +100,31 @@ def _graph(
     )
 
 
+def _picked(arrays: Sequence[Array], rows: Array) -> list[Array]:
+    """These rows of the example. An input that has no batch axis stays as it is."""
+    return [x[rows] if x.shape[:1] == arrays[0].shape[:1] else x for x in arrays]
+
+
+def _require_no_special_size(model: Callable[..., Any], arrays: Sequence[Array]) -> None:
+    """The traces cannot show a branch such as `if len(x) == 1`, so try one row on its own."""
+
+    def outputs(copies: int) -> list[Array]:
+        with np.errstate(all="ignore"):
+            results = leaves(model(*_picked(arrays, np.zeros(copies, int))))
+        return [np.ravel(plain(result)) for result in results if result is not None]
+
+    for one, two, three in zip(*map(outputs, (1, 2, 3)), strict=True):
+        first = three[: len(one)]
+        is_by_row = len(two) == 2 * len(one) and are_close(np.tile(first, 2), two)
+        if is_by_row and not are_close(first, one):
+            raise TraceError(
+                "The model cannot be exported, since it treats a batch of one row differently, as "
+                "after `if len(x) == 1`. Take that branch out, or make it only in training mode."
+            )
+
+
 def _traced(model: Callable[..., Any], arrays: Sequence[Array], size: int) -> Steps:
-    """The example's rows repeat to fill the batch. An input with other rows stays as it is."""
-    rows = np.arange(size) % len(arrays[0])
-    batch = [x[rows] if x.shape[:1] == arrays[0].shape[:1] else x for x in arrays]
+    batch = _picked(arrays, np.arange(size) % len(arrays[0]))
     try:
         return spelt_out(traced_steps(model, batch))
     except Exception as error:

@@ -9,6 +9,7 @@ import numpy as np
 from autonn.core.tensor import Tensor
 from autonn.core.types import Array
 from autonn.nn.losses import Tally
+from autonn.ops.checks import require
 from autonn.ops.compose import plain
 
 MOST_BYTES = 2**24  # of predictions and targets that are held for the metrics that are functions
@@ -34,6 +35,10 @@ def accuracy(prediction: Any, target: Array, tallies: Sequence[Tally]) -> Ratio:
         target = target[..., None]
     if scores.shape == target.shape:
         if is_binary or scores.ndim < 2 or scores.shape[1] == 1:
+            if not is_binary:
+                require(target >= 0, target, _no_threshold)
+            if not tallies:  # then the scores may be logits
+                require((scores >= 0) & (scores <= 1), scores, _no_threshold)
             return np.sum((scores > threshold) == (target > 0.5)), target.size
         target, ignored = np.argmax(target, axis), None  # one-hot rows, or probabilities
     labels = np.argmax(scores, axis)
@@ -44,8 +49,17 @@ def accuracy(prediction: Any, target: Array, tallies: Sequence[Tally]) -> Ratio:
     return np.sum((labels == target) & is_counted), np.sum(is_counted)
 
 
+def _no_threshold(number: object) -> Exception:
+    return ValueError(
+        f"accuracy compares a single output with 0.5, which does not suit a score or a label of "
+        f"{number}. Pass a function as the metric, such as "
+        "lambda p, y: np.mean((p > 0) == (y > 0))."
+    )
+
+
 def absolute_error(prediction: Any, target: Array, tallies: Sequence[Tally]) -> Ratio:
     values = _one_array("The mean absolute error", prediction)
+    values = values[..., 0] if values.shape == (*target.shape, 1) else values
     _require_same_shape("The mean absolute error", values, target)
     return np.sum(np.abs(values - target).astype(float)), target.size
 
@@ -126,7 +140,8 @@ class Collector:
         shapes = [[array.shape[1:] for array in held] for held in (batch, *self.batches[-1:])]
         if self.bytes > MOST_BYTES or shapes[0] != shapes[-1]:
             self._evaluate()
-        self.batches.append([np.atleast_1d(array) for array in batch])
+        # These are copies, since a loader may fill the same array again.
+        self.batches.append([np.array(array, ndmin=1) for array in batch])
         self.bytes += sum(array.nbytes for array in batch)
 
     def means(self) -> list[float]:

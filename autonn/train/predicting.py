@@ -4,7 +4,7 @@ import inspect
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def predict(model: Module, x: Data, batch_size: int | None = None, *, compiled: 
     with predictor.lock:
         is_training = any(module.training for _, module in model.named_modules())
         with in_mode(model, training=False) if is_training else nullcontext(), no_grad():
-            for batch in _batches(model, x, batch_size):
+            for batch in _batches(model, x, batch_size, predictor):
                 outputs.append(_with_rows(forward(*batch), batch[0].shape[0]))
     if not outputs:
         raise ValueError("predict got no batches. A generator may have been used up.")
@@ -61,6 +61,20 @@ class _Predictor:
             return map_leaves(lambda x: x if x is None else plain(x), model(*inputs))
 
         self.forward = Compiler("predict")(forward)
+        self.has_separate_rows = False
+
+    def may_split(self, arrays: list[Array]) -> bool:
+        """Whether each row's output is its own. It is not if the first axis is time, say."""
+        if not self.has_separate_rows:
+            rows = np.linspace(0, arrays[0].shape[0] - 1, 4, dtype=int)
+            parts = ([x[picked] for x in arrays] for picked in (rows, rows[:2], rows[2:]))
+            with suppress(ValueError, IndexError):  # the model may need all rows, as a graph's does
+                results = (leaves(self.forward.plain(*part)) for part in parts)
+                self.has_separate_rows = all(
+                    whole is None or are_close(whole, np.concatenate(halves))
+                    for whole, *halves in zip(*results, strict=True)
+                )
+        return self.has_separate_rows
 
     @classmethod
     def of(cls, model: Module) -> "_Predictor":
@@ -75,13 +89,24 @@ class _Predictor:
         return type(None), ()  # a copy or a pickle of the model compiles for itself
 
 
-def _batches(model: Module, x: Data, batch_size: int | None) -> Iterator[list[Array]]:
+def are_close(a: Array, b: Array) -> bool:
+    """Whether two results differ by rounding at most."""
+    margin = 1e-2 if a.dtype == np.float16 else 1e-4
+    scale = np.abs(1.0 * a).max(initial=0, where=np.isfinite(a))
+    return a.shape == b.shape and np.allclose(a, b, 0, margin * scale, equal_nan=True)
+
+
+def _batches(
+    model: Module, x: Data, batch_size: int | None, predictor: _Predictor
+) -> Iterator[list[Array]]:
     for part in (_without_target(model, item) for item in iterate(x)) if is_stream(x) else [x]:
         inputs = inputs_of(model.forward, part)
         require_order_of_columns(model, inputs)
         arrays = arrays_of(named(inputs))
-        size = batch_size or _default_size(arrays)
-        for start in range(0, arrays[0].shape[0], size):
+        rows, size = arrays[0].shape[0], batch_size or _default_size(arrays)
+        if not batch_size and size < rows and not predictor.may_split(arrays):
+            size = rows
+        for start in range(0, rows, size):
             yield [array[start : start + size] for array in arrays]
 
 

@@ -133,6 +133,7 @@ def test_a_unets_layers_and_attention_without_weights(path):
         lambda x: np.pad(x, ((0, 0), (5, 1), (1, 0)), "reflect"),
         lambda x: nn.max_pool2d(nn.functional.pad(-abs(x[:, None]), (1, 1, 1, 1)), 3),
         lambda x: (np.take_along_axis(x, x.argsort(1), 1), np.flip(x), np.tensordot(x, x[0])),
+        lambda x: (np.round(x, 1), np.round(x)),
         overwritten,
         nested_scan,
     ],
@@ -188,6 +189,12 @@ def test_what_cannot_be_exported_names_the_line_and_leaves_no_file(path, functio
     with pytest.raises(an.TraceError, match=rf'(?s)({message}).*test_export.py", line \d+'):
         an.export(function, path, np.ones((2, 3)))
     assert not list(path.parent.iterdir())
+
+
+def test_a_branch_for_one_row_is_refused(path):
+    with pytest.raises(an.TraceError, match="batch of one row"):
+        an.export(lambda x: 2 * x if len(x) == 1 else 3 * x, path, np.ones((1, 3)))
+    assert not path.exists()
 
 
 def test_the_columns_are_checked_and_noted_in_the_file(path):

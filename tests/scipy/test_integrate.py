@@ -96,7 +96,9 @@ def test_jacobians_batches_and_jit():
     np.testing.assert_allclose(an.vmap(slope)(rates), -np.exp(-rates), 1e-6)
     compiled = an.jit(slope)
     with pytest.warns(Warning, match="plain Python"):
-        np.testing.assert_allclose([compiled(np.array(rate)) for rate in rates], -np.exp(-rates), 1e-6)
+        np.testing.assert_allclose(
+            [compiled(np.array(rate)) for rate in rates], -np.exp(-rates), 1e-6
+        )
 
 
 def test_what_has_no_derivative_is_refused():

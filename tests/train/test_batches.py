@@ -146,6 +146,27 @@ def test_predict_is_eval_mode_and_puts_the_modes_back():
     assert state(model) == before
 
 
+def test_rows_that_affect_each_other_are_not_split():
+    x, lstm = np.tile(X, (14, 1))[:, None], nn.LSTM(3, 2, batch_first=False)
+    for model in (
+        nn.Sequential(lambda x: lstm(x)[0]),
+        nn.Sequential(lambda x: np.eye(322) @ x[:, 0]),
+    ):
+        assert an.predict(model, x, compiled=False).tolist() == model(x).tolist()
+    sizes = []
+    an.predict(nn.Sequential(lambda x: sizes.append(len(x)) or 2 * x), x, compiled=False)
+    assert sizes[-2:] == [256, 66]
+
+
+def test_a_metric_is_not_misled_by_a_loader_that_reuses_its_targets():
+    def batches():
+        for x, y[:] in PAIRS[:2]:
+            yield x, y
+
+    y, metric = np.empty(10, int), {"mean": lambda prediction, target: target.mean()}
+    assert fit(line(), batches, None, metrics=metric).mean[0] == pytest.approx(Y[:20].mean())
+
+
 def test_a_sample_may_give_several_rows():
     model = nn.Sequential(lambda x: x.reshape(-1, 1))
     assert an.predict(model, X, 5, compiled=False).tolist() == X.reshape(-1, 1).tolist()

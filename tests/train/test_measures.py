@@ -63,6 +63,16 @@ def test_accuracy_reads_the_outputs_as_the_loss_does(outputs, loss, y, is_right)
     assert history.accuracy + history["val_accuracy"] == pytest.approx([expected] * 2)
 
 
+def test_accuracy_refuses_labels_of_either_sign_and_its_advice_works():
+    y = np.sign(X[:, :1] + 0.5)
+    options = {"loss": lambda p, y: np.mean(an.relu(1 - p * y)), "epochs": 60}
+    for labels in (y, y > 0):
+        with pytest.raises(ValueError, match="Pass a function"):
+            fit(line(1), X, labels, metrics="accuracy", **options)
+    right = {"right": lambda p, y: np.mean((p > 0) == (y > 0))}
+    assert fit(line(1), X, y, metrics=right, **options).right[-1] == 1
+
+
 def test_accuracy_of_a_sequence_model_with_as_many_classes_as_steps():
     model, y = Tokens(3, 3), np.c_[Y, Y, Y]
 
