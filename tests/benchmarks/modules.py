@@ -1,10 +1,13 @@
 """The workloads' models, written once for autonn and PyTorch, whose layers have the same names."""
 
+from real_models import RealModel
 from workloads import Cnn, Dense, Pinn, Rnn, Transformer
 
 
 def build(workload, nn, functional, dtype):
     """A model whose parameters come in the order of `workload.weights()`."""
+    if isinstance(workload, RealModel):
+        return workload.build(nn, functional)
 
     def layer(shape):
         if len(shape) == 1:

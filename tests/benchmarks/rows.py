@@ -1,8 +1,9 @@
 """Everything that is measured, by name, with its goals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import functions
+from real_models import REAL_MODELS, REAL_NEIGHBOURS
 from workloads import MSE, NEIGHBOURS, WORKLOADS, Dense
 
 
@@ -15,17 +16,17 @@ class Race:
     tolerance: float = 1e-4
 
 
-# For a compiled step against the faster peer, and for an eager step against PyTorch.
+# For a compiled step against the faster peer.
 STEP_GOALS = {
-    "xor": (3, 2.5), "iris": (6, 2.5), "digits": (3, 1.5), "mnist": (2, 1), "wide": (1.05, 1),
-    "cnn": (2, 0.5), "transformer": (1.5, 0.7), "rnn": (2, 2), "pinn": (2, 1.5),
+    "xor": 10, "iris": 10, "digits": 5, "mnist": 2, "wide": 1.2, "cnn": 8, "transformer": 2.5,
+    "rnn": 8, "pinn": 5,
 }  # fmt: skip
 
 # Batches in the data set, and epochs enough to outlast our compiling. The peers need fewer.
 FITS = {"xor": (1, 1_000_000), "iris": (1, 300_000), "digits": (56, 800), "mnist": (100, 25)}
 
 
-def network(task, workload, goals=(None, None), duration=0.1):
+def network(task, workload, goal=None, duration=0.1):
     # Fused Adam is always the faster. For SGD it depends on the network.
     both = task == "step" and workload.optimizer == "SGD"
     torch_forms = [(True,), (False,)] if both else [()]
@@ -35,8 +36,31 @@ def network(task, workload, goals=(None, None), duration=0.1):
         "PyTorch": [(f"with_torch.{task}", workload, *form) for form in torch_forms],
         "JAX": [(f"with_jax.{task}", workload, asynchronous) for asynchronous in (False, True)],
     }
-    pairs = ("compiled", "PyTorch", "JAX"), ("eager", "PyTorch")
-    return Race(workload, entrants, dict(zip(pairs, goals, strict=True)), duration)
+    goals = {("compiled", "PyTorch", "JAX"): goal, ("eager", "PyTorch"): None}
+    return Race(workload, entrants, goals, duration)
+
+
+def real_models():
+    for prefix, workloads in ("real", REAL_MODELS), ("real-odd", REAL_NEIGHBOURS):
+        for name, workload in workloads.items():
+            entrants = {
+                "compiled": [("with_autonn.step", workload, True)],
+                "PyTorch": [("with_torch.step", workload)],
+            }
+            if prefix == "real":
+                entrants["torch.compile"] = [("with_torch.step", workload, True, True)]
+            goals = {("compiled", "PyTorch"): 1.5 if name == "resnet18" else 2}
+            yield f"{prefix}/{name}", Race(workload, entrants, goals, 0.5, tolerance=1e-3)
+
+
+def predictions():
+    one_image = replace(REAL_MODELS["resnet18"], batch=1)
+    for name, workload in (REAL_MODELS | {"resnet18": one_image}).items():
+        entrants = {
+            "an.predict": [("with_autonn.predict", workload)],
+            "PyTorch": [("with_torch.infer", workload)],
+        }
+        yield f"predict/{name}", Race(workload, entrants, {("an.predict", "PyTorch"): 2}, 0.3)
 
 
 def fit(name, batches, epochs):
@@ -89,6 +113,8 @@ def store(action, workload):
 CHECKED = Dense((20, 40, 4), batch=16, activation="tanh", dtype="float64", **MSE)
 
 RACES = {
+    **dict(real_models()),
+    **dict(predictions()),
     **dict(steps()),
     **{f"infer/{name}": network("infer", WORKLOADS[name]) for name in WORKLOADS if name != "pinn"},
     **{f"fit/{name}": fit(name, *sizes) for name, sizes in FITS.items()},

@@ -1,5 +1,6 @@
 """autonn's side of each race. It gets NumPy arrays, and makes all of its checks on every call."""
 
+import collections
 import functools
 import itertools
 
@@ -14,9 +15,8 @@ from autonn import nn, optim
 
 
 def prepare(workload):
-    model = modules.build(workload, nn, nn, workload.dtype)
-    arrays = itertools.chain(*workload.weights())
-    for parameter, array in zip(model.parameters(), arrays, strict=True):
+    model = modules.build(workload, nn, nn.functional, workload.dtype)
+    for parameter, array in workload.first_values(model):
         parameter.assign(array)
     kind = workload.optimizer
     return model, getattr(optim, kind)(model.parameters(), lr=RATES[kind])
@@ -45,7 +45,18 @@ def trainer(workload, model, optimizer, compiled):
 
 
 def step(workload, compiled):
-    return Job(trainer(workload, *prepare(workload), compiled), read=an.Tensor.item, checks=5)
+    train, held = trainer(workload, *prepare(workload), compiled), collections.deque(maxlen=4)
+
+    def run():
+        held.append(loss := train())  # as a user who keeps the last few losses does
+        return loss
+
+    return Job(run, read=an.Tensor.item, checks=workload.checked_steps)
+
+
+def predict(workload):
+    model, x = prepare(workload)[0].eval(), workload.batches(1)[0][0]
+    return Job(functools.partial(an.predict, model, x))
 
 
 def infer(workload, compiled):

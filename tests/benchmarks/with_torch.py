@@ -11,12 +11,17 @@ from torch import nn
 from workloads import RATES, Pinn
 
 
+def converted(array):
+    tensor = torch.from_numpy(array)
+    return tensor.to(memory_format=torch.channels_last) if array.ndim == 4 else tensor
+
+
 def prepare(workload):
     """The model, and an endless supply of batches that are already converted."""
     model = modules.build(workload, nn, nn.functional, getattr(torch, workload.dtype))
-    arrays = map(torch.from_numpy, itertools.chain(*workload.weights()))
-    model.load_state_dict(dict(zip(model.state_dict(), arrays, strict=True)))
-    batches = [tuple(map(torch.from_numpy, batch)) for batch in workload.batches()]
+    for parameter, array in workload.first_values(model):
+        parameter.data = torch.from_numpy(array)
+    batches = [tuple(map(converted, batch)) for batch in workload.batches()]
     model.to(memory_format=torch.channels_last)  # which speeds up convolution and pooling
     return model, itertools.cycle(batches)
 
@@ -27,11 +32,13 @@ def second_derivative(model, x):
     return torch.autograd.grad(slope.sum(), x, create_graph=True)[0]
 
 
-def step(workload, fused=True):
+def step(workload, fused=True, compiled=False):
     model, batches = prepare(workload)
     kind, cost = workload.optimizer, getattr(nn.functional, workload.loss)
     optimizer = getattr(torch.optim, kind)(model.parameters(), lr=RATES[kind], fused=fused)
     predict = (lambda x: second_derivative(model, x)) if isinstance(workload, Pinn) else model
+    if compiled:
+        predict = torch.compile(predict)
 
     def run():
         x, y = next(batches)
@@ -41,7 +48,7 @@ def step(workload, fused=True):
         optimizer.step()
         return loss
 
-    return Job(run, read=torch.Tensor.item, checks=5)
+    return Job(run, read=torch.Tensor.item, checks=workload.checked_steps)
 
 
 def infer(workload):

@@ -20,6 +20,7 @@ class Workload:
     loss: str = "cross_entropy"
     optimizer: str = "Adam"
     dtype: str = "float32"
+    checked_steps: int = 5  # whose losses must agree with the peers'
 
     def __str__(self):
         return f"{self.outline()}, {self.activation}, batch {self.batch}, {self.dtype}"
@@ -32,6 +33,10 @@ class Workload:
             weight, bias = (random.uniform(-limit, limit, size) for size in (shape, shape[0]))
             layers.append((weight, bias) if shape[1:] else (1 + weight / 10, bias / 10))
         return [tuple(self.cast(array) for array in layer) for layer in layers]
+
+    def first_values(self, model):
+        """Each of the model's parameters, with the array that it starts from."""
+        return zip(model.parameters(), itertools.chain(*self.weights()), strict=True)
 
     def batches(self, count=8):
         random = np.random.default_rng(1)
