@@ -17,7 +17,9 @@ def test_the_notebook_runs_and_shows_what_it_says(monkeypatch):
     assert kinds.count("text/html") == 1
     assert [output for output in outputs if output.get("name") == "stderr"] == []
     printed = "".join(output.get("text", "") for output in outputs)
-    xor, deep, mended = map(float, re.findall(r": (\S+)", printed))
+    xor, deep, mended = map(float, re.findall(r": (\d\.\d{4})\n", printed))
     assert max(xor, mended) < 0.05 < 0.24 < deep
     reports = "".join(output.get("data", {}).get("text/plain", "") for output in outputs)
     assert reports.count("The gradient vanishes") == reports.count("by the rule of sqrt") == 1
+    assert "mean over 4 elements where a sum belongs" in printed
+    assert reports.count("agrees with finite differences") == 2
