@@ -12,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from autonn.compiler.program import astype
 from autonn.exporting.graph import TRANSLATIONS, PerSample, Untranslatable, Value, translates
 from autonn.ops import relu
-from autonn.ops.window import Sizes, convolve, convolve_transposed, max_pool, sum_pool
+from autonn.ops.convolution import convolve, convolve_transposed
+from autonn.ops.window import Margins, Sizes, max_pool, sum_pool
 
 Axis = int | tuple[int, ...] | None
 
@@ -265,33 +266,22 @@ def _einsum(out: Value, formula: Any, *operands: Any, optimize: object = False) 
     return out.graph.expand(result, out.shape)  # ONNX infers too small a shape if axes broadcast
 
 
-# Convolution and pooling. Their inputs are padded already.
+# Convolution and pooling
+
+
+def _window(groups: int, margins: Margins, stride: Sizes, dilation: Sizes) -> dict[str, Any]:
+    pads = [margin[side] for side in (0, 1) for margin in margins]
+    return {"group": groups, "pads": pads, "strides": stride, "dilations": dilation}
 
 
 @translates(convolve)
-def _convolve(
-    out: Value, x: Any, weight: Any, groups: int, stride: Sizes, dilation: Sizes
-) -> Value:
-    return out.graph.node("Conv", x, weight, group=groups, strides=stride, dilations=dilation)
+def _convolve(out: Value, x: Any, weight: Any, **params: Any) -> Value:
+    return out.graph.node("Conv", x, weight, **_window(**params))
 
 
 @translates(convolve_transposed)
-def _convolve_transposed(
-    out: Value, x: Any, weight: Any, shape: object, groups: int, stride: Sizes, dilation: Sizes
-) -> Value:
-    x, weight = out.graph.value(x), out.graph.value(weight)
-    axes: Any = zip(out.shape[2:], x.shape[2:], weight.shape[2:], stride, dilation, strict=True)
-    unreached = [
-        length - (count - 1) * s - (size - 1) * d - 1 for length, count, size, s, d in axes
-    ]
-    result = out.graph.node(
-        "ConvTranspose", x, weight, group=groups, strides=stride, dilations=dilation
-    )
-    return (
-        out.graph.node("Pad", result, [0] * (out.ndim + 2) + unreached)
-        if any(unreached)
-        else result
-    )
+def _convolve_transposed(out: Value, x: Any, weight: Any, shape: object, **params: Any) -> Value:
+    return out.graph.node("ConvTranspose", x, weight, **_window(**params))
 
 
 def _pool(op: str, out: Value, x: Value, size: Sizes, stride: Sizes, dilation: Sizes) -> Value:

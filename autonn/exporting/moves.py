@@ -12,6 +12,7 @@ from autonn.core.types import Array
 from autonn.exporting.graph import PerSample, Size, Untranslatable, Value, translates
 from autonn.ops.checks import require
 from autonn.ops.index import add_into_zeros
+from autonn.ops.window import Margins, with_margins
 
 _FAR = 2**62  # past either end of any axis
 
@@ -71,6 +72,11 @@ def _pad(
         if any(pair):
             x = graph.node("Gather", x, np.pad(_positions(size), pair, mode), axis=axis)  # type: ignore[call-overload]
     return x
+
+
+@translates(with_margins)
+def _with_margins(out: Value, x: Value, margins: Margins, number: float = 0) -> Value:
+    return _pad(out, x, [(0, 0)] * (x.ndim - len(margins)) + [*margins], constant_values=number)
 
 
 def _positions(size: Size) -> Array:

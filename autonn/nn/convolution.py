@@ -21,7 +21,6 @@ from autonn.nn.base import (
 )
 from autonn.nn.windows import (
     AXES,
-    Margins,
     PerAxis,
     of_rank,
     padded,
@@ -30,7 +29,8 @@ from autonn.nn.windows import (
     require_layout,
 )
 from autonn.ops.compose import real
-from autonn.ops.window import Sizes, convolve, convolve_transposed
+from autonn.ops.convolution import convolve, convolve_transposed
+from autonn.ops.window import Margins, Sizes
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -60,8 +60,11 @@ def _conv(
     require_layout(function, x, rank, filters.shape[1] * groups)
     require_fit(function, x, margins, size, dilation)
     is_batch = x.ndim == rank + 2
-    x = padded(x if is_batch else x[None], margins, padding_mode)
-    out = convolve(x, filters, groups=int(groups), stride=stride, dilation=dilation)
+    x = x if is_batch else x[None]
+    if padding_mode != "zeros":  # zeros are the op's own job, since they need no gradient
+        x, margins = padded(x, margins, padding_mode), [(0, 0)] * rank
+    steps = {"stride": stride, "dilation": dilation}
+    out = convolve(x, filters, groups=int(groups), margins=tuple(margins), **steps)
     return _biased(function, out if is_batch else out[0], bias, rank)
 
 
@@ -97,9 +100,12 @@ def _conv_transpose(
         )
     is_batch = x.ndim == rank + 2
     x = x if is_batch else x[None]
+    cuts = tuple((-before, max(-after, 0)) for before, after in margins)
+    lengths = tuple(length - sum(cut) for length, cut in zip(lengths, cuts, strict=True))
     shape = (len(x), filters.shape[1] * int(groups), *lengths)
     steps = {"stride": stride, "dilation": dilation}
-    out = padded(convolve_transposed(x, filters, shape=shape, groups=int(groups), **steps), margins)
+    out = convolve_transposed(x, filters, shape=shape, groups=int(groups), margins=cuts, **steps)
+    out = padded(out, [(0, max(after, 0)) for _, after in margins])  # what no filter reaches
     return _biased(function, out if is_batch else out[0], bias, rank)
 
 

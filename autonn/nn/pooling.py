@@ -8,7 +8,6 @@ import numpy as np
 from autonn.core.types import Operand, Value
 from autonn.nn.base import Layer, require_flags, shape_error
 from autonn.nn.windows import (
-    Margins,
     PerAxis,
     of_rank,
     padded,
@@ -19,7 +18,7 @@ from autonn.nn.windows import (
 from autonn.ops import window
 from autonn.ops.compose import real
 from autonn.ops.elementwise import cast, widened, zero_where
-from autonn.ops.window import Sizes
+from autonn.ops.window import Margins, Sizes
 
 OutputSize = int | Sequence[int | None]  # None keeps the input's size
 
@@ -41,7 +40,7 @@ def _max_pool(
     x = real(input)
     params, padding = _checked(rank, kernel_size, stride, padding, dilation)
     margins = _margins(f"max_pool{rank}d", x, params, padding, ceil_mode)
-    return window.max_pool(padded(x, margins, constant_values=-np.inf), **params)
+    return window.max_pool(padded(x, margins, number=-np.inf), **params)
 
 
 def _avg_pool(

@@ -160,6 +160,5 @@ def pad(
     cuts = [(min(before, 0), min(after, 0)) for before, after in margins]
     # As in PyTorch, a circle closes around what is left, but a mirror shows what is cut off too.
     first, second = (cuts, growths) if mode == "circular" else (growths, cuts)
-    options = {"constant_values": value} if value else {}
-    out = padded(padded(x, first, mode, **options), second, mode)
+    out = padded(padded(x, first, mode, value or 0), second, mode)
     return out if max(pad, default=0) > 0 else out.copy()  # never a view of the input

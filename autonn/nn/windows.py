@@ -2,16 +2,15 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate
+from typing import Concatenate
 
 import numpy as np
 
 from autonn.core.types import Value
 from autonn.nn.base import Arguments, caller, is_integer, one_box, shape_error
-from autonn.ops.window import Sizes
+from autonn.ops.window import Margins, Sizes, add_margins
 
 PerAxis = int | Sequence[int]  # one number for all spatial axes, or one for each
-Margins = list[tuple[int, int]]  # the padding before and after, for each spatial axis
 
 AXES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
@@ -58,16 +57,18 @@ def require_fit(function: str, x: Value, margins: Margins, size: Sizes, dilation
         )
 
 
-# PyTorch's names for NumPy's modes of padding. Its layers say "zeros", and its `pad` "constant".
-_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
+# PyTorch's names for NumPy's modes of padding.
+_MODES = {"replicate": "edge", "circular": "wrap"}
 
 
-def padded(x: Value, margins: Margins, mode: str = "zeros", **options: Any) -> Value:
+def padded(x: Value, margins: Margins, mode: str = "zeros", number: float = 0) -> Value:
     """`x` with these margins on its last axes. A negative margin cuts elements off."""
     if any(min(margin) < 0 for margin in margins):
         kept = [slice(max(-before, 0), after if after < 0 else None) for before, after in margins]
         x, margins = x[(..., *kept)], [(max(before, 0), max(after, 0)) for before, after in margins]
     if not any(map(any, margins)):
         return x
-    widths = [(0, 0)] * (x.ndim - len(margins)) + margins
-    return np.pad(x, widths, _MODES.get(mode, mode), **options)  # type: ignore[call-overload]
+    if mode in ("zeros", "constant"):  # PyTorch's layers say the first, and its `pad` the second
+        return add_margins(x, margins=tuple(margins), number=number)
+    widths = [(0, 0)] * (x.ndim - len(margins)) + [*margins]
+    return np.pad(x, widths, _MODES.get(mode, mode))  # type: ignore[call-overload]

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autonn.core.types import Array, Shape
 from autonn.ops.index import add_into_zeros, is_basic, overwrite
-from autonn.ops.window import fold_windows, sliding_windows
+from autonn.ops.window import fold_windows, sliding_windows, with_margins
 from autonn.transforms.batched import OP_FORMS, Batch, Batched
 from autonn.transforms.batched_forms import form
 from autonn.transforms.structure import Function, Tree
@@ -140,11 +140,11 @@ def _add_into_zeros(
 
 
 def _windows(batch: Batch, forward: Function, x: Batched, **params: Any) -> Batched:
-    """These two take any leading axes already."""
+    """These ops take any leading axes already."""
     if "shape" in params:
         params["shape"] = (batch.size, *params["shape"])
     return batch.wrap(forward(x.rows, **params))
 
 
 OP_FORMS[overwrite], OP_FORMS[add_into_zeros] = _overwrite, _add_into_zeros
-OP_FORMS[sliding_windows] = OP_FORMS[fold_windows] = _windows
+OP_FORMS[sliding_windows] = OP_FORMS[fold_windows] = OP_FORMS[with_margins] = _windows

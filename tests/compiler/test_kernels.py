@@ -221,6 +221,35 @@ def test_convolution_and_pooling_with_their_gradients(data, batch, groups, dtype
     assert_as_numpy(function, x, weight)
 
 
+@fewer
+@given(st.data(), st.sampled_from([1, 2, 17]), st.integers(1, 3), st.integers(1, 2), DTYPES)
+def test_convolutions_of_any_rank_with_many_channels_or_few(data, batch, rank, groups, dtype):
+    def sizes(least, most):
+        return data.draw(st.tuples(*[st.integers(least, most)] * rank))
+
+    inputs, outputs = (data.draw(st.sampled_from([1, 3, 24, 37])) for _ in range(2))
+    size, dilation, padding = sizes(1, 3), sizes(1, 2), sizes(0, 2)
+    options = {"stride": sizes(1, 3), "dilation": dilation, "padding": padding, "groups": groups}
+    lengths = np.add(sizes(1, 7 - rank), np.multiply(dilation, np.subtract(size, 1)))
+    x = whole_numbers((batch, inputs * groups, *lengths), dtype) // 3
+    weight = whole_numbers((outputs * groups, inputs, *size), dtype, seed=1) // 3
+    convolve = getattr(an.nn.functional, f"conv{rank}d")
+
+    def function(x, weight):
+        y, pull_back = an.vjp(lambda x, weight: convolve(abs(x), weight, **options), x, weight)
+        return y, *pull_back(np.sign(y))
+
+    assert_as_numpy(function, x, weight)
+
+
+@pytest.mark.parametrize("window", [(2, 2, 0), (3, 2, 1), (3, 1, 1)])
+def test_pooling_with_many_channels(window):
+    def cost(x):
+        return np.sum(abs(an.nn.max_pool2d(x, *window))) + np.sum(an.nn.max_pool2d(x * x, *window))
+
+    assert_as_numpy(an.value_and_grad(cost), whole_numbers((2, 27, 6, 8), np.float32))
+
+
 def test_the_steps_of_a_loop_share_a_kernel_though_their_numbers_differ():
     def function(x):
         rows = x * 0

@@ -87,7 +87,7 @@ def frozen_start():
     ("build", "shape", "given"),
     [
         (frozen_start, (9, 5), {"f": "from 1 frozen layer"}),
-        (lambda: nn.Conv1d(5, 6, 3, padding=1), (9, 5, 8), {"x": "padded data"}),
+        (lambda: nn.Conv1d(5, 6, 3, padding=1), (9, 5, 8), {"x": "data"}),
         (lambda: nn.Conv1d(5, 6, 3), (9, 5, 8), {"x": "data"}),
         (lambda: nn.LayerNorm(5), (9, 5), {"x": "normalised data"}),
         (lambda: nn.Sequential(nn.Linear(5, 6), nn.Dropout()), (9, 5), {"x": "data", "k": "mask"}),

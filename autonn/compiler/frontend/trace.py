@@ -33,7 +33,7 @@ from autonn.compiler.frontend.tracers import (
     takes_over,
     tracer_type,
 )
-from autonn.compiler.program import Origin, Program, Variable
+from autonn.compiler.program import PRIMITIVES, Origin, Program, Variable
 from autonn.core.context import context
 from autonn.core.trees import leaves
 from autonn.core.types import Array, Params
@@ -164,7 +164,11 @@ class Trace:
     def call(self, function: Function, args: Any, kwargs: Params) -> Any:
         """Call `function` on the real data."""
         try:
-            return function(*each(data_of, args), **(kwargs and each(data_of, kwargs)))
+            args, kwargs = each(data_of, args), kwargs and each(data_of, kwargs)
+            if any(function is primitive for primitive in PRIMITIVES):
+                with self.suspended():  # it may be made of ops, which are not to be recorded
+                    return function(*args, **kwargs)
+            return function(*args, **kwargs)
         except TypeError:  # every call that passes the guards has the same types
             raise
         except Exception as error:

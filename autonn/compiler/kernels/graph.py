@@ -154,6 +154,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.values: dict[Value, None] = {}  # a set that keeps its order
+        self.twins: dict[Value, Value] = {}  # equal values that later instructions had better read
         self._known: dict[object, Value] = {}
 
     def add(
@@ -171,6 +172,18 @@ class Graph:
         value = Value(kind, shape, np.dtype(dtype), tuple(operands), detail)
         self.values[value] = None
         return value
+
+    def remember(self, key: object, operand: Value, result: Value, twin: Value) -> None:
+        """Note a `result` that took several instructions, and holds a `twin` of its `operand`.
+
+        If all later readers take the twin, the operand itself need never be stored.
+        """
+        self._known[key, operand] = self._known[key, twin] = result
+        if operand.base.kind == "map":
+            self.twins[operand] = twin
+
+    def recall(self, key: object, operand: Value) -> Value | None:
+        return self._known.get((key, operand))
 
     def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         with np.errstate(all="ignore"):  # NumPy has already warned, when it ran on the same data

@@ -1,6 +1,7 @@
 """The functions, other than NumPy's own, that a program calls.
 
-Each is recorded as one call. Traced line by line, they would write into arrays or branch on values.
+Each is recorded as one call. Traced line by line, they would write into arrays or branch on values,
+or fix a layout in memory that is best left to the kernels.
 """
 
 from typing import Any
@@ -10,8 +11,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from autonn.core.types import Array
 from autonn.ops.checks import require
+from autonn.ops.convolution import convolution, correlation, transposed_convolution
 from autonn.ops.index import add_into_zeros
-from autonn.ops.window import fold_windows, grouped_tensordot, sliding_windows
+from autonn.ops.window import fold_windows, sliding_windows, with_margins
 
 
 def astype(array: Array | float, dtype: DTypeLike) -> Array:
@@ -26,6 +28,7 @@ def with_items(array: Array, index: Any, items: ArrayLike) -> Array:
     return result
 
 
-PRIMITIVES = frozenset(
-    [astype, with_items, require, add_into_zeros, sliding_windows, fold_windows, grouped_tensordot]
-)
+PRIMITIVES = frozenset([
+    astype, with_items, require, add_into_zeros, sliding_windows, fold_windows, with_margins,
+    convolution, transposed_convolution, correlation,
+])  # fmt: skip

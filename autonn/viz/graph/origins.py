@@ -1,6 +1,6 @@
 """Telling data from the other leaves that get no gradient.
 
-The engine records only ops that a gradient can flow through. So a dropout mask, a padded image and
+The engine records only ops that a gradient can flow through. So a dropout mask, normalised data and
 the output of a frozen layer all reach the graph as bare arrays, and are known by where they enter.
 """
 
@@ -66,30 +66,20 @@ def _made_by_a_layer(graph: Graph, leaf: Node, targets: dict[int, Node]) -> Orig
         return Origin("k", "constant")
     if op in ("hadamard", "scale"):  # the first op that touches a norm's weight
         return Origin("x", "normalised data")
-    has_margins = leaf.value.ndim > 2 and leaf.value.size and not leaf.value[..., [0, -1]].any()
-    return Origin("x", "padded data") if has_margins else None
+    return None
 
 
 def _with_sources(found: dict[Node, Origin], data: list[Node]) -> dict[Node, Origin]:
-    """Those of `data` that a layer made from another, by padding or by normalising it."""
-    tests = {"padded data": _is_around, "normalised data": _is_rescaled}
+    """Those of `data` that a layer made from another, by normalising it."""
     linked: dict[Node, Origin] = {}
     plain_first = sorted(data, key=lambda leaf: (leaf in found, leaf.value.size))
     for source, leaf in itertools.combinations(plain_first, 2):
         words = found[leaf].words if leaf in found else ""
-        is_open = words in tests and not linked.keys() & {leaf, source}
+        is_open = words == "normalised data" and not linked.keys() & {leaf, source}
         is_alike = source.value.ndim == leaf.value.ndim and source.value.size
-        if is_open and is_alike and tests[words](leaf.value, source.value):
+        if is_open and is_alike and _is_rescaled(leaf.value, source.value):
             linked[leaf] = Origin("p", words, source)
     return linked
-
-
-def _is_around(padded: Array, data: Array) -> bool:
-    margins = np.subtract(padded.shape, data.shape)
-    if margins.min() < 0 or margins[:2].any() or not margins.any():
-        return False
-    middle = (slice(m // 2, m // 2 + n) for m, n in zip(margins, data.shape, strict=True))
-    return np.array_equal(padded[*middle], data.astype(padded.dtype))
 
 
 @np.errstate(all="ignore")

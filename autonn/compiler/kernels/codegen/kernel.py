@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -34,17 +34,16 @@ class Tile(NamedTuple):
     lengths: dict[Axis, int]  # 1 along any other axis
 
 
-def _merged(shape: Shape, strides: dict[Value, Shape]) -> list[Axis]:
+def merged(axes: Iterable[Axis]) -> list[Axis]:
     """The axes of a loop, with neighbours merged wherever every array allows it."""
-    axes: list[Axis] = []
-    for index, size in enumerate(shape):
-        if size == 1:
+    kept: list[Axis] = []
+    for axis in axes:
+        if axis.size == 1:
             continue
-        axis = Axis(size, {array: strides[array][index] for array in strides})
-        if axes and axes[-1].strides == {x: stride * size for x, stride in axis.strides.items()}:
-            axis.size *= axes.pop().size
-        axes.append(axis)
-    return axes
+        if kept and kept[-1].strides == {x: step * axis.size for x, step in axis.strides.items()}:
+            axis.size *= kept.pop().size
+        kept.append(axis)
+    return kept
 
 
 def lanes_for(step: Step, target: Target) -> int:
@@ -65,7 +64,11 @@ class Kernel:
             for position, array in enumerate(step.arrays)
         }
         self.whole = Tile(pointers, {})
-        self.axes = _merged(*self._strides())
+        shape, strides = self._strides()
+        self.axes = merged(
+            Axis(size, {array: strides[array][index] for array in strides})
+            for index, size in enumerate(shape)
+        )
 
     def _strides(self) -> tuple[Shape, dict[Value, Shape]]:
         """The shape of the loops, and how each array moves in them."""

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from itertools import chain
 
 from autonn.compiler.kernels.codegen.elementwise import fold_lanes, write_copy
-from autonn.compiler.kernels.codegen.kernel import Axis, Kernel, Tile
+from autonn.compiler.kernels.codegen.kernel import Axis, Kernel, Tile, merged
 from autonn.compiler.kernels.graph import Value
 from autonn.compiler.kernels.machine.builder import Target, Variable, Vector, element_type, joined
-from autonn.compiler.kernels.machine.tiling import FIRST_CACHE, SECOND_CACHE, best_tile
+from autonn.compiler.kernels.machine.tiling import FIRST_CACHE, SECOND_CACHE, Tiling, best_tile
 from autonn.compiler.kernels.planning.fuse import Step
 from autonn.core.types import Shape
 
@@ -24,7 +24,7 @@ CACHE_LINE = 64  # bytes
 
 
 class Product(Kernel):
-    """The tile lies along `row` and `column`, the last of their kinds. `inner` is the last sum."""
+    """The tile lies along `row` and `column`. `inner` is the last summed axis."""
 
     def __init__(self, step: Step, target: Target, parts: int) -> None:
         self.result = step.values[0]
@@ -34,9 +34,17 @@ class Product(Kernel):
         self.summed = self.axes[len(kept) :]
         self.rows = [axis for axis in kept if axis.strides[self.a] and not axis.strides[self.b]]
         self.panels = [axis for axis in kept if axis not in self.rows]
-        self.row, self.column, self.inner = self.rows[-1], self.panels[-1], self.summed[-1]
+        self.column, self.inner = self.panels[-1], self.summed[-1]
         self.is_dot, self.element = self.result.detail, element_type(self.result.dtype)
         self.lanes = target.vector_bytes // self.result.dtype.itemsize
+        self.depth = math.prod(axis.size for axis in self.summed)
+        # A later axis is nearer in memory, so an earlier one has to be clearly better.
+        cycles = {axis: self._tiling(axis).cycles / axis.size for axis in self.rows}
+        self.row = [axis for axis in self.rows if cycles[axis] <= 1.1 * min(cycles.values())][-1]
+
+    def _tiling(self, row: Axis) -> Tiling:
+        along, size = self.inner.size if self.is_dot else None, self.result.dtype.itemsize
+        return best_tile(row.size, self.column.size, self.depth, along, size, self.target)
 
     def _strides(self) -> tuple[Shape, dict[Value, Shape]]:
         """Arrays of the result's shape do not move along the summed axes."""
@@ -44,9 +52,8 @@ class Product(Kernel):
         return shape, {array: array.strides + (0,) * len(shape) for array in arrays}
 
     def write(self) -> None:
-        row, column, depth = self.row, self.column, math.prod(axis.size for axis in self.summed)
-        along, size = self.inner.size if self.is_dot else None, self.result.dtype.itemsize
-        _, row.tile, column.tile = best_tile(row.size, column.size, depth, along, size, self.target)
+        row, column, depth, size = self.row, self.column, self.depth, self.result.dtype.itemsize
+        _, row.tile, column.tile = self._tiling(row)
         row.overlaps = column.overlaps = True  # so that one piece of code serves for all tiles
         # If threads divide the rows, each reads all of b. If they divide the columns, each reads
         # all of a, and the next kernel, which goes by rows, finds half its data in another cache.
@@ -106,10 +113,16 @@ class Product(Kernel):
         start = self.code.address(panel.pointers[scratch], self.element, self.part * depth * width)
         axes, stride = [Axis(width, {b: self.column.strides[b], scratch: 1})], width
         self.column.strides[b] = 1
-        for axis in reversed(self.summed):
+        for axis in sorted(self.summed, key=lambda axis: abs(axis.strides[b])):  # in b's own order
             axes.insert(0, Axis(axis.size, {b: axis.strides[b], scratch: stride}))
             axis.strides[b], stride = stride, stride * axis.size
-        write_copy(self, axes, b, scratch, Tile({b: panel.pointers[b], scratch: start}, {}))
+        write_copy(
+            self,
+            [*merged(axes[:-1]), axes[-1]],
+            b,
+            scratch,
+            Tile({b: panel.pointers[b], scratch: start}, {}),
+        )
         return Tile(panel.pointers | {b: start}, panel.lengths)
 
     def _pieces(self) -> tuple[list[int], int]:

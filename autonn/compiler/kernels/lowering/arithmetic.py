@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from autonn.compiler.kernels.graph import DType, Graph, Value, is_float
-from autonn.compiler.kernels.lowering.contract import contract
+from autonn.compiler.kernels.lowering.contract import Label, aligned, labelled_product
 from autonn.compiler.kernels.lowering.layout import (
     apply,
     broadcast,
@@ -23,7 +23,6 @@ from autonn.compiler.kernels.lowering.registry import LOWERINGS, Axes, Lowering,
 from autonn.compiler.kernels.machine import scalar_math
 from autonn.compiler.program import Variable, astype
 from autonn.ops.checks import require
-from autonn.ops.window import grouped_tensordot
 
 LARGEST_PRODUCT = 2**31  # multiply-adds; for more, BLAS is faster
 MOST_FACTORS = 16  # in a power; each may add an ulp of error
@@ -213,7 +212,6 @@ LOWERINGS[np.argmin] = functools.partial(_first_extreme, "minimum")
 
 # Sums of products
 
-Labels = Sequence[int | str]  # one for each axis
 _NO_OPERAND = np.ones(())
 
 
@@ -221,23 +219,15 @@ def _labelled(
     graph: Graph,
     result: Variable,
     operands: Sequence[Operand],
-    labels: Sequence[Labels],
-    kept: Labels,
+    labels: Sequence[Sequence[Label]],
+    kept: Sequence[Label],
 ) -> Value | None:
-    """Two operands with a label for each axis, as in einsum, summed over the labels not `kept`."""
     if not is_float(result.dtype):
         return None
-    arrays = [convert(graph, operand, result.dtype) for operand in operands]
-    sizes = dict.fromkeys([*kept, *labels[0], *labels[1]], 1)
-    strides = [dict.fromkeys(sizes, 0) for _ in arrays]
-    for array, names, steps in zip(arrays, labels, strides, strict=True):
-        for name, size, stride in zip(names, array.shape, array.strides, strict=True):
-            sizes[name], steps[name] = max(sizes[name], size), steps[name] + stride
-    shape = list(sizes.values())
-    a, b = (graph.view(x, shape, at.values()) for x, at in zip(arrays, strides, strict=True))
-    if operands[1] is _NO_OPERAND and len(sizes) == len(kept):  # a transpose, or a diagonal
-        return a
-    return contract(graph, a, b, len(sizes) - len(kept))
+    a, b = (convert(graph, operand, result.dtype) for operand in operands)
+    if operands[1] is _NO_OPERAND and set(labels[0]) == set(kept):  # a transpose, or a diagonal
+        return aligned(graph, [(a, labels[0])], kept)[0]
+    return labelled_product(graph, (a, labels[0]), (b, labels[1]), kept)
 
 
 def _rank(operand: Operand) -> int:
@@ -272,15 +262,6 @@ def _tensordot(
 def _dot(graph: Graph, result: Variable, a: Operand, b: Operand) -> Value | None:
     is_vector_or_matrix = _rank(a) in (1, 2) and _rank(b) in (1, 2)
     return _matmul(graph, result, a, b) if is_vector_or_matrix else None
-
-
-@lowers(grouped_tensordot)
-def _grouped_tensordot(
-    graph: Graph, result: Variable, a: Operand, b: Operand, depth: int
-) -> Value | None:
-    rows, summed = range(1, _rank(a) - depth), range(-depth, 0)
-    labels = [0, *rows, *summed], [0, *summed, *range(rows.stop, result.ndim)]
-    return _labelled(graph, result, (a, b), labels, range(result.ndim))
 
 
 @lowers(np.einsum)

@@ -18,7 +18,7 @@ from autonn.compiler.program.interpreter import run_loop
 from autonn.core.trees import map_leaves
 
 # These fill the registry. An import statement would not do, since Python may make it lazy.
-for _name in ("arithmetic", "moves", "linear_algebra", "running_totals"):
+for _name in ("arithmetic", "moves", "windows", "convolution", "linear_algebra", "running_totals"):
     importlib.import_module(f"{__package__}.{_name}")
 
 
@@ -53,6 +53,9 @@ class Lowering:
         self.values.update(zip(program.inputs, inputs, strict=True))
         for instruction in program.instructions:
             self.values.update(zip(instruction.results, self._results(instruction), strict=True))
+            for variable in instruction.operands if self.graph.twins else ():
+                value = self.values[variable]
+                self.values[variable] = self.graph.twins.get(value, value)
         return [self.values[variable] for variable in program.outputs]
 
     def copied(self, value: Value) -> Value:

@@ -33,6 +33,9 @@ LONGEST_SUM = 2048  # terms; a longer one is cut into blocks, for the cache and 
 BLOCK = 128  # terms that stay in the first cache, with a tile of each operand
 COPY_CYCLES = 0.25  # to transpose one element
 
+Label = int | str  # names an axis, as in einsum
+Labelled = tuple[Value, Sequence[Label]]
+
 
 class Plan(NamedTuple):
     """An order of the axes, outermost first. Vectors lie along the last summed one or column."""
@@ -71,6 +74,12 @@ class Plan(NamedTuple):
         is_large = depth >= 2 * BLOCK and rows * columns * depth >= 2**20
         return is_outermost and is_large and 2 * rows * columns < BLOCK * (rows + columns)
 
+    def along(self, column: int) -> "Plan":
+        """The plan with vectors along `column`, whose sum goes through a in order."""
+        columns = [*(axis for axis in self.columns if axis != column), column]
+        summed = sorted(self.summed, key=lambda axis: -abs(self.a.strides[axis]))
+        return self._replace(rows=sorted(self.rows), columns=columns, summed=summed)
+
     def count(self, axes: list[int]) -> int:
         return math.prod([self.a.shape[axis] for axis in axes])
 
@@ -103,28 +112,59 @@ class Plan(NamedTuple):
         return cycles + COPY_CYCLES * copied
 
 
-def contract(graph: Graph, a: Value, b: Value, count: int) -> Value:
-    """The sum of a * b over the last `count` axes."""
-    shape = a.shape[: len(a.shape) - count]
-    plans = [*_plans(a, b, len(shape)), *_plans(b, a, len(shape))]
+def aligned(graph: Graph, operands: Sequence[Labelled], kept: Sequence[Label]) -> list[Value]:
+    """Views of one shape, with an axis for each label. Those that are `kept` come first."""
+    sizes = dict.fromkeys([*kept, *(label for _, labels in operands for label in labels)], 1)
+    strides = [dict.fromkeys(sizes, 0) for _ in operands]
+    for (array, labels), steps in zip(operands, strides, strict=True):
+        for label, size, stride in zip(labels, array.shape, array.strides, strict=True):
+            sizes[label], steps[label] = max(sizes[label], size), steps[label] + stride
+    pairs = zip(operands, strides, strict=True)
+    return [graph.view(array, [*sizes.values()], steps.values()) for (array, _), steps in pairs]
+
+
+def labelled_product(
+    graph: Graph,
+    first: Labelled,
+    second: Labelled,
+    kept: Sequence[Label],
+    along: Label | None = None,
+) -> Value:
+    """As in einsum, the sum of products over the labels that are not `kept`.
+
+    The result is contiguous `along` that label, if one is given.
+    """
+    a, b = aligned(graph, [first, second], kept)
+    return contract(graph, a, b, len(kept), None if along is None else kept.index(along))
+
+
+def contract(graph: Graph, a: Value, b: Value, rank: int, along: int | None = None) -> Value:
+    """The sum of a * b over all but the first `rank` axes."""
+    plans = [*_plans(a, b, rank), *_plans(b, a, rank)]
     if not plans:
-        return _in_a_loop(graph, a, b, shape)
-    plan = min(plans, key=Plan.cycles)
+        return _in_a_loop(graph, a, b, a.shape[:rank])
+    wanted = [plan.along(along) for plan in plans if along in plan.columns and not plan.is_dot]
+    plan = min(wanted or plans, key=Plan.cycles)
     if plan.count(plan.summed) > LONGEST_SUM:
-        return _in_blocks(graph, plan, len(shape), LONGEST_SUM // 2)
-    if plan.sums_over_samples:
-        return _in_blocks(graph, plan, len(shape), BLOCK)
-    order = around_ones(plan.kept, shape)
+        return _in_blocks(graph, plan, rank, LONGEST_SUM // 2, along)
+    if plan.sums_over_samples and not wanted:
+        return _in_blocks(graph, plan, rank, BLOCK, along)
+    return _product(graph, plan, rank)
+
+
+def _product(graph: Graph, plan: Plan, rank: int) -> Value:
+    order = around_ones(plan.kept, plan.a.shape[:rank])
     a, b = (_only(graph, x, order + plan.summed) for x in (plan.a, plan.b))
     depth = plan.count(plan.summed)
-    if plan.needs_copy and not (plan.packs and b.strides[-1] == 1):
+    if plan.needs_copy and not (plan.packs and 1 in b.strides[rank:]):
         b = _copy_in_order(graph, b, [] if plan.is_dot else [order.index(x) for x in plan.columns])
     # If a is a large transposed matrix, a tile would use only a little of each cache line.
-    if depth * a.strides[-1] * a.dtype.itemsize > SECOND_CACHE and plan.count(plan.columns) >= 256:
+    is_transposed = depth * a.strides[-1] * a.dtype.itemsize > SECOND_CACHE
+    if is_transposed and plan.count(plan.columns) >= 256 and compact(graph, a).size <= a.base.size:
         a = _copy_in_order(graph, a, [])
     panels = threads.MOST * depth * WIDEST * native.target().vector_bytes // a.dtype.itemsize
     scratch = [graph.add_new("blank", (panels,), a.dtype, ())] if plan.packs else []
-    result = graph.add("product", a.shape[: len(order)], a.dtype, [a, b, *scratch], plan.is_dot)
+    result = graph.add("product", a.shape[:rank], a.dtype, [a, b, *scratch], plan.is_dot)
     return unpermute(graph, result, order)
 
 
@@ -164,10 +204,11 @@ def _copy_in_order(graph: Graph, value: Value, last: list[int]) -> Value:
     return broadcast(graph, unpermute(graph, dense, order), value.shape)
 
 
-def _in_blocks(graph: Graph, plan: Plan, rank: int, terms: int) -> Value:
-    """The outermost summed axis is cut into blocks, which make a batch and are then added up."""
-    axis, shape = plan.summed[0], plan.a.shape[:rank]
+def _in_blocks(graph: Graph, plan: Plan, rank: int, terms: int, along: int | None) -> Value:
+    """A summed axis is cut into blocks, which make a batch and are then added up."""
     pairs = math.ceil(plan.count(plan.summed) / terms / 2)  # an odd block would idle a thread
+    axis = max(plan.summed, key=lambda axis: min(plan.a.shape[axis], 2 * pairs))
+    shape = plan.a.shape[:rank]
     length = max(1, plan.a.shape[axis] // (2 * pairs))
     blocks, rest = divmod(plan.a.shape[axis], length)
 
@@ -177,7 +218,7 @@ def _in_blocks(graph: Graph, plan: Plan, rank: int, terms: int) -> Value:
             sizes = (blocks, *x.shape[:axis], length, *x.shape[axis + 1 :])
             strides = (length * x.strides[axis], *x.strides)
             views.append(graph.view(x, sizes, strides, start * x.strides[axis]))
-        sums = contract(graph, views[0], views[1], len(plan.a.shape) - rank)
+        sums = contract(graph, views[0], views[1], rank + 1, None if along is None else along + 1)
         return reduce(graph, "add", sums, [0], shape)
 
     total = part(0, blocks, length)

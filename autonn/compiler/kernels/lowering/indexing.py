@@ -1,4 +1,4 @@
-"""Reading and writing by index: slices, index arrays, joining, padding and windows.
+"""Reading and writing by index: slices, index arrays, joining and padding.
 
 A `Selection` says which elements are meant. `take` reads them, and `put` writes them.
 """
@@ -16,7 +16,6 @@ from autonn.compiler.kernels.lowering.layout import (
     broadcast,
     check,
     convert,
-    copy,
     elementwise,
     memory_order,
     permute,
@@ -180,43 +179,31 @@ def concatenate(graph: Graph, pieces: Sequence[Value], axis: int, shape: Shape) 
     return unpermute(graph, result, order)
 
 
-def pad(graph: Graph, x: Value, before: Sequence[int], number: ArrayLike, shape: Shape) -> Value:
-    order = memory_order(x)
-    target = filled(graph, [shape[i] for i in order], number, x.dtype)
-    whole = unpermute(graph, target, order)
-    skip = sum(count * stride for count, stride in zip(before, whole.strides, strict=True))
-    inside = Selection(graph.view(whole, x.shape, whole.strides, skip))
-    return unpermute(graph, put(graph, target, inside, x), order)
+def pad(graph: Graph, x: Value, widths: Sequence[Sequence[int]], number: ArrayLike) -> Value:
+    """`x` with so many of `number` before and after each axis, in the same order in memory."""
+    if not np.any(widths):
+        return x
+    key = ("pad", repr(widths), repr(number))
+    if known := graph.recall(key, x):
+        return known
+    order, shape = memory_order(x), [n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)]
+    result = graph.add_new("blank", tuple(shape[axis] for axis in order), x.dtype, ())
+    whole, filler = unpermute(graph, result, order), graph.constant(number, x.dtype)
+    for axis, (before, after) in enumerate(widths):
+        for margin in _margins(graph, whole, axis, before, after):
+            result = put(graph, result, Selection(margin), filler)
+    skip = sum(before * stride for (before, _), stride in zip(widths, whole.strides, strict=True))
+    result = put(graph, result, Selection(graph.view(whole, x.shape, whole.strides, skip)), x)
+    padded = unpermute(graph, result, order)
+    graph.remember(key, x, padded, twin=graph.view(padded, x.shape, padded.strides, skip))
+    return padded
 
 
-# Windows slide over arrays whose first axis, the batch, is last in memory. Vectors then hold whole
-# runs of samples, however small the windows and the images are.
-
-
-def _batch_last(rank: int) -> list[int]:
-    return [*range(1, rank), 0]
-
-
-def windows(graph: Graph, x: Value, shape: Shape, steps: Shape) -> Value:
-    """A view of `shape`, whose last axes take `steps` along the spatial axes of `x`, twice over."""
-    lead = len(shape) - len(steps)
-    if lead and x.strides[0] not in (0, 1):
-        order = _batch_last(len(x.shape))
-        x = unpermute(graph, copy(graph, permute(graph, x, order)), order)
-    strides = [stride * step for stride, step in zip(x.strides[lead:] * 2, steps, strict=True)]
-    return graph.view(x, shape, [*x.strides[:lead], *strides])
-
-
-def fold(graph: Graph, items: Value, shape: Shape, steps: Shape) -> Value:
-    """The adjoint of `windows`."""
-    order, rank = _batch_last(len(shape)), len(steps) // 2
-    lead, stored = len(shape) - rank, tuple(shape[i] for i in order)
-    counts, size = items.shape[lead:-rank], items.shape[-rank:]
-    if lead and steps == size + (1,) * rank and shape[lead:] == tuple(np.multiply(counts, size)):
-        # The windows are tiles that cover everything, so there is nothing to add.
-        pairs = [axis + side for axis in range(lead, len(shape)) for side in (0, rank)]
-        tiles = permute(graph, items, [*range(1, lead), *pairs, 0])
-        return unpermute(graph, reshape(graph, tiles, stored), order)
-    target = filled(graph, stored, 0, items.dtype)
-    places = windows(graph, unpermute(graph, target, order), items.shape, steps)
-    return unpermute(graph, put(graph, target, Selection(places), items, adds=True), order)
+def _margins(graph: Graph, x: Value, axis: int, before: int, after: int) -> list[Value]:
+    """The two ends of `x` along `axis`. Equal ones make one view, and so need only one kernel."""
+    head, tail = x.shape[:axis], x.shape[axis + 1 :]
+    far = (x.shape[axis] - after) * x.strides[axis]
+    if before == after:
+        return [graph.view(x, (2, *head, before, *tail), (far, *x.strides))]
+    ends = (before, 0), (after, far)
+    return [graph.view(x, (*head, width, *tail), x.strides, skip) for width, skip in ends]

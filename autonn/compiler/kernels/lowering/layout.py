@@ -15,6 +15,7 @@ from autonn.core.types import Array, Shape
 
 BLOCKS = 8  # that a large reduction is cut into
 LEAST_IN_BLOCKS = 6000  # elements
+LEAST_IN_RUNS, SHORTEST_RUN = 100_000, 24  # elements; rows
 NARROW = 16  # elements; a shorter last axis leaves much of a vector empty
 BLOCK_BYTES = 16  # every processor can transpose squares of this width in registers
 
@@ -63,7 +64,11 @@ def copy(graph: Graph, value: Value) -> Value:
 
 def _needs_transposing(value: Value) -> bool:
     """Whether the contiguous axis is not the last, and both are long enough to copy by squares."""
-    axes = [(n, stride) for n, stride in zip(value.shape, value.strides, strict=True) if n > 1]
+    axes: list[tuple[int, int]] = []  # with neighbours merged where they can be
+    for size, stride in zip(value.shape, value.strides, strict=True):
+        if size > 1:
+            outer = axes.pop()[0] if axes and axes[-1][1] == size * stride else 1
+            axes.append((outer * size, stride))
     if len(axes) < 2 or axes[-1][1] in (0, 1) or not is_float(value.dtype):
         return False
     side = BLOCK_BYTES // value.dtype.itemsize
@@ -140,6 +145,10 @@ def reduce(graph: Graph, name: str, value: Value, axes: Collection[int], shape: 
     value = permute(graph, value, order)
     reduced = tuple(place for place, axis in enumerate(order) if axis in axes)
     kept = tuple(1 if place in reduced else size for place, size in enumerate(value.shape))
+    if outer := _summed_later(value, reduced):
+        inner = tuple(place for place in reduced if place not in outer)
+        sizes = tuple(1 if place in inner else size for place, size in enumerate(value.shape))
+        value, reduced = graph.add("reduce", sizes, value.dtype, [value], (name, inner, 1)), outer
     first = _first_axis(value.shape)
     if first in reduced and (blocks := _blocks(value, math.prod(kept))) > 1:
         totals = (*kept[:first], blocks, *kept[first + 1 :])
@@ -149,6 +158,22 @@ def reduce(graph: Graph, name: str, value: Value, axes: Collection[int], shape: 
         return graph.add("reduce", shape, value.dtype, [value], (name, reduced, 1))
     result = graph.add("reduce", kept, value.dtype, [value], (name, reduced, 1))
     return reshape(graph, unpermute(graph, result, order), shape)
+
+
+def _summed_later(value: Value, reduced: Shape) -> Shape:
+    """The outer axes of a large reduction whose last axis is kept, as batch norm's is.
+
+    A kernel goes down a few columns at a time. Over all rows at once, it would never read memory
+    in order, and so it first makes totals of runs of rows that fit in the cache.
+    """
+    last = max((axis for axis, size in enumerate(value.shape) if size > 1), default=0)
+    if last in reduced or value.size < LEAST_IN_RUNS:
+        return ()
+    rows = 1
+    for count, axis in reversed([*enumerate(reduced)]):
+        if (rows := rows * value.shape[axis]) >= SHORTEST_RUN:
+            return reduced[:count]
+    return ()
 
 
 def _first_axis(shape: Shape) -> int:

@@ -1,4 +1,4 @@
-"""Lowering what only moves elements: views, indexing, joining, padding and windows."""
+"""Lowering what only moves elements: views, indexing, joining and padding."""
 
 import functools
 import operator
@@ -23,7 +23,6 @@ from autonn.compiler.kernels.lowering.registry import LOWERINGS, Axes, Nested, O
 from autonn.compiler.program import Variable, with_items
 from autonn.core.types import Array, Shape
 from autonn.ops.index import add_into_zeros
-from autonn.ops.window import fold_windows, sliding_windows
 
 # Views
 
@@ -222,24 +221,10 @@ def _pad(
         return None
     widths = np.broadcast_to(pad_width, (result.ndim, 2)).tolist()
     if mode == "constant":
-        return indexing.pad(graph, array, [x for x, _ in widths], constant_values, result.shape)
+        return indexing.pad(graph, array, widths, constant_values)
     if mode not in ("edge", "wrap", "reflect", "symmetric") or not widths:
         return None
     sources = (
         np.pad(np.arange(n), pair, mode) for n, pair in zip(array.shape, widths, strict=True)
     )
     return _getitem(graph, result, array, np.ix_(*sources))
-
-
-@lowers(sliding_windows)
-def _windows(
-    graph: Graph, result: Variable, x: Value, size: Shape, stride: Shape, dilation: Shape
-) -> Value:
-    return indexing.windows(graph, x, result.shape, stride + dilation)
-
-
-@lowers(fold_windows)
-def _fold(
-    graph: Graph, result: Variable, windows: Value, shape: Shape, stride: Shape, dilation: Shape
-) -> Value:
-    return indexing.fold(graph, windows, result.shape, stride + dilation)
