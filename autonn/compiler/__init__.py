@@ -6,6 +6,7 @@ kernels      turns a program into machine code
 
 compiled     `jit`
 dispatcher   keeps a function's programs, and decides when to trace it and when to run it plainly
+shapes       says when a new shape has earned a program
 report       the text of `.report()`
 repeat       many training steps in one native call, for `fit`
 tracing      `trace`, which gives a function's program to other readers

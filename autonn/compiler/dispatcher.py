@@ -18,6 +18,7 @@ from autonn.compiler.frontend.one_trace import one_trace
 from autonn.compiler.frontend.signals import is_from_handler
 from autonn.compiler.frontend.source import Miss
 from autonn.compiler.report import describe
+from autonn.compiler.shapes import Shapes, Times, Waiting, shapes_in
 from autonn.core.context import context
 from autonn.core.helpers import collector_paused
 
@@ -31,6 +32,7 @@ MOST_CHANGES = 8  # of one variable, before we stop compiling a program for each
 PAUSE = 16  # plain calls before the third try. Each later pause is so many times longer.
 
 _FIRST_CALL, _NOT_TRIED = Miss("first call"), Miss("")
+_NEW_SHAPE = Miss("an argument has another shape", "shape")
 _DEBUGGERS = ("bdb", "pdb", "IPython", "ipdb", "_pydevd", "pydevd", "debugpy")
 
 
@@ -51,6 +53,8 @@ class Programs:
         self.reasons: Counter[str] = Counter()  # for tracing
         self.plain_calls: Counter[str] = Counter()  # by their causes, with all of `pause`
         self.compile: Callable[..., Any] = kernels.compile_program
+        self.shapes_at_once = 1  # any further shape must earn its program
+        self._waiting = Waiting()
         self._memory = kernels.Memory()
         self._history: History | None = None
         self._warn = on_fallback or _warn
@@ -70,9 +74,14 @@ class Programs:
         """Make a call that `latest` has not made."""
         if context.trace:  # it becomes part of an outer function's program, or of a vmap
             return self.function(*args, **kwargs)
+        shapes = shapes_in((*args, *kwargs.values()))
+        fitting = [replay for replay in self.replays if replay.shapes == shapes]
         with journal.new_call():
             miss = None if miss is _NOT_TRIED else miss
-            for replay in self.replays[bool(miss) :]:
+            has_tried_first = bool(miss) and fitting[:1] == self.replays[:1]
+            if miss and not (has_tried_first or miss.error) and (fitting or miss.kind != "shape"):
+                miss = None  # a program for other shapes cannot tell what else is new
+            for replay in fitting[has_tried_first:]:
                 if miss and miss.error:
                     break
                 result = replay.call(args, kwargs)
@@ -81,11 +90,24 @@ class Programs:
                     return result
                 journal.start_over()
                 miss = result if result.error or not miss else miss
-            if miss and miss.error:
+            miss = miss or (_NEW_SHAPE if self.replays else _FIRST_CALL)
+            if miss.error:
                 return self._call_after_error(args, kwargs, miss.error)
-            if next(self.pause, False):
+            if next(self.pause, False) or self._must_wait(miss, shapes, bool(fitting)):
                 return self._call_plainly(args, kwargs)
-            return self._trace_if_worthwhile(args, kwargs, miss or _FIRST_CALL)
+            return self._trace_if_worthwhile(args, kwargs, miss)
+
+    def _must_wait(self, miss: Miss, shapes: Shapes, are_known: bool) -> bool:
+        """With known `shapes` of the arguments, it is a dtype or another array that is new."""
+        if miss.kind != "shape" or self.is_strict or len(self.replays) < self.shapes_at_once:
+            return False
+        if self._waiting.has_earned(shapes, miss.reason * are_known):
+            return False
+        self.plain_calls["its shapes had not come often enough to be worth compiling"] += 1
+        if self.latest is not _untried:  # the next call may well be as new, and so should not try
+            self.latest = _untried
+            self._memory.release()  # the plain call is about to need as much
+        return True
 
     def _call_plainly(self, args: Any, kwargs: Any) -> Any:
         context.trace = Resumed() if journal.waiting else None
@@ -119,7 +141,7 @@ class Programs:
     def _is_restless(self, miss: Miss) -> bool:
         """Whether so many programs have been made for one reason that the next would not pay."""
         if miss.kind == "shape":
-            return self.reasons.total() >= MOST_PROGRAMS and not self.is_strict
+            return False
         most = MOST_CHANGES if miss.kind == "state" and not self.is_strict else MOST_PROGRAMS
         if miss is _FIRST_CALL or self.reasons[miss.reason] < most:
             return False
@@ -160,6 +182,8 @@ class Programs:
         try:
             with collector_paused():
                 replay = frontend.Replay(traced, self._compile)
+            replay.shapes, kinds = shapes_in((*args, *kwargs.values())), len(set(replay.steps))
+            self._waiting.times = Times.of(traced.trace.program, kinds, replay.shapes)
             result = replay.first_call(traced, args, kwargs)
             if type(result) is Miss and result.kind == "state" and not result.error:
                 # Its guards held before it ran.
@@ -185,7 +209,7 @@ class Programs:
         self.replays = replays[:MOST_PROGRAMS]
         # Only `find` keeps a journal.
         if any(replay.calls_ops for replay in replays):
-            self.latest = lambda args, kwargs: _NOT_TRIED
+            self.latest = _untried
         else:
             self.latest = replays[0].call if replays else None
 
@@ -221,8 +245,12 @@ class Programs:
 _REMEDIES = {
     "state": "Pass what changes as an argument, and use no float(), int() or range() on it",
     "path": "Choose with np.where or a mask in place of a branch or a selection",
-    "shape": "Pad the data to a few shapes, or compile every shape with strict=True",
 }
+
+
+def _untried(args: Any, kwargs: Any) -> Miss:
+    """As `latest`, this leaves every call to `find`."""
+    return _NOT_TRIED
 
 
 def _warn(message: str) -> None:

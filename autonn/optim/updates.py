@@ -13,7 +13,7 @@ import numpy as np
 from autonn.compiler import jit
 from autonn.core.context import context
 from autonn.core.tensor import Tensor, gradient_of, set_value, value_of
-from autonn.core.types import Array, Shape
+from autonn.core.types import Array
 from autonn.core.values import FLOAT_DTYPES
 from autonn.optim.group import Group, Rule, state_dtype
 
@@ -21,9 +21,9 @@ LARGE = 2**16  # elements
 
 Member = tuple[Tensor, ...]  # a parameter, and then its state
 
-# By group, so that they are freed with it and stay out of its pickle. Then by shape, since one
-# compiled function keeps only so many programs.
-_compiled_updates: WeakKeyDictionary[Group, dict[Shape, Callable[..., None]]] = WeakKeyDictionary()
+# By group, so that they are freed with it and stay out of its pickle. Then by shape and dtypes,
+# since a compiled function makes its second shape wait.
+_compiled_updates: WeakKeyDictionary[Group, dict[object, Callable[..., None]]] = WeakKeyDictionary()
 
 
 def update_group(group: Group) -> None:
@@ -84,7 +84,8 @@ def _apply_converted(
 
 
 def _update_compiled(group: Group, rate: float, *member: Tensor) -> None:
-    by_shape, shape = _compiled_updates.setdefault(group, {}), member[0].shape
+    by_shape = _compiled_updates.setdefault(group, {})
+    shape = member[0].shape, member[0].dtype, member[-1].dtype
     if shape not in by_shape:
         # If LLVM is missing, say, there is no warning: the user did not ask for jit.
         by_shape[shape] = jit(_update, on_fallback=lambda message: None)

@@ -19,10 +19,13 @@ class Compiler:
     def __init__(self, caller: str, is_on: bool = True) -> None:
         self.caller, self.is_on, self.has_warned = caller, is_on, False
 
-    def __call__(self, function: Callable[..., Result]) -> "BatchFunction[Result]":
-        return BatchFunction(
-            function, jit(function, on_fallback=self._warn) if self.is_on else None
-        )
+    def __call__(self, function: Callable[..., Result], shapes: int = 1) -> "BatchFunction[Result]":
+        """So many `shapes` are compiled at once, and any others when they have earned it."""
+        if not self.is_on:
+            return BatchFunction(function)
+        compiled = jit(function, on_fallback=self._warn)
+        compiled.programs.shapes_at_once = shapes
+        return BatchFunction(function, compiled)
 
     def _warn(self, cause: str) -> None:
         if not self.has_warned:

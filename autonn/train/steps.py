@@ -19,6 +19,10 @@ from autonn.optim import LBFGS, Optimizer, clip_grad_norm
 from autonn.train.compiling import BatchFunction, Compiler, Step
 from autonn.train.metrics import Metrics, Ratio
 
+# A full batch and a short last one. If that ran plain at first, a run that is resumed from a
+# checkpoint would round otherwise than one that goes straight on.
+TRAINING_SHAPES = 2
+
 Loss = Callable[..., Any]
 
 # A numerator and a denominator for the loss, and the same for each metric that is a mean. If other
@@ -136,12 +140,13 @@ def training(
         return report
 
     if not isinstance(optimizer, LBFGS):
-        return compile(training_step)
+        return compile(training_step, TRAINING_SHAPES)
 
-    @compile
-    def evaluate(*batch: Array) -> Report:
+    def loss_and_report(*batch: Array) -> Report:
         cost, report = find_gradients(*batch)
         return cost.numpy(), *report
+
+    evaluate = compile(loss_and_report, TRAINING_SHAPES)
 
     def search(*batch: Array) -> Report:
         """L-BFGS decides from each loss what to try next, so only its closure is compiled."""

@@ -12,6 +12,7 @@ import platform
 import numpy as np
 import pytest
 
+from autonn.compiler import shapes
 from autonn.compiler.kernels import buffers
 from autonn.compiler.kernels.codegen import emit
 from autonn.compiler.kernels.graph import is_storable
@@ -31,6 +32,12 @@ MACHINES = {
     "baseline": (("x86-64", ""), None, False, False),
     "512-bit tiles": (None, Target(vector_bytes=64, registers=32), False, True),
 }
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """Every shape is compiled at once, or its test would only test the plain function."""
+    monkeypatch.setattr(shapes, "PATIENCE", 0)
 
 
 @pytest.fixture(scope="module", params=MACHINES)

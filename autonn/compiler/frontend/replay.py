@@ -21,6 +21,7 @@ from autonn.compiler.kernels.internals import ERROR_SETTINGS
 from autonn.compiler.program import Mismatch, Program
 from autonn.core.context import context
 from autonn.core.fields import VALUE
+from autonn.core.types import Shape
 
 __all__ = ["History", "Replay", "TracedCall"]
 
@@ -59,6 +60,8 @@ def call(args, kwargs, run={run}):
 
 class Replay:
     """A compiled program. `call(args, kwargs)` gives the function's result, or a `Miss`."""
+
+    shapes: tuple[Shape, ...] = ()  # of the arguments that it was traced with
 
     def __init__(self, traced: TracedCall, compile: Callable[[Program], Any]) -> None:
         trace, source, results = traced.trace, traced.trace.source, traced.results
