@@ -151,16 +151,17 @@ class Programs:
     def _trace(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         self._history = self._history or frontend.History()
         traced = frontend.TracedCall(self.function, self._history, self._compile, self.is_strict)
+        reason = miss.reason if len(self.reasons) < 2 * MOST_PROGRAMS else "other"
         if not one_trace.begin(traced.stop):
             if one_trace.wait():  # that trace may have made this program, or made it miss
                 return self.find(args, kwargs, None)
             self.plain_calls["another function was being traced"] += 1
             return self._call_plainly(args, kwargs)
-        reason = miss.reason if len(self.reasons) < 2 * MOST_PROGRAMS else "other"
         try:
             self._memory.release()  # the trace is about to need as much
             traced.run(args, kwargs)
             result = self._compile_and_run(traced, args, kwargs) if traced.results else None
+            one_trace.end()  # here too, since Ctrl-C may strike just as the one below begins
         except Exception:
             self._count_fruitless("it raised an error while it was traced")
             raise

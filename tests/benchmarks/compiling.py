@@ -6,10 +6,13 @@ python tests/benchmarks/compiling.py [shapes] [memory] [cache] [held] [calls]
 import contextlib
 import os
 import sys
+import tempfile
 import time
 
 import numpy as np
-from timing import Workers, peak_memory
+import with_autonn
+from real_models import REAL_MODELS
+from timing import Workers, peak_memory, seconds_each
 
 import autonn as an
 from autonn import nn, optim
@@ -100,8 +103,26 @@ def memory():
             )
 
 
+def first_call(name, folder):
+    os.environ["AUTONN_CACHE"] = folder
+    return seconds_each(with_autonn.step(REAL_MODELS[name], compiled=True).run)
+
+
+def cache():
+    def in_new_process(name, folder):
+        with contextlib.closing(Workers()) as workers:
+            return workers.run(name, first_call, name, folder)
+
+    def pair(name):
+        with tempfile.TemporaryDirectory() as folder:
+            return in_new_process(name, folder), in_new_process(name, folder)
+
+    for name in ("gpt", "resnet"):
+        first, second = np.min([pair(name) for _ in range(3)], axis=0)
+        print(f"{name:8} first {first:.2f} s, from the cache {second:.2f} s: {second / first:.2f}")
+
+
 if __name__ == "__main__":
-    os.environ["AUTONN_CACHE"] = "off"
-    parts = {part.__name__: part for part in (shapes, memory)}
+    parts = {part.__name__: part for part in (shapes, memory, cache)}
     for name in sys.argv[1:] or parts:
         parts[name]()

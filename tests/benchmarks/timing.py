@@ -13,6 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+os.environ.setdefault("AUTONN_CACHE", "off")  # so that a first call compiles
+
 TURNS = 3  # so that a slow spell of the machine hits every library
 TIMINGS = 5  # in one turn, where they fit
 

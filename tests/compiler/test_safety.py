@@ -84,6 +84,7 @@ def test_an_interrupted_trace_leaves_nothing_behind(moment):
     def interrupt(frame, event, argument):
         if (
             event == "call"
+            and frame.f_globals.get("__name__", "").startswith("autonn.")
             and not frame.f_code.co_flags & inspect.CO_GENERATOR
             and next(calls) == 0
         ):

@@ -1,15 +1,19 @@
 """From LLVM IR to machine code for this processor."""
 
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from autonn.compiler.kernels import internals
 from autonn.compiler.kernels.loading import compiling, llvm_lock
+from autonn.compiler.kernels.machine import cache
 from autonn.compiler.kernels.machine.builder import Builder, Target, Word
 
 with llvm_lock:
@@ -56,13 +60,22 @@ def call_python(code: Builder, name: str, *arguments: Word | int) -> Word:
 class Code:
     """The machine code of the LLVM module `text`. It is freed with this object.
 
-    A thread makes it, without the GIL, and only `address` waits for that.
+    A thread makes it, without the GIL, and only `address` waits for that. With a `place` in the
+    cache, it is read from there, or else written there.
     """
 
-    def __init__(self, text: str, cpu: Processor, is_optimised: bool = True) -> None:
+    def __init__(
+        self, text: str, cpu: Processor, is_optimised: bool = True, place: Path | None = None
+    ) -> None:
         self._is_made = threading.Event()
+        stored = place and cache.read(place)
         with llvm_lock:
-            self._engine, self._module, self._context = _engine_for(text, cpu, is_optimised)
+            parts = _engine_for("" if stored else text, cpu, is_optimised)
+            self._engine, self._module, self._context = parts
+            if stored:
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(stored))
+            elif place:
+                self._engine.set_object_cache(lambda module, code: cache.write(place, code))
             weakref.finalize(self, _dispose, self._engine, self._context).atexit = False
             # The thread is no daemon, because exiting while LLVM is at work would crash.
             threading.Thread(target=self._make, daemon=False).start()
@@ -90,7 +103,12 @@ class Code:
 
 
 # A function that is traced again, say for a replaced layer, often needs the very same code.
-load = functools.lru_cache(maxsize=16)(Code)
+@functools.lru_cache(maxsize=16)
+def load(text: str, cpu: Processor, is_optimised: bool) -> Code:
+    """The code of kernels. Unlike the driver's, their text has no address of this process."""
+    versions = sys.modules["autonn"].__version__, llvmlite.__version__, llvm.llvm_version_info
+    place = cache.place_for(versions, TRIPLE, cpu, is_optimised, text)
+    return Code(text, cpu, is_optimised, place)
 
 
 def _engine_for(text: str, cpu: Processor, is_optimised: bool) -> tuple[Any, Any, Any]:
