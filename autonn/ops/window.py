@@ -88,7 +88,7 @@ add_margins = Op(
     "pad",
     with_margins,
     lambda g, out, x, margins, number=0: inside(g, margins),
-    kind="moves",
+    kind="selects",
     complex=True,
 )
 
