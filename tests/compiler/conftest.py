@@ -4,7 +4,6 @@ A fence is a page that cannot be read or written, so a kernel that strays ends t
 """
 
 import ctypes
-import itertools
 import math
 import mmap
 import platform
@@ -80,11 +79,13 @@ def _fence_workspace(patch, in_front):
     plan, pools = workspace.plan_workspace, buffers.Memory.pools
 
     def plan_with_fences(steps, outputs):
-        offsets, total = plan(steps, outputs)
-        starts, fences, slots = sorted({*offsets.values(), total}), [0], {}
-        for start, end in itertools.pairwise(starts):
-            fences.append(fences[-1] + PAGE + _pages(end - start))
-            slots[start] = fences[-2] + PAGE, fences[-1]
+        offsets, _ = plan(steps, outputs)
+        fences, slots, sizes = [0], {}, {}
+        for value, offset in offsets.items():
+            sizes[offset] = max(sizes.get(offset, 0), workspace.size_of(value))
+        for offset, size in sizes.items():
+            fences.append(fences[-1] + PAGE + _pages(size))
+            slots[offset] = fences[-2] + PAGE, fences[-1]
         for value, offset in offsets.items():
             start, end = slots[offset]
             offsets[value] = start if in_front else end - value.size * value.dtype.itemsize

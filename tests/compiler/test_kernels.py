@@ -11,6 +11,7 @@ from hypothesis.extra import numpy as hnp
 import autonn as an
 from autonn.compiler.kernels.machine import native
 from autonn.compiler.kernels.machine.scalar_math import FLOAT_FUNCTIONS, functions_for
+from autonn.compiler.kernels.planning import workspace
 
 SIDES = st.sampled_from([1, 2, 3, 5, 8, 13, 16, 33, 70])
 DTYPES = st.sampled_from([np.float32, np.float64])
@@ -95,6 +96,11 @@ def test_sums_over_rows_that_do_not_divide_into_blocks(shape):
         return y, y.sum(0), np.max(y, 0), y.sum((0, 1)), y.sum((0, -1))
 
     assert_as_numpy(function, whole_numbers(shape, "f4"))
+
+
+def test_sums_of_each_channel_of_large_images():
+    x = whole_numbers((5, 3, 29, 250), np.float32)
+    assert_as_numpy(lambda x: (x.sum((0, 1, 2)), x.max((0, 2)), (x * x).min((0, 1, 2))), x)
 
 
 def test_a_step_size_does_not_split_an_update():
@@ -248,6 +254,51 @@ def test_pooling_with_many_channels(window):
         return np.sum(abs(an.nn.max_pool2d(x, *window))) + np.sum(an.nn.max_pool2d(x * x, *window))
 
     assert_as_numpy(an.value_and_grad(cost), whole_numbers((2, 27, 6, 8), np.float32))
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (2, 3, 5), (1, 6, 1, 5)])
+def test_a_product_adds_the_bias_of_a_layer_whatever_the_shape_of_the_batch(shape):
+    def layer(x, weight, bias):
+        return [np.maximum((x.reshape(6, 5) @ weight).reshape(*shape[:-1], 20) + bias, 0)]
+
+    arrays = [whole_numbers(size, np.float32) for size in (shape, (5, 20), 20)]
+    assert_as_numpy(layer, *arrays)
+    compiled = an.jit(layer)
+    compiled(*arrays)
+    assert "product over 5, add, maximum" in compiled.report()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_loop_that_adds_up_outer_products_makes_one_product(reverse, is_read):
+    def function(total, state, rows):
+        def step(carry, row):
+            total, state = carry
+            state = np.sign(state + row)
+            return (total + state.T @ row[:, 3:], state), total[0] if is_read else None
+
+        (total, state), firsts = an.scan(step, (total, state), rows, reverse=reverse)
+        return [total, state, firsts] if is_read else [total, state]
+
+    arrays = [whole_numbers(shape, np.float32) for shape in ((19, 16), (2, 19), (7, 2, 19))]
+    assert_as_numpy(function, *arrays)
+    compiled = an.jit(function)
+    compiled(*arrays)
+    assert ("product over 14" in compiled.report()) != is_read
+
+
+@given(st.lists(st.tuples(st.integers(1, 9), st.integers(0, 9)), max_size=40))
+def test_arrays_that_are_in_use_never_overlap_in_the_workspace(moves):
+    space, used = workspace._Space(), []
+    for size, freed in moves:
+        used.append((space.take(size), size))
+        cells = [start + cell for start, length in used for cell in range(length)]
+        assert len(set(cells)) == len(cells) and max(cells) < space.size
+        if freed < len(used):
+            space.give_back(*used.pop(freed))
+    for part in used:
+        space.give_back(*part)
+    assert space.take(space.size) == 0
 
 
 def test_the_steps_of_a_loop_share_a_kernel_though_their_numbers_differ():

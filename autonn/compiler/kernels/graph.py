@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -108,6 +109,13 @@ class Value:
     def strides(self) -> Shape:
         return self.detail[1] if self.kind == "view" else dense_strides(self.shape)
 
+    def outline(self) -> Array:
+        """An array with this shape and these strides, for NumPy to work out the strides of views.
+
+        Its elements are bytes, and its memory must never be touched.
+        """
+        return np.lib.stride_tricks.as_strided(np.empty(1, np.int8), self.shape, self.strides)
+
 
 class Redo(NamedTuple):
     """How NumPy computes an instruction whose kernel has stopped. That may raise an error."""
@@ -147,6 +155,15 @@ def is_storable(dtype: DType) -> bool:
 def dense_strides(shape: Shape) -> Shape:
     """C order's strides, with 0 for an axis of size 1, along which nothing ever moves."""
     return tuple(math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
+
+
+def users_of(values: Iterable[Value], outputs: Iterable[Value]) -> dict[Value, set[Value | None]]:
+    """For each value, those that have it as an operand. None stands for the caller."""
+    users: dict[Value, set[Value | None]] = defaultdict(set, {x: {None} for x in outputs})
+    for value in values:
+        for operand in value.operands:
+            users[operand].add(value)
+    return users
 
 
 class Graph:

@@ -59,6 +59,7 @@ class Product(Kernel):
         # all of a, and the next kernel, which goes by rows, finds half its data in another cache.
         height = math.prod(x.size for x in self.rows)
         by_rows = depth * column.size <= height * (depth + column.size)
+        by_rows |= self.step.is_repeated and not _is_beyond_cache(self.b)  # b stays in each cache
         self.divide(self.panels[:-1] + ([*self.rows, column] if by_rows else [column, *self.rows]))
         if by_rows and not self.scratch:
             self._write_along_rows(depth * size * column.tile)

@@ -15,7 +15,6 @@ from autonn.compiler.kernels.lowering import indexing
 from autonn.compiler.kernels.lowering.contract import Label, labelled_product
 from autonn.compiler.kernels.lowering.layout import (
     convert,
-    copy,
     permute,
     rearranged,
     reshape,
@@ -121,7 +120,7 @@ def _correlation(
     filters = labelled_product(
         graph, (patches, labels.patches), (y, labels.y), labels.filters, along
     )
-    return reshape(graph, copy(graph, filters), shape)
+    return reshape(graph, filters, shape)
 
 
 @lowers(transposed_convolution)

@@ -22,8 +22,7 @@ BLOCK_BYTES = 16  # every processor can transpose squares of this width in regis
 
 def rearranged(graph: Graph, value: Value, rearrange: Callable[[Array], Array]) -> Value:
     """`rearrange(value)`, for a function that returns a view of its argument."""
-    # NumPy works out the strides, on an array of bytes whose memory is never touched.
-    before = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), value.shape, value.strides)
+    before = value.outline()
     after = rearrange(before)
     end, start = (array.__array_interface__["data"][0] for array in (after, before))
     return graph.view(value, after.shape, after.strides, end - start)

@@ -1,11 +1,12 @@
 """A program's loop as one instruction, a scan, whose body is a graph of its own.
 
 The body's kernels are written once, however many times they run. Only what the next pass has to
-wait for needs to be in the body, so three kinds of work are moved out of it:
+wait for needs to be in the body, so four kinds of work are moved out of it:
 
 - what is the same in every pass is done once, before the loop;
 - arithmetic on single rows is done before the loop for all rows, where it fills whole vectors;
-- arithmetic that only ends up in a stacked result is likewise done after the loop.
+- arithmetic that only ends up in a stacked result is likewise done after the loop;
+- a product that is only added up, as for the gradient of a weight, becomes one large product.
 """
 
 from __future__ import annotations
@@ -17,9 +18,25 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from autonn.compiler.kernels.graph import Graph, Kind, Operands, Redo, Value, dense_strides
+from autonn.compiler.kernels.graph import (
+    Graph,
+    Kind,
+    Operands,
+    Redo,
+    Value,
+    dense_strides,
+    users_of,
+)
 from autonn.compiler.kernels.lowering import indexing
-from autonn.compiler.kernels.lowering.layout import broadcast, compact, copy, elementwise
+from autonn.compiler.kernels.lowering.contract import contract
+from autonn.compiler.kernels.lowering.layout import (
+    apply,
+    broadcast,
+    compact,
+    copy,
+    elementwise,
+    permute,
+)
 from autonn.core.types import Shape
 
 _PURE = {"constant", "view", "map", "transpose", "reduce", "product"}
@@ -161,7 +178,10 @@ def scan(
     if any(value.kind == "call" for value in body.dependencies(outputs)):
         return []
     new, ys = outputs[: len(carry)], outputs[len(carry) :]
-    later, stored = _split_work(body, new, ys)
+    sums = _sums_of_products(body, old, new, ys)
+    new = [old[position] if position in sums else x for position, x in enumerate(new)]
+    factors = [factor.base for product in sums.values() for factor in product.operands[:2]]
+    later, stored = _split_work(body, new, ys + factors)
     written = _in_own_memory(body, [*new, *stored])
     firsts = [copy(graph, x) if x.kind == "view" else x for x in carry]
 
@@ -183,7 +203,39 @@ def scan(
         operands = [body.stacked(x, stacks) for x in value.operands]
         stacks[value] = elementwise(graph, value.detail, value.dtype, *operands)
     results = [stacks.get(y) or body.stacked(y, stacks) for y in ys]
-    return [x.last for x in detail.carries] + results
+    lasts = [x.last for x in detail.carries]
+    for position, product in sums.items():
+        lasts[position] = apply(
+            graph, "add", carry[position], _in_all_passes(body, product, stacks)
+        )
+    return lasts + results
+
+
+def _sums_of_products(
+    body: Body, old: list[Value], new: list[Value], ys: list[Value]
+) -> dict[int, Value]:
+    """By position, the carries that only add up a product which is larger than its factors."""
+    if any(value.may_fail for value in body.values):
+        return {}
+    users, found = users_of(body.values, [*new, *ys]), {}
+    for position, (before, after) in enumerate(zip(old, new, strict=True)):
+        is_total = after.kind == "map" and after.detail == "add" and users[before] == {after}
+        if not is_total or users[after] != {None} or [*new, *ys].count(after) > 1:
+            continue
+        for term in after.operands:
+            factors = [factor.base for factor in term.operands[:2]]
+            is_own = term.kind == "product" and all(x in body.values for x in factors)
+            if is_own and sum(x.size for x in factors) < term.size:
+                found[position] = term
+    return found
+
+
+def _in_all_passes(body: Body, product: Value, stacks: dict[Value, Value]) -> Value:
+    """The sum of `product` over the passes, as one product of its stacked factors."""
+    rank, graph = len(product.shape), body.outer
+    a, b = (body.stacked(factor, stacks) for factor in product.operands[:2])
+    order = [*range(1, rank + 1), 0, *range(rank + 1, len(a.shape))]
+    return contract(graph, permute(graph, a, order), permute(graph, b, order), rank)
 
 
 def _split_work(body: Body, new: list[Value], ys: list[Value]) -> tuple[list[Value], list[Value]]:

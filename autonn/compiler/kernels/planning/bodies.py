@@ -95,6 +95,8 @@ class BodyPlan:
         self.scan, captured = scan, scan.captured  # before inner loops get their scratch arrays
         placed = {x.owner for x in (*scan.outputs, *captured)}
         steps = schedule(scan.values, scan.outputs)
+        for step in steps:
+            step.is_repeated = True
         self._offsets, size = workspace.plan_workspace(steps, placed)
         self.steps = workspace.without_idle(steps, self._offsets)
         in_place = workspace.replaceable(self.steps, {x.old: x.new for x in scan.carries})

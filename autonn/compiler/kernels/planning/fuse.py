@@ -1,13 +1,13 @@
 """Grouping instructions into steps, so that fewer results are stored and loaded again."""
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from autonn.compiler.kernels.graph import UNCOMPUTED, Value
+from autonn.compiler.kernels.graph import UNCOMPUTED, Value, users_of
 from autonn.compiler.kernels.machine.scalar_math import CYCLES
+from autonn.compiler.kernels.planning.reshapes import with_products_reshaped
 from autonn.core.types import Shape
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Step:
     values: list[Value] = field(default_factory=list)
     stores: list[Value] = field(default_factory=list)  # its values that are needed after it
     literals: list[Value] = field(default_factory=list)  # loads that are part of its code
+    is_repeated: bool = False  # whether it is in the body of a loop
     body: "BodyPlan | None" = None  # for a scan that is not one kernel, but steps of its own
 
     @cached_property
@@ -87,10 +88,7 @@ class _Fuser:
         self.steps: list[Step] = []
         self.made_in: dict[Value, int] = {}
         self.waiting: dict[Value, list[Value]] = {}  # a held-back map, and those that it needs
-        self.users: dict[Value, set[Value | None]] = defaultdict(set, {x: {None} for x in outputs})
-        for value in values:
-            for operand in value.operands:
-                self.users[operand].add(value)
+        self.users = users_of(values, outputs)
 
     def add(self, value: Value) -> None:
         if value.kind == "result":
@@ -164,6 +162,7 @@ def _can_compute(user: Value | None, operand: Value) -> bool:
 
 
 def fuse(values: list[Value], outputs: Collection[Value]) -> list[Step]:
+    values = with_products_reshaped(values, outputs)
     fuser = _Fuser(values, outputs)
     for value in _with_early_scalars(values):
         fuser.add(value)

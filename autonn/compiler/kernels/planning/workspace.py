@@ -18,13 +18,9 @@ def last_uses(steps: list[Step]) -> dict[Step, list[Value]]:
 
 
 def plan_workspace(steps: list[Step], outputs: Collection[Value]) -> tuple[dict[Value, int], int]:
-    """The offset in bytes of each value that only the program itself needs, and the total size.
-
-    The memory that was freed last is used first, since it is the likeliest to be in the cache.
-    """
+    """The offset in bytes of each value that only the program itself needs, and the total size."""
     offsets: dict[Value, int] = {}
-    free: dict[int, list[int]] = defaultdict(list)  # by size
-    total, freed = 0, last_uses(steps)
+    space, freed = _Space(), last_uses(steps)
     for step in steps:
         dying = [value for value in freed[step] if value in offsets]
         for value in (array.owner for array in step.loads + step.stores):
@@ -34,14 +30,44 @@ def plan_workspace(steps: list[Step], outputs: Collection[Value]) -> tuple[dict[
                 offsets[value] = offsets[old]
                 dying.remove(old)
                 freed[step].remove(old)
-            elif free[size_of(value)]:
-                offsets[value] = free[size_of(value)].pop()
             else:
-                offsets[value], total = total, total + size_of(value)
+                offsets[value] = space.take(size_of(value))
         for value in freed[step]:
             if value in offsets:
-                free[size_of(value)].append(offsets[value])
-    return offsets, total
+                space.give_back(offsets[value], size_of(value))
+    return offsets, space.size
+
+
+class _Space:
+    """A workspace that grows only when none of its gaps is large enough."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._ends: dict[int, int] = {}  # of the gaps, by their starts
+        self._starts: dict[int, int] = {}  # by their ends
+
+    def take(self, size: int) -> int:
+        """From the smallest gap that fits. Of equals the newest, which may be in the cache."""
+        fitting = (start for start, end in reversed(self._ends.items()) if end - start >= size)
+        last = self._starts.get(self.size, self.size)
+        start = min(fitting, key=lambda start: self._ends[start] - start, default=last)
+        end = self._close(start)
+        if end > start + size:
+            self.give_back(start + size, end - start - size)
+        self.size = max(self.size, start + size)
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        """The new gap takes in those on either side."""
+        start, end = self._starts.get(start, start), self._close(start + size)
+        self._close(start)
+        self._ends[start], self._starts[end] = end, start
+
+    def _close(self, start: int) -> int:
+        """Remove the gap at `start`, if there is one, and return its end."""
+        if start in self._ends:
+            del self._starts[self._ends[start]]
+        return self._ends.pop(start, start)
 
 
 def without_idle(steps: list[Step], offsets: dict[Value, int]) -> list[Step]:
