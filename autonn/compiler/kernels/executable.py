@@ -81,8 +81,9 @@ class Executable:
             if step.kind == "check":
                 yield python_steps.failing(value.detail, layout.locations(value.operands[1:]))
             elif redo := value.redo:
-                places = zip(step.stores, layout.locations(step.stores), strict=True)
-                results = {result.detail: place for result, place in places}
+                written = {x.detail: x for x in step.stores}
+                written = {0: value.owner} if step.kind == "mend" else written
+                results = dict(zip(written, layout.locations(written.values()), strict=True))
                 yield python_steps.redoing(redo, layout.locations(redo.operands), results)
             elif step.kind != "call":
                 yield None

@@ -30,18 +30,21 @@ DType: TypeAlias = np.dtype[Any]
 # transpose  a view whose last axis is strided
 # reduce     one                               (a function's name, the axes, blocks of the first)
 # product    two of one shape, and a blank     whether its vectors lie along the sum
+# mix        one                               (an axis, a small matrix that multiplies along it)
 # take       a view, and offsets from it
 # put        see `indexing.put`                whether it adds
 # check      a flag, what is valid, the data   the `Guard`, or what makes the error
+# mend       a flag, an array, and more        a `Redo`, which rewrites the array if the flag is 0
 # call       what it is passed                 a `PythonStep`
 # matrix     stacks of matrices                a `Redo`, which names the algorithm
 # scan       what a loop reads                 a `Scan`
 # result     one of the last three             its position among that one's results
 Kind = Literal[
-    "input", "constant", "blank", "view", "map", "transpose", "reduce", "product", "take", "put",
-    "check", "call", "matrix", "scan", "result",
+    "input", "constant", "blank", "view", "map", "transpose", "reduce", "product", "mix", "take",
+    "put", "check", "mend", "call", "matrix", "scan", "result",
 ]  # fmt: skip
 Operands: TypeAlias = "Sequence[Value]"
+IN_PLACE = ("put", "mend")  # the kinds that write into their second operand
 UNCOMPUTED = ("input", "constant", "blank", "view", "result")  # the kinds that take no work
 
 
@@ -76,7 +79,7 @@ class Value:
         """What Python does if the kernel of this instruction stops."""
         if self.kind == "scan":
             return self.detail.redo
-        return self.detail if self.kind == "matrix" else None
+        return self.detail if self.kind in ("matrix", "mend") else None
 
     @property
     def may_fail(self) -> bool:
@@ -97,9 +100,9 @@ class Value:
 
     @property
     def owner(self) -> Value:
-        """The value whose memory holds this one. A put has none of its own."""
+        """The value whose memory holds this one."""
         base = self.base
-        return base.operands[1].base if base.kind == "put" else base
+        return base.operands[1].base if base.kind in IN_PLACE else base
 
     @property
     def offset(self) -> int:

@@ -1,6 +1,8 @@
 """The kernels that visit each element once: fused loops, indexing, and copies."""
 
+import functools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -109,6 +111,29 @@ def fold_lanes(
         vector = combine(vector.shuffle(first), vector.shuffle(second, vector.like(identity)))
         slots = [slots[lane] for lane in first]
     return vector
+
+
+class Mix(Kernel):
+    """Each slice of the result along one axis is a weighted sum of the operand's slices."""
+
+    def _strides(self) -> tuple[Shape, dict[Value, Shape]]:
+        (shape, strides), axis = super()._strides(), self.step.values[0].detail[0]
+        return (*shape[:axis], 1, *shape[axis + 1 :]), strides
+
+    def write(self) -> None:
+        (result,) = self.step.values
+        (source,), (axis, matrix) = result.operands, result.detail
+        across = Axis(len(matrix), {array: array.strides[axis] for array in self.step.arrays})
+        last = self.axes[-1]
+        last.tile, last.overlaps = min(last.size, self.lanes), True
+        self.divide(self.axes)
+        for tile in self.visit(self.axes, self.whole):
+            slices = [self.load(source, self.moved(tile, across, i)) for i in range(len(matrix[0]))]
+            for i, weights in enumerate(matrix):
+                terms = (x * weight for x, weight in zip(slices, weights, strict=True) if weight)
+                self.store(
+                    functools.reduce(operator.add, terms), result, self.moved(tile, across, i)
+                )
 
 
 class _Indexed(Kernel):

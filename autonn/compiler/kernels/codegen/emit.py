@@ -26,9 +26,11 @@ MOST_MODULES, KERNELS_IN_A_MODULE = 4, 4  # each module costs LLVM 2 ms and 2 MB
 _WRITERS: dict[str, type[Kernel]] = {
     "fused": elementwise.Fused,
     "transpose": elementwise.Transpose,
+    "mix": elementwise.Mix,
     "take": elementwise.Take,
     "put": elementwise.Put,
     "check": elementwise.Check,
+    "mend": elementwise.Check,
     "product": Product,
     "matrix": MatrixKernel,
     "scan": RegisterLoop,
@@ -110,7 +112,7 @@ def _cycles(step: Step, target: Target) -> float:
 
 def _signature(step: Step) -> object:
     """All that a kernel's code depends on, so that the repeated steps of a loop share one."""
-    if step.kind == "check":
+    if step.kind in ("check", "mend"):
         return "check"
     if step.kind == "matrix":
         operands, stores = step.values[0].operands, [x.detail for x in step.stores]

@@ -60,7 +60,8 @@ class Product(Kernel):
         height = math.prod(x.size for x in self.rows)
         by_rows = depth * column.size <= height * (depth + column.size)
         by_rows |= self.step.is_repeated and not _is_beyond_cache(self.b)  # b stays in each cache
-        self.divide(self.panels[:-1] + ([*self.rows, column] if by_rows else [column, *self.rows]))
+        outermost = sorted(self.panels[:-1] + self.rows, key=lambda x: -abs(x.strides[self.a]))
+        self.divide([*outermost, column] if by_rows else [*self.panels, *self.rows])
         if by_rows and not self.scratch:
             self._write_along_rows(depth * size * column.tile)
         else:  # all rows pass by one panel of b, and then by the next

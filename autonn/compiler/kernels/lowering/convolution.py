@@ -10,8 +10,10 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from autonn.compiler.kernels.graph import Graph, Value, is_float
-from autonn.compiler.kernels.lowering import indexing
+from autonn.compiler.kernels.lowering import indexing, winograd
 from autonn.compiler.kernels.lowering.contract import Label, labelled_product
 from autonn.compiler.kernels.lowering.layout import (
     convert,
@@ -53,17 +55,16 @@ class Labels(NamedTuple):
 
 
 def _grouped(graph: Graph, x: Value, groups: int, axis: int = 1) -> Value:
-    return reshape(
-        graph, x, (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
-    )
+    shape = (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
+    return reshape(graph, x, shape)
 
 
 def _ungrouped(graph: Graph, x: Value, shape: Shape, has_many: bool) -> Value:
     """(batch, groups, channels, ...) as `shape`. If that takes a copy, it gets a good order."""
-    order = (channels_last if has_many else batch_last)(len(shape))
-    split = [part for axis in order for part in ((1, 2) if axis == 1 else (axis + (axis > 1),))]
     if x.shape[1] == 1:
         return reshape(graph, x, shape)
+    order = (channels_last if has_many else batch_last)(len(shape))
+    split = [part for axis in order for part in ((1, 2) if axis == 1 else (axis + (axis > 1),))]
     stored = reshape(graph, permute(graph, x, split), tuple(shape[axis] for axis in order))
     return unpermute(graph, stored, order)
 
@@ -101,6 +102,9 @@ def _convolution(
     if not is_float(result.dtype):
         return None
     x, filters = (convert(graph, operand, result.dtype) for operand in (x, filters))
+    if groups == 1 and winograd.pays(result.shape, filters.shape, stride + dilation, x.dtype):
+        x = _prepared(graph, x, 1, True)
+        return winograd.convolve(graph, x, filters, result.shape, margins)
     patches = _patches(graph, x, filters.shape, result.shape, margins, stride + dilation)
     return _filtered(graph, patches, _grouped(graph, filters, groups, 0), result.shape)
 
@@ -113,14 +117,15 @@ def _correlation(
     if not is_float(result.dtype):
         return None
     x, y = (convert(graph, operand, result.dtype) for operand in (x, y))
+    if groups == 1 and winograd.pays(y.shape, shape, stride + dilation, x.dtype):
+        x, y = (_prepared(graph, operand, 1, True) for operand in (x, y))
+        return winograd.correlate(graph, x, y, shape, margins)
     patches = _patches(graph, x, shape, y.shape, margins, stride + dilation)
     y = _grouped(graph, _prepared(graph, y, groups, shape[1] >= MANY_CHANNELS), groups)
     along = "out" if y.shape[2] >= MANY_CHANNELS else "in" if shape[1] >= MANY_CHANNELS else None
     labels = Labels.of(len(stride))
-    filters = labelled_product(
-        graph, (patches, labels.patches), (y, labels.y), labels.filters, along
-    )
-    return reshape(graph, filters, shape)
+    operands = (patches, labels.patches), (y, labels.y)
+    return reshape(graph, labelled_product(graph, *operands, labels.filters, along), shape)
 
 
 @lowers(transposed_convolution)
@@ -131,17 +136,30 @@ def _transposed_convolution(
     if not is_float(result.dtype):
         return None
     y, filters = (convert(graph, operand, result.dtype) for operand in (y, filters))
+    # With a stride of 1, this is a convolution with the filters turned round, and other margins.
+    turned = rearranged(graph, filters, lambda w: np.flip(w.swapaxes(0, 1), range(2, w.ndim)))
+    rest = np.array(filters.shape[2:])[:, None] - 1 - margins
+    is_plain = groups == 1 and rest.min() >= 0
+    if is_plain and winograd.pays(shape, turned.shape, stride + dilation, y.dtype):
+        y = _prepared(graph, y, 1, True)
+        return winograd.convolve(graph, y, turned, shape, [*map(tuple, rest.tolist())])
     filters = _grouped(graph, filters, groups, 0)
     if filters.shape[2] >= MANY_CHANNELS:
         axes = zip(shape[2:], filters.shape[3:], stride, dilation, margins, strict=True)
         phases = [_phases(*axis) for axis in axes]
         return _gathered(graph, _prepared(graph, y, groups, True), filters, shape, phases)
-    # As the op itself does: make each patch, and add them up.
-    y, labels = arranged(graph, y, batch_last(len(shape))), Labels.of(len(stride))
-    operands = (_grouped(graph, y, groups), labels.y), (filters, labels.filters)
+    return _scattered(graph, y, filters, shape, margins, stride + dilation)
+
+
+def _scattered(
+    graph: Graph, y: Value, filters: Value, shape: Shape, margins: Margins, steps: Sizes
+) -> Value:
+    """A transposed convolution as the op itself makes it: all the patches, and then their sum."""
+    y, labels = arranged(graph, y, batch_last(len(shape))), Labels.of(len(margins))
+    operands = (_grouped(graph, y, filters.shape[0]), labels.y), (filters, labels.filters)
     patches = labelled_product(graph, *operands, labels.patches)
     widened = widened_shape((*patches.shape[:3], *shape[2:]), margins)
-    x = fold(graph, patches, widened, stride + dilation, batch_last(len(widened)))
+    x = fold(graph, patches, widened, steps, batch_last(len(widened)))
     return reshape(graph, rearranged(graph, x, lambda array: inside(array, margins)), shape)
 
 

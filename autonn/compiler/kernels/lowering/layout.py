@@ -190,8 +190,12 @@ def _blocks(value: Value, results: int) -> int:
     return min(rows, max(BLOCKS, 1 << (rows // 64).bit_length()) if results >= 512 else BLOCKS)
 
 
+def all_of(graph: Graph, is_true: Value) -> Value:
+    """A flag for a kernel to test: 1 if all of `is_true` is true, and else 0."""
+    everything = range(len(is_true.shape))
+    return reduce(graph, "minimum", convert(graph, is_true, np.int32), everything, ())
+
+
 def check(graph: Graph, is_valid: Value, values: Value, error: object) -> None:
     """`ops.checks.require`. The program stops here unless all of `is_valid` is true."""
-    everything = range(len(is_valid.shape))
-    flag = reduce(graph, "minimum", convert(graph, is_valid, np.int32), everything, ())
-    graph.add("check", (), bool, [flag, is_valid, values], error)
+    graph.add("check", (), bool, [all_of(graph, is_valid), is_valid, values], error)

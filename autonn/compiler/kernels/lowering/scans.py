@@ -39,7 +39,7 @@ from autonn.compiler.kernels.lowering.layout import (
 )
 from autonn.core.types import Shape
 
-_PURE = {"constant", "view", "map", "transpose", "reduce", "product"}
+_PURE = {"constant", "view", "map", "transpose", "reduce", "product", "mix"}
 LARGEST_STACKED = 4  # elements; a larger row fills vectors anyway, and its stack would take memory
 FEWEST_STACKED = 32  # passes; fewer are not worth another kernel
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from autonn.compiler.kernels.graph import UNCOMPUTED, Value, users_of
+from autonn.compiler.kernels.graph import IN_PLACE, UNCOMPUTED, Value, users_of
 from autonn.compiler.kernels.machine.scalar_math import CYCLES
 from autonn.compiler.kernels.planning.reshapes import with_products_reshaped
 from autonn.core.types import Shape
@@ -43,8 +43,8 @@ class Step:
     @property
     def arrays(self) -> list[Value]:
         """The values whose addresses its kernel gets."""
-        if self.kind == "check":
-            return self.loads[:1]  # the others are for the error's message
+        if self.kind in ("check", "mend"):
+            return self.loads[:1]  # the others are for Python
         return [array for array in self.loads if array not in self.literals] + self.stores
 
     @property
@@ -73,7 +73,7 @@ def _inputs(value: Value) -> tuple[Value, ...]:
 def _loop_shape(value: Value) -> Shape:
     if value.kind == "put":
         return value.operands[1].shape
-    return value.operands[0].shape if value.kind == "reduce" else value.shape
+    return value.operands[0].shape if value.kind in ("reduce", "mend") else value.shape
 
 
 class _Fuser:
@@ -168,8 +168,8 @@ def fuse(values: list[Value], outputs: Collection[Value]) -> list[Step]:
         fuser.add(value)
     kept = {load.base for step in fuser.steps for load in step.loads}.union(outputs)
     for index, step in enumerate(fuser.steps):
-        own = (x for x in step.values if fuser.made_in.get(x) == index and x.kind != "put")
-        step.stores += [value for value in own if value in kept]
+        own = (x for x in step.values if fuser.made_in.get(x) == index)
+        step.stores += [value for value in own if value in kept and value.kind not in IN_PLACE]
     return fuser.steps
 
 
