@@ -61,6 +61,11 @@ def average(x: Array, axis: Axes | None = None, keepdims: bool = False) -> Array
     return total(x, axis, keepdims) / (x.size if axis is None else count(x, axis))
 
 
+@in_float32
+def _running_total(x: Array, axis: int) -> Array:
+    return np.cumsum(x, axis)
+
+
 def _sum_rule(g: Value, out: Value, x: Value, axis: Axes, keepdims: bool) -> Value:
     """Every term of a sum gets the gradient of the sum."""
     return spread(with_axes(g, x, axis), x.shape)
@@ -77,7 +82,7 @@ def _cumsum_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
 
 _sum = Op("sum", total, _sum_rule, kind="moves", complex=True)
 _mean = Op("mean", average, _mean_rule, kind="moves", complex=True)
-_cumsum: Op = Op("cumsum", in_float32(np.cumsum), _cumsum_rule, kind="selects", complex=True)
+_cumsum: Op = Op("cumsum", _running_total, _cumsum_rule, kind="selects", complex=True)
 
 
 # Extremes

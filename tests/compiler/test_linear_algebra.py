@@ -54,6 +54,11 @@ def test_gradients_stay_native(name):
     assert_native_and_close(an.value_and_grad(total), normal(4, 3, 3))
 
 
+@pytest.mark.parametrize("move", [np.cumsum, np.diag, lambda a: np.roll(a, 1, 1)])
+def test_gradients_of_running_totals_and_moves_stay_native(move):
+    assert_native_and_close(an.value_and_grad(lambda a: np.sum(move(a) ** 2)), normal(3, 3))
+
+
 HARD = {
     "zeros": np.zeros((3, 3)),
     "ones": np.ones((3, 3)),

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import autonn as an
 from autonn import Parameter, Tensor
+from autonn.transforms.jacobians import CHUNK
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -73,12 +74,13 @@ def test_jacobians_nest():
     assert an.jacobian(np.sin)(np.ones(0)).shape == (0, 0)
 
 
-def test_a_jacobian_takes_only_its_own_memory():
+@pytest.mark.parametrize("size", [600, 3000])
+def test_a_jacobian_takes_its_own_memory_and_that_of_a_few_chunks(size):
     tracemalloc.start()
-    result = an.jacobian(np.cumsum)(np.ones(3000))
+    result = an.jacobian(np.cumsum)(np.ones(size))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.2 * result.nbytes
+    assert peak < result.nbytes + 4 * CHUNK
 
 
 @pytest.mark.parametrize("transform", [an.jacobian, an.hessian])
