@@ -6,7 +6,7 @@ steps come last, since far from the given point a function may be slow, or never
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,7 +46,6 @@ def best_slope(
     order: int = 2,
     resolution: float = 0.0,
     expects_slope: bool = False,
-    smallest: float = 0.0,
 ) -> tuple[Estimate, Numbers]:
     """The slope that `at(step)` tends to, and the step that measured it best.
 
@@ -54,11 +53,10 @@ def best_slope(
     one-sided ones. `resolution` is the largest change that the function might round to nothing.
     The usual step is kept if it `is_enough`. With None for that, no shortcut is taken.
     A function that looks flat nearby is taken to be flat, unless the caller `expects_slope`.
-    The ladder has no step below `smallest`.
     """
     # The function may vary on the scale of its input, as log does, or of 1, as sin does.
     scale = max(float(np.asarray(sizes).max()), 1.0)
-    usual, largest = USUAL_STEPS[order] * scale, 0.5 * scale
+    usual, smallest, largest = USUAL_STEPS[order] * scale, 0.0, 0.5 * scale
     if is_enough:
         fine = at(usual)
         far = largest if expects_slope else NEAR * scale
@@ -67,7 +65,7 @@ def best_slope(
         if is_enough(estimate := _confirmed(fine, at(1.7 * usual))):
             return estimate, usual
         if np.all(estimate.errors < 11 * fine.rounding):
-            smallest = max(smallest, usual / RUNG**2)  # small steps only make rounding worse
+            smallest = usual / RUNG**2  # small steps only make rounding worse
             longer = _confirmed(at(LONGER * usual), at(1.7 * LONGER * usual))
             if is_enough(longer) and np.all(abs(longer.values - fine.slope) <= 2 * estimate.errors):
                 return longer, LONGER * usual
@@ -104,6 +102,15 @@ def fitted_slope(rise: Callable[[float], float], reach: float, rounding: float) 
     misfit = np.abs(powers @ (solver @ rises) - rises).max()
     error = np.maximum(misfit, rounding) * np.linalg.norm(solver[1])
     return Estimate(solver[1] @ rises / reach, error / reach)
+
+
+def stair_height(values: Sequence[Numbers]) -> float:
+    """About how high the stairs are that evenly spaced `values` climb, or 0 if they are smooth.
+
+    Repeated differences shrink along a smooth curve, but grow along stairs.
+    """
+    fourth, sixth = (np.fmax.reduce(abs(np.diff(values, n, 0)), None, initial=0) for n in (4, 6))
+    return float(sixth) / 10 if sixth > fourth else 0.0
 
 
 def _is_flat(difference: Difference) -> bool:

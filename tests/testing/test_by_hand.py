@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,29 @@ def test_the_right_rule_passes_and_second_order_is_not_claimed(name):
     assert report.held["gradient"] == 3
     assert "second order" not in report.held
     assert "second order: not checked" in str(report)
+
+
+@pytest.mark.parametrize("z", [-28.0, -32.0, -35.0, -36.5])
+def test_a_gate_that_rounds_to_stairs_gets_no_false_alarm(z):
+    """1 + tanh(z / 2) keeps few digits, and stands still while the factor beside it moves."""
+    weights = np.array([[0, 0, 1, z], [0, 0, 0, 0]])
+    gradcheck(LAYERS["LSTM cell"].as_op(np, None), *np.ones((3, 1, 1)), weights)
+
+
+@pytest.mark.parametrize("x", [[-0.01, -9.99], [2.0, -8.8], [0.3, 7.0]])
+def test_float32_behind_a_float64_result_gets_no_false_alarm(x):
+    def forward(x):
+        squashed = np.tanh(x.astype(np.float32))
+        return squashed * x, (x, squashed)
+
+    def backward(g, cache):
+        x, squashed = cache
+        return g * (squashed + x * (1 - squashed**2))
+
+    with suppress(Inconclusive):
+        gradcheck(from_pair(forward, backward), x)
+    with pytest.raises(GradientMismatch):
+        gradcheck(from_pair(forward, lambda g, cache: 1.01 * backward(g, cache)), x)
 
 
 def test_second_order_alone_is_no_pass():

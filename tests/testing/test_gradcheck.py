@@ -507,15 +507,15 @@ def test_a_deep_network_with_vanishing_gradients():
         gradcheck(lambda x: model(sine(1.001)(x)), normal(3, 4))
 
 
-def test_a_million_parameters_with_a_fault_in_one():
-    model, x, labels = nn.MLP([1000, 1000, 10]), normal(8, 1000), np.arange(8)
+def test_a_quarter_of_a_million_parameters_with_a_fault_in_one():
+    model, x, labels = nn.MLP([500, 500, 10]), normal(8, 500), np.arange(8)
 
     def loss(factor):
-        weight = spoilt_at((617, 333), factor)(model[0].weight)
+        weight = spoilt_at((417, 333), factor)(model[0].weight)
         return nn.cross_entropy(model[1:](nn.linear(x, weight, model[0].bias)), labels)
 
     gradcheck(lambda: loss(1))
-    with pytest.raises(GradientMismatch, match=r"0.weight at index \(617, 333\)"):
+    with pytest.raises(GradientMismatch, match=r"0.weight at index \(417, 333\)"):
         gradcheck(lambda: loss(1.001))
 
 

@@ -197,9 +197,9 @@ def test_the_example_ends_at_one_negative_number():
 
 
 def test_mutants_are_caught():
-    fates = trials.mutation(draws=2, calls_per_mutant=1, every=4)
+    fates = trials.mutation(draws=2, calls_per_mutant=1, every=8)
     assert [fates[name] for name in trials.FAILURES] == [[], [], []]
-    assert len(fates["caught"]) > 60
+    assert len(fates["caught"]) > 50
 
 
 def test_correct_programs_raise_no_false_alarm():

@@ -16,8 +16,17 @@ from autonn.core.helpers import norm
 from autonn.core.trees import leaves
 from autonn.core.types import Array
 from autonn.testing.checker.subject import Pullback, Subject, finite
-from autonn.testing.slopes import EPSILON, Difference, Estimate, at_zero, best_slope, fitted_slope
+from autonn.testing.slopes import (
+    EPSILON,
+    Difference,
+    Estimate,
+    at_zero,
+    best_slope,
+    fitted_slope,
+    stair_height,
+)
 
+SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 SAFETY = 10  # times the error of a difference, which is an estimate and not a bound
 RULE_ROUNDING = 1e-6  # of an element: a rule may hold a constant in single precision
 SETTLED = 1e-4  # of an element: when it is known this well, it needs no further look
@@ -66,10 +75,14 @@ class Line:
         self.analytic = float(np.sum(pullback.gradient[elements] * direction))
         self.sizes = np.abs(subject.point[self.elements] / direction)
         self.steepness: dict[float, float] = {}  # of the gentler side, for each step
+        self._rises = {0.0: 0.0}
 
     def rise(self, step: float) -> float:
-        # Subtract first and sum afterwards, so that outputs that stay put add no noise.
-        return float(self.pullback.weights @ self.subject.change(step * self.direction))
+        if step not in self._rises:
+            # Subtract first and sum afterwards, so that outputs that stay put add no noise.
+            change = self.subject.change(step * self.direction)
+            self._rises[step] = float(self.pullback.weights @ change)
+        return self._rises[step]
 
     def central(self, step: float) -> Difference:
         right, left = self.rise(step) / step, -self.rise(-step) / step
@@ -101,12 +114,11 @@ class Line:
         (slope, error), step = best_slope(
             self.central, self.sizes, shortcut, 2, resolution, expects_slope=self.analytic != 0
         )
-        gap, single = abs(slope - self.analytic), 1e-6 * max(self.sizes.max(), 1)
-        if gap > SAFETY * error and step < single:
-            # A part of f that works in float32 stands still for such steps. Larger ones move it.
-            coarse, coarse_step = best_slope(self.central, self.sizes, None, smallest=single)
-            if abs(coarse.values - self.analytic) < SAFETY * coarse.errors < gap / 2:
-                (slope, error), step = coarse, coarse_step
+        if (gap := abs(slope - self.analytic)) > SAFETY * error:
+            noise = self._hidden_rounding(gap)
+            if noise > 2 * self.pullback.noise:
+                self.pullback = self.pullback._replace(noise=noise, grain=noise)
+                return self.measure(wanted_error)
         if slope == 0:  # rounding may have swallowed just the slope that the rules give
             error += min(abs(self.analytic), resolution / step)
         if self.elements.size == 1 and SETTLED / 10 * abs(slope) < error < abs(slope) / 10:
@@ -116,6 +128,19 @@ class Line:
         if found.disagrees and not shortcut:
             found = found._replace(error=error + self._rules_rounding())
         return found
+
+    def _hidden_rounding(self, gap: float) -> float:
+        """The rounding inside an op, if it works in float32 or computes 1 + tanh(x) far out.
+
+        Such a part stands still for small steps, whose slope then looks exact but is off by `gap`.
+        """
+        size = self.subject.largest * norm(self.pullback.weights)
+        if self.subject.works_in_float32:
+            return SINGLE_EPSILON * size
+        highest = 1000 * EPSILON * size
+        spacings = [spacing for spacing in (1e-1, 1e-2, 1e-3, 1e-5) if spacing * gap < highest]
+        heights = (stair_height([self.rise(n * x) for n in range(-4, 5)]) for x in spacings)
+        return next((height for height in heights if 0 < height < highest), 0.0)
 
     def _sharpened(self, rough: Estimate, step: float) -> Estimate:
         """More digits for a slope that only just shows above rounding, as that of tanh at 12."""

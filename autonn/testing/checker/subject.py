@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +18,7 @@ from autonn.core.trees import leaves
 from autonn.core.types import Array, Value
 from autonn.core.values import as_array
 from autonn.testing.checker.crashes import run_backward
-from autonn.testing.slopes import EPSILON
+from autonn.testing.slopes import EPSILON, stair_height
 from autonn.transforms import gradients
 
 # Calls a function at the given values. Returns the leaves that held them, and what it returned.
@@ -146,6 +147,20 @@ class Subject:
         errors = finite(joined([EPSILON * weights * self.value, *parts]))
         noise, grain = norm(errors), np.abs(errors).max(initial=0)
         return Pullback(weights, gradient_of(nodes, arrived), noise, grain, nodes, arrived)
+
+    @cached_property
+    def largest(self) -> float:
+        """A guess at the size of the values inside: that of the inputs, the outputs, or 1."""
+        return float(np.abs(finite(np.concatenate([self.point, self.value]))).max(initial=1))
+
+    @cached_property
+    def works_in_float32(self) -> bool:
+        """Whether a part does, as its dtype shows, or else the stairs that tiny steps climb."""
+        if any(np.finfo(g.dtype).eps > EPSILON for g in leaves([*self.pullback.arrived.values()])):
+            return True
+        step = 3e-7 * self.random(self.point.size) * np.abs(finite(self.point)) * self.can_move
+        height = stair_height([self.change(n * step) for n in range(1, 9)])
+        return 1e-12 < height / self.largest < 1e-5
 
     def ops(self) -> list[tuple[Op, Node, Array]]:
         """The ops that a gradient passes through, each with its node and that gradient, flat."""
