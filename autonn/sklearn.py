@@ -17,7 +17,8 @@ try:
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
-        'autonn.sklearn needs scikit-learn 1.6 or later: pip install "autonn[sklearn]"'
+        "autonn.sklearn needs scikit-learn 1.6 or later. Install autonn with its extra `sklearn`, "
+        "or `pip install scikit-learn`."
     ) from error
 
 from autonn import nn, optim

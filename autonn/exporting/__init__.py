@@ -11,7 +11,9 @@ moves         translates those that only move elements
 try:
     import onnx  # noqa: F401
 except ImportError as error:
-    raise ImportError('export needs onnx: pip install "autonn[onnx]"') from error
+    raise ImportError(
+        "export needs onnx. Install autonn with its extra `onnx`, or `pip install onnx`."
+    ) from error
 
 from autonn.exporting.exporter import export
 

@@ -9,13 +9,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
+from autonn.core.tensor import tracks
 from autonn.core.types import Array, Operand, Value
 from autonn.ops.complex_numbers import adjoint, conj, is_complex, squared_size
 from autonn.ops.compose import composes, constant, follows, moved, operand, traceable
 from autonn.ops.elementwise import in_double, zero_where
 from autonn.ops.kinks import no_slope_where
+from autonn.ops.large_systems import is_large, solve_and_factorise
 from autonn.ops.layout import new_array, order_of
 from autonn.ops.spectra import as_hermitian, is_negligible, noise
 
@@ -36,7 +39,10 @@ _solve = Op("solve", np.linalg.solve, backward=_solve_rule, complex="holomorphic
 @composes(np.linalg.solve)
 def solve(a: Operand, b: Operand) -> Value:
     a, b = operand(a), operand(b)
-    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    is_worth_keeping = context.recording and (tracks(a) or tracks(b)) and is_large(a, b)
+    return solve_and_factorise(a, b)[0] if is_worth_keeping else _solve(a, b)
 
 
 @follows(np.linalg.tensorinv)

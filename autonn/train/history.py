@@ -68,7 +68,10 @@ class History:
             from matplotlib import pyplot
             from matplotlib.figure import Figure
         except ImportError as error:
-            raise ImportError('plot() needs matplotlib: pip install "autonn[plot]"') from error
+            raise ImportError(
+                "plot() needs matplotlib. Install autonn with its extra `plot`, or "
+                "`pip install matplotlib`."
+            ) from error
         validated = {f"val_{name}" for name in self.metrics}
         names = ["loss", *(name for name in self.metrics if name not in validated)]
         size = (6.4, 1.6 + 2.2 * len(names))

@@ -14,6 +14,7 @@ from autonn.core.trees import map_leaves
 from autonn.core.types import Array, Shape
 from autonn.core.values import as_array
 from autonn.ops.checks import require
+from autonn.ops.large_systems import lu_solve
 from autonn.ops.matrices import cofactors
 from autonn.transforms.batched import FORMS, Batch, Batched
 from autonn.transforms.structure import Function, Tree
@@ -300,7 +301,18 @@ def _solve(batch: Batch, a: Tree, b: Tree) -> Tree:
     rank = max(a.ndim, b.ndim)
     if batch.owns(a) or rank > 2:
         return batch.wrap(np.linalg.solve(batch.aligned(a, rank), batch.aligned(b, rank)))
-    # All rows have the same matrix, so one factorisation serves them all.
+    return _as_more_columns(b, lambda columns: np.linalg.solve(a, columns))
+
+
+@form(lu_solve)
+def _lu_solve(batch: Batch, factors: Tree, pivots: Tree, b: Tree, is_transposed: bool) -> Tree:
+    if batch.owns(factors):
+        return NotImplemented
+    return _as_more_columns(b, lambda columns: lu_solve(factors, pivots, columns, is_transposed))
+
+
+def _as_more_columns(b: Batched, solve: Function) -> Batched:
+    """All rows have the same matrix, so one factorisation serves them all."""
     columns = b.rows.transpose(1, 0, 2)
-    solved = np.linalg.solve(a, columns.reshape(len(columns), batch.size * b.shape[1]))
-    return batch.wrap(solved.reshape(columns.shape).transpose(1, 0, 2))
+    solved = solve(columns.reshape(len(columns), b.batch.size * b.shape[1]))
+    return b.batch.wrap(solved.reshape(columns.shape).transpose(1, 0, 2))

@@ -209,4 +209,4 @@ def test_the_columns_are_checked_and_noted_in_the_file(path):
 def test_without_onnx_the_error_names_the_extra():
     code = "import sys; sys.modules['onnx'] = None; import autonn; autonn.export"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8")
-    assert "autonn[onnx]" in result.stderr
+    assert "extra `onnx`" in result.stderr

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy.linalg import det, eigh, eigvalsh, pinv, qr, slogdet, svd
 from numpy.testing import assert_allclose
 
 import autonn as an
+from autonn.ops import large_systems
 from autonn.testing import finite_difference
 
 RANDOM = np.random.default_rng(0).normal(size=(5, 5))
@@ -137,3 +139,23 @@ def test_the_cholesky_factor_of_a_large_and_nearly_singular_matrix():
     inverses = 1 / (eigvalsh(kernel) + 1e-7)
     assert an.grad(log_det)(1e-7) == pytest.approx(np.sum(inverses), rel=1e-6)
     assert an.hessian(log_det)(1e-7) == pytest.approx(-np.sum(inverses**2), rel=1e-6)
+
+
+@pytest.fixture
+def factorisations(monkeypatch):
+    """Makes three rows count as large, and lists the factorisations of such matrices."""
+    calls, find = [], scipy.linalg.get_lapack_funcs
+    monkeypatch.setattr(large_systems, "LARGE", 3)
+    monkeypatch.setattr(scipy.linalg, "get_lapack_funcs", lambda *x: calls.append(x[0]) or find(*x))
+    return calls
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 2)])
+def test_a_large_system_obeys_the_laws_and_is_factorised_once(factorisations, shape):
+    a, b = an.randn(4, 4).numpy(), an.randn(*shape).numpy()
+    an.jacobian(np.linalg.solve, (0, 1))(a, b)
+    assert factorisations.count("getrf") == 1
+    report = an.testing.check_call(np.linalg.solve, a, b)
+    assert not report.not_checked
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        np.linalg.solve(an.Parameter(np.ones((4, 4))), b)

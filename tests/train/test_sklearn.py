@@ -86,4 +86,4 @@ def test_any_module_is_copied_and_a_function_is_given_the_sizes():
 def test_without_scikit_learn_the_error_names_the_extra():
     code = "import sys; sys.modules['sklearn'] = None; import autonn.sklearn"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8")
-    assert "autonn[sklearn]" in result.stderr
+    assert "extra `sklearn`" in result.stderr

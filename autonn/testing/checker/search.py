@@ -32,6 +32,7 @@ RULE_ROUNDING = 1e-6  # of an element: a rule may hold a constant in single prec
 SETTLED = 1e-4  # of an element: when it is known this well, it needs no further look
 NEGLIGIBLE = 1e-6  # of the largest element of the same array
 LIKE_ZERO = 1e-9  # of the largest element of all, or of the weights
+STAIR_SPACINGS = (1e-1, 1e-2, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11)  # at which to look for rounding
 
 
 class Measurement(NamedTuple):
@@ -115,7 +116,7 @@ class Line:
             self.central, self.sizes, shortcut, 2, resolution, expects_slope=self.analytic != 0
         )
         if (gap := abs(slope - self.analytic)) > SAFETY * error:
-            noise = self._hidden_rounding(gap)
+            noise = self._hidden_rounding(step, gap)
             if noise > 2 * self.pullback.noise:
                 self.pullback = self.pullback._replace(noise=noise, grain=noise)
                 return self.measure(wanted_error)
@@ -129,16 +130,16 @@ class Line:
             found = found._replace(error=error + self._rules_rounding())
         return found
 
-    def _hidden_rounding(self, gap: float) -> float:
+    def _hidden_rounding(self, step: float, gap: float) -> float:
         """The rounding inside an op, if it works in float32 or computes 1 + tanh(x) far out.
 
-        Such a part stands still for small steps, whose slope then looks exact but is off by `gap`.
+        Such a part stands still for a small `step`, whose slope looks exact but is off by `gap`.
         """
         size = self.subject.largest * norm(self.pullback.weights)
         if self.subject.works_in_float32:
             return SINGLE_EPSILON * size
         highest = 1000 * EPSILON * size
-        spacings = [spacing for spacing in (1e-1, 1e-2, 1e-3, 1e-5) if spacing * gap < highest]
+        spacings = [x for x in STAIR_SPACINGS if min(step / 100, 1e-3) < x < highest / gap]
         heights = (stair_height([self.rise(n * x) for n in range(-4, 5)]) for x in spacings)
         return next((height for height in heights if 0 < height < highest), 0.0)
 

@@ -148,6 +148,9 @@ class Steps:
         gradients = [ledger.places(nodes, gradient=True) for nodes in (view.outputs[after], done)]
         values = [ledger.places(nodes) for nodes in (self._operands(op), view.outputs[op])]
         lines = [line for node in reversed(op.nodes) for line in ledger.backward[node]]
+        # A hidden layer's ∇a is shown here, but it is only a term in the equation of its δ.
+        terms = [x for x in done if x.op and not ledger.equations.has_a_line(x)]
+        lines += [line for node in terms for line in ledger.backward.get(node, [])]
         return {
             "title": f"Backward: {self._title(op)}",
             "equations": _short(lines or ledger.later_lines(op.nodes[0])),
