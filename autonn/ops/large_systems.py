@@ -49,7 +49,7 @@ def _forward(a: Array, b: Array) -> tuple[Array, ...]:
     return cast(lu_solve(factors, pivots, b, False), np.result_type(a, b)), factors, pivots
 
 
-def _rule(g: tuple[Value, ...], out: tuple[Value, ...], a: Value, b: Value) -> tuple[Value, Value]:
+def _rule(g: tuple[Array, ...], out: tuple[Array, ...], a: Value, b: Value) -> tuple[Value, Value]:
     g_x, (x, factors, pivots) = g[0], out
     # The factors have no gradient, so they cannot serve a pass that is itself recorded.
     is_plain = isinstance(g_x, np.ndarray) and isinstance(x, np.ndarray)

@@ -32,7 +32,8 @@ RULE_ROUNDING = 1e-6  # of an element: a rule may hold a constant in single prec
 SETTLED = 1e-4  # of an element: when it is known this well, it needs no further look
 NEGLIGIBLE = 1e-6  # of the largest element of the same array
 LIKE_ZERO = 1e-9  # of the largest element of all, or of the weights
-STAIR_SPACINGS = (1e-1, 1e-2, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11)  # at which to look for rounding
+# At which to look for rounding. A saturated value's last stairs show only in a narrow range.
+STAIR_SPACINGS = (0.1, 0.05, 0.02, 0.01, 5e-3, 2e-3, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
 
 
 class Measurement(NamedTuple):
@@ -135,10 +136,13 @@ class Line:
 
         Such a part stands still for a small `step`, whose slope looks exact but is off by `gap`.
         """
-        size = self.subject.largest * norm(self.pullback.weights)
-        if self.subject.works_in_float32:
-            return SINGLE_EPSILON * size
-        highest = 1000 * EPSILON * size
+        subject, weight = self.subject, norm(self.pullback.weights)
+        if subject.works_in_float32:
+            return SINGLE_EPSILON * subject.largest * weight
+        last_digit = EPSILON * min(np.abs(finite(subject.value)).max(initial=0), 1) * weight
+        if gap < 4 * last_digit:  # even the longest step might not reach a stair
+            return last_digit
+        highest = 1000 * EPSILON * subject.largest * weight
         spacings = [x for x in STAIR_SPACINGS if min(step / 100, 1e-3) < x < highest / gap]
         heights = (stair_height([self.rise(n * x) for n in range(-4, 5)]) for x in spacings)
         return next((height for height in heights if 0 < height < highest), 0.0)
