@@ -261,3 +261,40 @@ print(len(caught), all("pip install llvmlite" in str(x.message) for x in caught)
 def test_without_llvm_everything_works():
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_LLVM], encoding="utf-8")
     assert output.split() == ["40.0", "1", "2", "True"]
+
+
+def deep_step():
+    w = Parameter(np.ones(1000))
+
+    def step(x):
+        w.grad = None
+        for _ in range(10):
+            x = np.tanh(x * w)
+        loss = x.sum()
+        loss.backward()
+        w.assign(w - 1e-3 * w.grad)
+        return loss
+
+    return step, w
+
+
+def test_the_first_run_does_not_need_the_memory_of_the_trace_as_well():
+    def peak(step):
+        x = np.ones((200, 1000))
+        tracemalloc.start()
+        step(x)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    an.jit(np.tanh)(X)  # which loads the compiler
+    assert peak(an.jit(deep_step()[0], strict=True)) < 1.2 * peak(deep_step()[0])
+
+
+def test_a_large_step_whose_first_run_stops_has_still_happened():
+    (step, w), (plain, expected), x = deep_step(), deep_step(), np.ones((200, 1000))
+    compiled = an.jit(step)
+    stopping = types.SimpleNamespace(steps=[], native_calls=0, run=lambda *inputs: 1 / 0)
+    compiled.programs.compile = lambda program, memory: stopping
+    assert compiled(x).item() == plain(x).item()
+    np.testing.assert_allclose([w.numpy(), w.grad], [expected.numpy(), expected.grad], 1e-13)

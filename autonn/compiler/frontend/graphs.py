@@ -21,11 +21,12 @@ from autonn.compiler.frontend.libraries import is_users
 from autonn.compiler.frontend.tracers import each, is_traced
 from autonn.core.node import Node, by_age, next_serial
 from autonn.core.tensor import node_of
+from autonn.core.trees import leaves
 
 if TYPE_CHECKING:
     from autonn.compiler.frontend.results import Results
 
-SMALL = 2**18  # bytes
+SMALL, LARGE = 2**18, 2**24  # bytes
 
 
 class Graphs:
@@ -36,6 +37,7 @@ class Graphs:
         self._is_step = self._tensors.took_gradient
         self._roots: dict[Node, str] = {}  # with the name of each in the generated code
         self._kept: dict[str, Kept] = {}  # by expression
+        self._is_burden = False
 
     def node(self, node: Node | None) -> str:
         """An expression for `node` in each call."""
@@ -69,6 +71,17 @@ class Graphs:
             )
         if self._is_step and not results.hooks.watcher.retains_graph:
             self._release_earlier(nodes)
+            self._is_burden = sum(x.nbytes for node in nodes for x in leaves(node.value)) > LARGE
+
+    def release_traced(self) -> None:
+        """Free a large training step's traced graph, since its program needs as much memory.
+
+        If the first run then stops, the traced call counts as a plain one that has released its
+        graph two steps early.
+        """
+        for node in self._roots if self._is_burden else ():
+            if node.op:
+                node.release()
 
     def _release_earlier(self, nodes: list[Node]) -> None:
         """Release the graph of the call before the last but one, as `backward` would."""

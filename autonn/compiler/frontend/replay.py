@@ -73,7 +73,8 @@ class Replay:
         links = _links_between_calls(traced, results)
         self._make_repeater = links and functools.partial(executable.repeater, *links)
         self.guarded = [place.path for place in traced.state.places.values()]
-        self.text = _text_of(traced, results, source.refer(executable.run))
+        self._run = executable.run
+        self.text = _text_of(traced, results, source.refer(self._run))
         self.call = source.define(self.text)
 
     @functools.cached_property
@@ -86,12 +87,18 @@ class Replay:
 
         What the trace has drawn, and what the user's ops have returned, is used again.
         """
-        hosts = traced.hooks.hosts.calls
+        hosts, results = traced.hooks.hosts.calls, traced.results
+        assert results
+
+        def run(*inputs: object) -> object:  # the guards have held by now
+            results.graphs.release_traced()
+            return self._run(*inputs)
+
         try:
             for host in hosts:
                 host.replay()
             journal.start_over()
-            return self.call(args, kwargs)
+            return self.call(args, kwargs, run)
         finally:
             for host in hosts:
                 host.settle()

@@ -53,14 +53,14 @@ class Results:
         self._variables: dict[int, tuple[object, Variable]] = {}
         self._values: dict[Variable, str] = {}
         self._is_of_call: dict[int, bool] = {}
-        self._graphs = Graphs(self)
+        self.graphs = Graphs(self)
         result = self.rebuild(returned)
         arrays = list(map(value_of, leaves(returned)))
         is_arrays = all(isinstance(array, np.ndarray | np.generic) for array in arrays)
         self.returned = list(map(self.variable, arrays)) if is_arrays else None
         for shadow in list(self.tensors.shadows.values()):
             self._store(shadow)
-        self._graphs.finish()
+        self.graphs.finish()
         self._link_views()
         self.last_lines.append(f"return {result}")
 
@@ -233,7 +233,7 @@ class Results:
         if type(tensor) not in (Tensor, Parameter):
             raise CannotKeep(type(tensor).__name__)
         root = node_of(tensor) if tracks(tensor) else None
-        value, node = self._laid_out(value_of(tensor), False), self._graphs.node(root)
+        value, node = self._laid_out(value_of(tensor), False), self.graphs.node(root)
         name = self._name(tensor, f"{self.allocator(type(tensor))}()")
         empty = "".join(f"{name}.{field} = " for field in (GRAD, NAME, VIEW, MEMORY, PASSES))
         self.lines += [  # as `wrap` does, without the time for a call
@@ -264,7 +264,7 @@ class Results:
         tensor, fields, written = shadow.expression, shadow.fields, shadow.written
 
         def node(root: Node | None) -> str:
-            return self._graphs.node(root if root and root.op else None)
+            return self.graphs.node(root if root and root.op else None)
 
         if shadow.became:
             value, root, is_tracking = shadow.became
