@@ -34,7 +34,11 @@ def select(pattern):
 def process_group(name):
     """Rows in a section share processes, unless their first calls and memory are measured."""
     section = name.split("/")[0]
-    return name if section in ("real", "real-odd", "step", "odd") or name in CALLS else section
+    return (
+        name
+        if section in ("real", "real-odd", "step", "odd", "science") or name in CALLS
+        else section
+    )
 
 
 def measure(name, workers, only):

@@ -3,8 +3,10 @@
 import gc
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import functions
 import numpy as np
@@ -17,6 +19,7 @@ import autonn as an
 from autonn import nn
 
 DIGITS = WORKLOADS["digits"]
+FOLDER = tempfile.TemporaryDirectory()
 
 
 def importing():
@@ -26,6 +29,23 @@ def importing():
 
     times = np.min([[seconds("numpy"), seconds("autonn")] for _ in range(10)], axis=0)
     return {"`import numpy`, `import autonn`": (*times, "s", 1.5)}
+
+
+def long_sequence():
+    def first_call(steps):
+        model = nn.LSTM(8, 32, batch_first=True)
+        optimizer = an.optim.Adam(model.parameters())
+
+        @an.jit(strict=True)
+        def train(x):
+            optimizer.zero_grad()
+            np.mean(model(x)[0] ** 2).backward()
+            optimizer.step()
+
+        return seconds_each(lambda: train(np.ones((4, steps, 8), np.float32)))
+
+    _, *times = map(first_call, (7, 10, 1000))  # the first loads the compiler
+    return {"an LSTM's first call, for 10 and 1,000 steps": (*times, "s", 1.5)}
 
 
 def dying_run(compiled):
@@ -74,8 +94,19 @@ def growing_call(action, unit, size):
         return fit(DIGITS, size, epochs=2).run
     if action == "compile":
         return step(sized(unit, size), compiled=True).run
+    if action == "scan":
+        model, x = nn.LSTM(8, 32, batch_first=False), np.ones((size, 4, 8), np.float32)
+        return lambda: model(x)[0].sum().backward()
+    if action in ("vmap", "export"):
+        workload = sized(unit, size)
+        (model, _), (x, y) = prepare(workload), workload.batches(1)[0]
+        gradient = an.grad(lambda model, x, y: nn.cross_entropy(model(x[None]), y[None]))
+        if action == "vmap":
+            return lambda: an.vmap(gradient, (None, 0, 0))(model, x, y)
+        return lambda: an.export(model, Path(FOLDER.name, "model.onnx"), x)
     tensor = graph(unit, size)
     return {
+        "page": lambda: an.draw(tensor, Path(FOLDER.name, "page.html")),
         "backward": tensor.backward,
         "draw": lambda: an.draw(tensor).pipe(format="svg"),
         "explain": lambda: str(an.explain(tensor)),

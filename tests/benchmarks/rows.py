@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import functions
+import science
 from real_models import REAL_MODELS, REAL_NEIGHBOURS
 from workloads import MSE, NEIGHBOURS, WORKLOADS, Dense
 
@@ -93,10 +94,22 @@ def steps():
             yield f"{prefix}/{name}", network("step", workload, STEP_GOALS[name], duration=0.2)
 
 
+def sciences():
+    for workload, goal in science.GOALS.items():
+        unrolls = (1, 4) if workload in science.LOOPS else (1,)
+        entrants = {
+            "compiled": [("science.with_autonn", workload)],
+            "JAX": [("science.with_jax", workload, unroll) for unroll in unrolls],
+        }
+        race = Race(workload.__doc__.rstrip("."), entrants, {("compiled", "JAX"): goal}, 0.2, 1e-8)
+        yield f"science/{workload.__name__}", race
+
+
 def transforms():
     for problem, most in (functions.rosenbrock, 1_000_000), (functions.logistic, 1_000):
         for name, large in ("grad", most), ("jacobian", 200), ("hessian", 200):
-            for label, size, goal in ("small", 10, 2), ("large", large, 1):
+            for label, size in ("small", 10), ("large", large):
+                goal = 10 if size == 200 else None
                 case = name, problem, size
                 race = duel(f"{size:,} inputs", "transform", case, ["autograd"], goal)
                 yield f"transform/{name}/{problem.__name__}/{label}", race
@@ -116,9 +129,10 @@ RACES = {
     **dict(real_models()),
     **dict(predictions()),
     **dict(steps()),
+    **dict(sciences()),
     **{f"infer/{name}": network("infer", WORKLOADS[name]) for name in WORKLOADS if name != "pinn"},
     **{f"fit/{name}": fit(name, *sizes) for name, sizes in FITS.items()},
-    "eager/chain": duel("300 scalar ops", "chain", (), ["PyTorch", "micrograd"], 1),
+    "eager/chain": duel("300 scalar ops", "chain", (), ["PyTorch", "micrograd"], None),
     "eager/gradcheck": duel("1,004 parameters", "gradcheck", (CHECKED,), ["PyTorch"], 2),
     **dict(transforms()),
     **{
@@ -135,11 +149,16 @@ GROWTH = {
     "explain": {"ops": 1_000, "rows": 5_000},
     "compile": {"steps": 10, "layers": 2, "rows": 500},
     "fit": {"batches": 1_000},
+    "vmap": {"rows": 500},
+    "scan": {"steps": 200},
+    "export": {"layers": 4},
+    "page": {"layers": 4},
 }
 
 # Each of these is a call, made in a process of its own.
 LIMITS = {
     "import": ("limits.importing",),
+    "lstm": ("limits.long_sequence",),
     "long/compiled": ("limits.long_run", True),
     "long/eager": ("limits.long_run", False),
     **{

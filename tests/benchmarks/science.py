@@ -1,19 +1,13 @@
-"""Derivatives that scientists ask for: compiled against JAX, and eager against HIPS autograd.
+"""Derivatives that scientists ask for. Each is written once, in float64, for autonn and JAX.
 
-    python tests/benchmarks/science.py [row ...]
-
-Each workload is written once, in float64, for any library. `form("autonn", "rk4").run()` runs one.
+Each library has compiled something trivial before its first call is timed.
 """
 
-import sys
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from timing import Job, Workers, race
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
+from timing import Job
 
 
 def curve(lib, random):
@@ -119,39 +113,66 @@ def kalman(lib, random):
     return lib.grad(loss), [np.full(6, -1.0), random.normal(size=(500, 2)).cumsum(0)]
 
 
-def eager(transform, problem):
-    """200 inputs. A Jacobian is that of the problem's terms, and a Hessian that of their sum."""
+def gp(lib, random):
+    """A Gaussian process on 300 points, by Cholesky."""
+    xp = lib.np
 
-    def build(lib, random):
-        terms = problem(lib.np, random)
-        function = terms if transform == "jacobian" else lambda x: lib.np.sum(terms(x))
-        return getattr(lib, transform)(function), [np.linspace(-1, 1, 200)]
+    def cost(logs, x, y):
+        length, height, noise = xp.exp(logs)
+        kernel = height * xp.exp(-(((x[:, None] - x) / length) ** 2) / 2) + noise * xp.eye(len(x))
+        lower = xp.linalg.cholesky(kernel)
+        whitened = lib.scipy.linalg.solve_triangular(lower, y, lower=True)
+        return whitened @ whitened / 2 + xp.sum(xp.log(xp.diag(lower)))
 
-    return build
-
-
-def rosenbrock(xp, random):
-    return lambda x: 100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2
-
-
-def logistic(xp, random):
-    data = random.normal(size=(400, 200)) / 200
-    return lambda weights: xp.log(1 + xp.exp(-(data @ weights)))
+    return lib.grad(cost), [
+        np.array([0.1, 0.2, -2]),
+        np.linspace(0, 10, 300),
+        random.normal(size=300),
+    ]
 
 
-def layer(xp, random):
-    w = random.normal(size=(200, 200)) / 14
-    return lambda x: xp.tanh(w @ x) * xp.sin(x)
+def negbin(lib, random):
+    """A negative binomial regression on 5,000 rows of 10 columns."""
+    xp = lib.np
+
+    def cost(parameters, x, counts):
+        log_mean, size = x @ parameters[1:], xp.exp(parameters[0])
+        gammaln, log_total = lib.scipy.special.gammaln, xp.log(size + xp.exp(log_mean))
+        ways = gammaln(counts + size) - gammaln(size) - gammaln(counts + 1)
+        return -xp.sum(ways + size * (parameters[0] - log_total) + counts * (log_mean - log_total))
+
+    x, counts = random.normal(size=(5000, 10)), random.negative_binomial(3, 0.4, 5000) * 1.0
+    return lib.grad(cost), [random.normal(size=11) / 5, x, counts]
 
 
-# How many times as fast as JAX we aim to be. For the eager rows, the aim is 10 times autograd.
-COMPILED = {"curve": 2, "hessian": 2, "persample": 2, "rk4": 5, "garch": 2, "heat": 3, "kalman": 5}
-EAGER = {
-    f"{problem.__name__}-{transform}": eager(transform, problem)
-    for problem in (rosenbrock, logistic, layer)
-    for transform in ("jacobian", "hessian")
-}
-LOOPS = ("rk4", "garch", "heat", "kalman")
+def phase(lib, random):
+    """The phase of a 128×128 wave of known size, from the intensity of its Fourier transform."""
+    xp = lib.np
+
+    def cost(phase, aperture, measured):
+        return xp.sum((xp.abs(xp.fft.fft2(aperture * xp.exp(1j * phase))) ** 2 - measured) ** 2)
+
+    first, second, third = random.random((3, 128, 128))
+    return lib.grad(cost), [first, second, 128 * third]
+
+
+def image(lib, random):
+    """The same for an unknown image, which is seen through a mask."""
+    xp = lib.np
+
+    def cost(image, mask, measured):
+        return xp.sum((xp.abs(xp.fft.fft2(mask * image)) - measured) ** 2)
+
+    first, second, third = random.random((3, 128, 128))
+    return lib.grad(cost), [first, second, 128 * third]
+
+
+# How many times as fast as JAX we aim to be.
+GOALS = {
+    curve: 2, hessian: 2, persample: 2, rk4: 5, garch: 2, heat: 3, kalman: 5, gp: 1.5, negbin: 2,
+    phase: 1, image: 1,
+}  # fmt: skip
+LOOPS = (rk4, garch, heat, kalman)
 
 
 def flat(result):
@@ -159,77 +180,23 @@ def flat(result):
     return np.concatenate([np.ravel(part) for part in parts])
 
 
-def form(library, row, unroll=1):
-    """The job for one row. A library that compiles has compiled something trivial already."""
-    build = partial(EAGER.get(row) or globals()[row], random=np.random.default_rng(0))
-    if library == "autograd":
-        import autograd
-        import autograd.numpy
+def with_jax(workload, unroll):
+    import jax
 
-        lib = SimpleNamespace(
-            np=autograd.numpy, jacobian=autograd.jacobian, hessian=autograd.hessian
-        )
-        function, args = build(lib)
-        return Job(partial(function, *args), read=flat)
-    if library == "jax":
-        import jax
+    jax.config.update("jax_enable_x64", True)
+    jax.jit(lambda x: x + 1)(np.ones(2)).block_until_ready()
+    lib = SimpleNamespace(**vars(jax), np=jax.numpy, scan=partial(jax.lax.scan, unroll=unroll))
+    function, args = workload(lib, np.random.default_rng(0))
+    function, args = jax.jit(function), jax.device_put(args)
+    return Job(lambda: jax.block_until_ready(function(*args)), read=flat)
 
-        jax.config.update("jax_enable_x64", True)
-        jax.jit(lambda x: x + 1)(np.ones(2)).block_until_ready()
-        lib = SimpleNamespace(**vars(jax), np=jax.numpy, scan=partial(jax.lax.scan, unroll=unroll))
-        function, args = build(lib)
-        function, args = jax.jit(function), jax.device_put(args)
-        return Job(lambda: jax.block_until_ready(function(*args)), read=flat)
+
+def with_autonn(workload):
     import autonn as an
-
-    function, args = build(SimpleNamespace(**vars(an), np=np, jacfwd=an.jacobian))
-    if row in COMPILED:
-        an.jit(lambda x: x + 1)(np.ones(2))
-        function = an.jit(function, strict=True)
-    return Job(partial(function, *args), read=flat)
-
-
-def lstm(steps):
-    """A compiled training step of an LSTM, of which only the first call is of interest."""
-    import autonn as an
+    import autonn.scipy.linalg
+    import autonn.scipy.special
 
     an.jit(lambda x: x + 1)(np.ones(2))
-    model = an.nn.LSTM(8, 32, batch_first=True)
-    optimizer = an.optim.Adam(model.parameters())
-
-    def step(x):
-        optimizer.zero_grad()
-        loss = np.mean(model(x)[0] ** 2)
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    return Job(partial(an.jit(step, strict=True), np.ones((4, steps, 8), np.float32)))
-
-
-def compare(workers, row):
-    peer = "jax" if row in COMPILED else "autograd"
-    unrolls = (1, 4) if row in LOOPS else (1,)
-    entrants = {
-        "autonn": [("science.form", "autonn", row)],
-        peer: [("science.form", peer, row, unroll) for unroll in unrolls],
-    }
-    ours, theirs = race(workers, entrants, 0.2, 1e-8).values()
-    line = f"{row:20} {ours['time'] * 1e3:9.3f} ms, {peer} {theirs['time'] * 1e3:9.3f} ms"
-    line += f": {theirs['time'] / ours['time']:5.2f}x (goal {COMPILED.get(row, 10)}x)"
-    if row in COMPILED:
-        line += f"; first call {ours['first call']:.3f} s against {theirs['first call']:.3f} s"
-    return line
-
-
-def first_calls(workers):
-    races = (race(workers, {n: [("science.lstm", n)]}, 0.01, 1)[n] for n in (10, 1000))
-    short, long = (figures["first call"] for figures in races)
-    return f"{'lstm':20} first call: {short:.3f} s for 10 steps, and {long:.3f} s for 1,000"
-
-
-if __name__ == "__main__":
-    workers = Workers()
-    for row in sys.argv[1:] or [*COMPILED, *EAGER, "lstm"]:
-        print(first_calls(workers) if row == "lstm" else compare(workers, row), flush=True)
-    workers.close()
+    lib = SimpleNamespace(**vars(an), np=np, jacfwd=an.jacobian)
+    function, args = workload(lib, np.random.default_rng(0))
+    return Job(partial(an.jit(function, strict=True), *args), read=flat)

@@ -137,7 +137,7 @@ def _transposed_convolution(
         return None
     y, filters = (convert(graph, operand, result.dtype) for operand in (y, filters))
     # With a stride of 1, this is a convolution with the filters turned round, and other margins.
-    turned = rearranged(graph, filters, lambda w: np.flip(w.swapaxes(0, 1), range(2, w.ndim)))
+    turned = rearranged(graph, filters, lambda w: np.flip(w.swapaxes(0, 1), (*range(2, w.ndim),)))
     rest = np.array(filters.shape[2:])[:, None] - 1 - margins
     is_plain = groups == 1 and rest.min() >= 0
     if is_plain and winograd.pays(shape, turned.shape, stride + dilation, y.dtype):
