@@ -42,7 +42,7 @@ class _Listed(Module, MutableSequence[Any]):
 
     def add_module(self, name: str, module: Step) -> None:
         """Replace the layer that is called `name`, or else add one of that name at the end."""
-        layers = dict(self._shown()) | {name: self._checked(module)}
+        layers = dict(self._named_layers()) | {name: self._checked(module)}
         self._keys, self.layers = tuple(layers), list(layers.values())
 
     def __getattr__(self, name: str) -> Any:
@@ -63,14 +63,18 @@ class _Listed(Module, MutableSequence[Any]):
     def _checked(self, layer: Any) -> Any:
         return layer
 
-    def _shown(self) -> list[tuple[str, Any]]:
+    def _named_layers(self) -> list[tuple[str, Any]]:
         numbers = map(str, itertools.count(len(self._keys)))
         keys = itertools.chain(self._keys, (key for key in numbers if key not in self._keys))
         return list(zip(keys, self.layers, strict=False))
 
+    def _shown(self) -> Members:
+        """A layer may be a plain function, and a subclass may keep modules in attributes too."""
+        return (dict(self._named_layers()) | dict(self.named_children())).items()
+
     def _members(self) -> Members:
         others = [(name, part) for name, part in vars(self).items() if name != "layers"]
-        return self._shown() + others
+        return self._named_layers() + others
 
 
 class ModuleList(_Listed):
@@ -127,7 +131,7 @@ class Sequential(_Listed):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return Sequential(dict(self._shown()[index]))
+            return Sequential(dict(self._named_layers()[index]))
         return self.layers[index]
 
     def __add__(self, other: Iterable[Step]) -> "Sequential":

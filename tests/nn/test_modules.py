@@ -200,3 +200,13 @@ def test_a_state_dict_may_lack_the_count_of_batches():
     state = {key: np.full(1, 7) for key in model.state_dict() if "batches" not in key}
     assert model.load_state_dict(state) == ([], [])
     assert (model[0].running_mean.item(), model[0].num_batches_tracked.item()) == (7, 1)
+
+
+def test_a_subclass_of_sequential_prints_the_layers_in_its_attributes_too():
+    class Gated(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x) * self.gate(x)
+
+    model = Gated(nn.ReLU())
+    model.gate = nn.Sigmoid()
+    assert repr(model) == "Gated(\n  0: ReLU()\n  gate: Sigmoid()\n)"
