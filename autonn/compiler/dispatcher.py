@@ -70,6 +70,12 @@ class Programs:
         plain_calls = self.plain_calls - to_come
         return describe(self.name, self.reasons, plain_calls, next(iter(self.replays), None))
 
+    def inherit(self, other: Programs) -> None:
+        """Take over the programs of a function that does the very same."""
+        self._memory, self._waiting = other._memory, other._waiting
+        self.shapes_at_once += len(other.replays)
+        self._keep(other.replays)
+
     def find(self, args: Any, kwargs: Any, miss: Miss | None) -> Any:
         """Make a call that `latest` has not made."""
         if context.trace:  # it becomes part of an outer function's program, or of a vmap

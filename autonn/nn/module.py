@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import reprlib
 import textwrap
 import weakref
@@ -299,11 +300,17 @@ class HookHandle:
 def in_mode(model: Module, training: bool) -> Iterator[None]:
     """Call `model.train(training)` for a while, and then give each module its own mode back."""
     modes = [(module, module.training) for _, module in model.named_modules()]
+    does_more = any(type(module).train is not Module.train for module, _ in modes)
     try:
-        model.train(training)
+        if does_more:
+            model.train(training)
+        else:  # which saves searching the model twice more
+            for module, _ in modes:
+                module.training = training
         yield
     finally:
-        model.train(modes[0][1])  # for a subclass whose `train` does more than set flags
+        if does_more:
+            model.train(modes[0][1])
         for module, mode in modes:
             module.training = mode
 
@@ -350,6 +357,8 @@ def stray_tensors(model: Module) -> list[tuple[str, Tensor]]:
 # Finding the parts of a model. A holder is a module, or a list, tuple or dict inside one.
 
 _HOLDERS = (Module, CompiledObject, Transformed, Mapping, list, tuple, deque)
+# With a cache, since asking whether a class is a Mapping is slow.
+_is_holder: Callable[[type], bool] = functools.lru_cache(lambda kind: issubclass(kind, _HOLDERS))
 
 
 def _holders(
@@ -367,7 +376,7 @@ def _holders(
             continue
         seen.add(id(holder))
         yield path, holder
-        inner = [(key, part) for key, part in _members(holder) if isinstance(part, _HOLDERS)]
+        inner = [(key, part) for key, part in _members(holder) if _is_holder(type(part))]
         for key, part in reversed(inner):
             if recurse or not isinstance(_unwrapped(part), Module):
                 stack.append((_joined(path, key), _unwrapped(part), (*ancestors, id(holder))))

@@ -26,6 +26,10 @@ from autonn.train.steps import Loss, measuring, scoring, training
 
 _BAR = "{percentage:3.0f}%|{bar}| epoch {n:.0f}/{total} [{elapsed}<{remaining}{postfix}]"
 
+# A small model's optimiser keeps its programs, for a loop of short fits. A large one's would hold
+# much memory, and save little time.
+MOST_KEPT = 2**18  # elements of parameters, which count twice if they are trained
+
 Callback = Callable[[History], object]
 
 
@@ -81,6 +85,11 @@ def fit(
         step = training(model, measure, optimizer, max_grad_norm, compile)
         has_weights = held_out is not None and held_out.has_weights
         score = scoring(measuring(model, loss, measured, has_weights), compile)
+        parameters = [*model.parameters(), *optimizer.params]
+        if compiled and sum(parameter.size for parameter in parameters) < MOST_KEPT:
+            options = max_grad_norm, batches.has_weights, has_weights, bool(measured.functions)
+            means = measured.means.values()
+            compile.keep_in(optimizer, [model, loss, optimizer, *options, *means, *parameters])
         with (
             Recording(True),
             np.errstate(all="ignore"),  # NumPy need not warn of NaN, since each loss is checked

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autonn.compiler.frontend.libraries import Attachment
 from autonn.core.context import no_grad
 from autonn.core.trees import leaves, map_leaves, rebuild
 from autonn.core.types import Array
@@ -50,7 +51,7 @@ def predict(model: Module, x: Data, batch_size: int | None = None, *, compiled: 
     return rebuild(outputs[0], [None if x[0] is None else np.concatenate(x) for x in columns])
 
 
-class _Predictor:
+class _Predictor(Attachment):
     """A model's compiled function. The model holds it, so that the next `predict` reuses it."""
 
     def __init__(self, model: Module) -> None:
@@ -84,9 +85,6 @@ class _Predictor:
         if "_predictor" in attributes and not (kept and kept.owner == (id(model), os.getpid())):
             attributes.pop("_predictor", None)
         return attributes.get("_predictor") or attributes.setdefault("_predictor", cls(model))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a copy or a pickle of the model compiles for itself
 
 
 def are_close(a: Array, b: Array) -> bool:

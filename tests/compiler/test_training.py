@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import autonn as an
 from autonn import nn, optim
+from tests.compiler.twins import same_with_jit
 
 
 class Trainer:
@@ -276,3 +277,21 @@ def test_ordinary_habits_in_a_model_compile_once():
         theirs.eager(*batch)
     assert_same_state(ours, theirs, 1e-6)
     assert "traced once" in step.report()
+
+
+@same_with_jit(traces=2)
+def test_a_step_compiles_though_its_model_looks_its_layers_up_by_name(jit):
+    class Model(nn.Module):
+        def __init__(self):
+            self.first, self.last, self.scale = nn.Linear(3, 4), nn.Linear(4, 2), 1.0
+
+        def forward(self, x):
+            for name in ("first", "last"):
+                x = getattr(self, name)(x)
+            name = "elacs"[::-1]
+            return x * getattr(self, name)
+
+    trainer = Trainer(Model())
+    step = jit(trainer.eager)
+    for trainer.model.scale in (1.0, 1.0, 2.0, 2.0):
+        yield step(*data())

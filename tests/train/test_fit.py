@@ -10,6 +10,7 @@ import pytest
 
 import autonn as an
 from autonn import nn, optim
+from autonn.compiler import dispatcher
 from autonn.train import batches
 from tests.train import runs
 from tests.train.runs import X, Y, both_ways, fit, line, network, state
@@ -513,3 +514,48 @@ def test_a_validation_fraction_holds_out_the_same_shuffled_rows_in_every_call():
     trained, held_out = seen[:2]
     assert sorted(trained + held_out) == list(range(50)) and seen[-1] == held_out
     assert len(held_out) == 10 and min(held_out) < 40
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """The names of the functions that are traced."""
+    names, trace = [], dispatcher.Programs._trace
+    monkeypatch.setattr(
+        dispatcher.Programs, "_trace", lambda self, *x: names.append(self.name) or trace(self, *x)
+    )
+    return names
+
+
+def test_short_fits_with_one_optimiser_share_their_programs(traced):
+    def run(compiled):
+        model, found = network(), []
+        options = {"optimizer": optim.SGD(model.parameters(), 0.1), "validation": (X[:9], Y[:9])}
+        changes = [{}, {}, {"max_grad_norm": 1e-9}, {"metrics": "accuracy"}, {"loss": doubled}, {}]
+        for change in changes:
+            history = fit(model, compiled=compiled, shuffle=False, **options, **change)
+            found += [*history.loss, *history.val_loss, *state(model), len(history.curves())]
+            counts.append(len(traced))
+        return found, options["optimizer"]
+
+    def doubled(prediction, target):
+        return 2 * nn.cross_entropy(prediction, target)
+
+    counts = []
+    found, optimizer = run(compiled=True)
+    assert counts == [3, 3, 6, 9, 12, 15]
+    assert found == pytest.approx(run(compiled=False)[0], abs=1e-5)
+    assert copy.deepcopy(optimizer)._compiler is None
+
+
+def test_a_model_that_computes_the_names_of_its_layers_is_compiled_by_predict(traced):
+    class Named(nn.Module):
+        def __init__(self):
+            self.layer, self.names = nn.Identity(), ["layer"]
+
+        def forward(self, x):
+            return getattr(self, self.names[0])(x)
+
+    model = Named()
+    for _ in range(3):
+        np.testing.assert_array_equal(an.predict(model, X), X)
+    assert traced == ["forward"]

@@ -30,6 +30,16 @@ class Role(Enum):
     EFFECTS = auto()  # it draws, saves, loads or has a random generator
 
 
+class Attachment:
+    """Compiled functions that we keep in an attribute of the user's object, for later calls.
+
+    They are no part of its state, so a trace does not look inside, and a copy compiles for itself.
+    """
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(None), ()
+
+
 def _each(role: Role, names: str, prefix: str = "") -> dict[str, Role]:
     return {prefix + name: role for name in names.split()}
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
-from autonn.compiler.frontend.state import ANY_NAME, AS_TEXT
+from autonn.compiler.frontend.state import ANY_NAME, ANY_OWN, AS_TEXT
 
 _TAKE_A_NAME = ("getattr", "hasattr", "setattr")
 _READ_ANY_ATTRIBUTE = ("__dict__", "format", "format_map")
@@ -66,9 +66,21 @@ def _add_global(line: Mentions, name: str, following: list[dis.Instruction]) -> 
         return  # `self` is never a tracer
     if name in _TAKE_A_NAME and (start := _start_of_name(following)):
         line.attributes.append(start + ANY_NAME)
+    elif name in ("getattr", "hasattr") and _starts_with_self(following):
+        line.attributes.append(ANY_OWN)
     elif name.isidentifier():  # pytest adds others to an `assert`, to explain a failure
         line.globals.append(name)
         line.attributes += [AS_TEXT] * (name in ("str", "repr", "format"))
+
+
+def _starts_with_self(arguments: list[dis.Instruction]) -> bool:
+    """Whether the first argument is just `self`, and the second a variable or an attribute."""
+    calls = (place for place, x in enumerate(arguments) if x.opname.endswith("CALL"))
+    first, *rest = arguments[: next(calls, 0) or 1]
+    is_simple = all(x.opname.startswith(("LOAD_FAST", "LOAD_ATTR", "LOAD_CONST")) for x in rest)
+    if type(first.argval) is tuple:  # from Python 3.13 on, one instruction loads two variables
+        return first.argval[:1] == ("self",) and is_simple
+    return first.argval == "self" and is_simple and bool(rest) and rest[0].opname != "LOAD_ATTR"
 
 
 def _start_of_name(arguments: list[dis.Instruction]) -> str | None:

@@ -26,7 +26,13 @@ from types import (
 from typing import Any, NamedTuple
 
 from autonn.compiler.errors import Line
-from autonn.compiler.frontend.libraries import Role, is_distribution, is_trusted, role_of_object
+from autonn.compiler.frontend.libraries import (
+    Attachment,
+    Role,
+    is_distribution,
+    is_trusted,
+    role_of_object,
+)
 from autonn.compiler.frontend.places import ABSENT, Place, item_path, namespace_of, read, slots_of
 from autonn.compiler.frontend.source import is_immutable, is_same
 from autonn.compiler.frontend.trace import Trace
@@ -39,6 +45,7 @@ MOST_PLACES = 50_000
 # Code that computes names mentions a pattern: "layer*" for getattr(self, f"layer{i}").
 ANY_NAME = "*"
 ANY_FIELD = "<fields>"  # of a dataclass
+ANY_OWN = "<own>"  # of `self`, which is a module or else of one of the user's classes
 AS_TEXT = "<text>"  # which for a SimpleNamespace shows all that it holds
 
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
@@ -168,7 +175,7 @@ class State:
 
     def _visit(self, thing: Any, path: str) -> None:
         kind = type(thing)
-        if kind in _STATELESS:
+        if kind in _STATELESS or issubclass(kind, Attachment):
             return
         if isinstance(thing, ModuleType):
             self._add_holder(thing, path, [*vars(thing), *_lazy_names(thing)], ["__getattr__"])
@@ -324,6 +331,8 @@ class State:
         starts = tuple(name[:-1] for name in mentioned if name.endswith(ANY_NAME))
         if ANY_FIELD in mentioned and dataclasses.is_dataclass(type(thing)):
             starts += ("",)
+        if ANY_OWN in mentioned and _may_be_self(thing):
+            starts += ("",)
         if AS_TEXT in mentioned and isinstance(thing, SimpleNamespace):
             names |= {name for name, x in vars(thing).items() if is_immutable(x)}
         if starts:
@@ -354,6 +363,12 @@ def _computable_names(holder: Holder) -> set[str]:
     is_function = type(thing) is FunctionType  # whose closure has no names outside its code
     names = holder.names & vars(thing).keys() if is_function else holder.names
     return {name for name in names if not name.startswith(("__", "_abc"))}
+
+
+def _may_be_self(thing: object) -> bool:
+    """All but autonn's other objects, such as an optimiser's groups, which change in each step."""
+    kind = type(thing)
+    return not str(kind.__module__).startswith("autonn.") or hasattr(kind, "named_parameters")
 
 
 def _lazy_names(module: ModuleType) -> list[str]:
