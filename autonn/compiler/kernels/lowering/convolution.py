@@ -17,6 +17,7 @@ from autonn.compiler.kernels.lowering import indexing, winograd
 from autonn.compiler.kernels.lowering.contract import Label, labelled_product
 from autonn.compiler.kernels.lowering.layout import (
     convert,
+    copy,
     permute,
     rearranged,
     reshape,
@@ -76,14 +77,16 @@ def _prepared(graph: Graph, x: Value, groups: int, other_has_many: bool) -> Valu
     return x if other_has_many else arranged(graph, x, batch_last(len(x.shape)))
 
 
-def _patches(
-    graph: Graph, x: Value, filters: Shape, y: Shape, margins: Margins, steps: Sizes
-) -> Value:
-    """(batch, groups, in, *positions, *size), for filters and a result of these shapes."""
+def _padded(graph: Graph, x: Value, filters: Shape, margins: Margins) -> Value:
     groups = x.shape[1] // filters[1]
-    x = _prepared(graph, x, groups, y[1] // groups >= MANY_CHANNELS)
-    x = _grouped(graph, indexing.pad(graph, x, [(0, 0), (0, 0), *margins], 0), groups)
-    return window_view(graph, x, (*x.shape[:3], *y[2:], *filters[2:]), steps)
+    x = _prepared(graph, x, groups, filters[0] // groups >= MANY_CHANNELS)
+    return indexing.pad(graph, x, [(0, 0), (0, 0), *margins], 0)
+
+
+def _patches(graph: Graph, padded: Value, filters: Shape, positions: Sizes, steps: Sizes) -> Value:
+    """(batch, groups, in, *positions, *size), for filters of this shape."""
+    x = _grouped(graph, padded, padded.shape[1] // filters[1])
+    return window_view(graph, x, (*x.shape[:3], *positions, *filters[2:]), steps)
 
 
 def _filtered(graph: Graph, patches: Value, filters: Value, shape: Shape) -> Value:
@@ -105,7 +108,8 @@ def _convolution(
     if groups == 1 and winograd.pays(result.shape, filters.shape, stride + dilation, x.dtype):
         x = _prepared(graph, x, 1, True)
         return winograd.convolve(graph, x, filters, result.shape, margins)
-    patches = _patches(graph, x, filters.shape, result.shape, margins, stride + dilation)
+    x = _padded(graph, x, filters.shape, margins)
+    patches = _patches(graph, x, filters.shape, result.shape[2:], stride + dilation)
     return _filtered(graph, patches, _grouped(graph, filters, groups, 0), result.shape)
 
 
@@ -120,12 +124,16 @@ def _correlation(
     if groups == 1 and winograd.pays(y.shape, shape, stride + dilation, x.dtype):
         x, y = (_prepared(graph, operand, 1, True) for operand in (x, y))
         return winograd.correlate(graph, x, y, shape, margins)
-    patches = _patches(graph, x, shape, y.shape, margins, stride + dilation)
+    x = _padded(graph, x, shape, margins)
     y = _grouped(graph, _prepared(graph, y, groups, shape[1] >= MANY_CHANNELS), groups)
     along = "out" if y.shape[2] >= MANY_CHANNELS else "in" if shape[1] >= MANY_CHANNELS else None
+    if along == "out":  # a tile reads all pixels of a few channels, so these should be neighbours
+        x = arranged(graph, x, range(len(shape)))
+    patches = _patches(graph, x, shape, y.shape[3:], stride + dilation)
     labels = Labels.of(len(stride))
     operands = (patches, labels.patches), (y, labels.y)
-    return reshape(graph, labelled_product(graph, *operands, labels.filters, along), shape)
+    filters = reshape(graph, labelled_product(graph, *operands, labels.filters, along), shape)
+    return copy(graph, filters) if along else filters  # into the order of the weights
 
 
 @lowers(transposed_convolution)

@@ -29,6 +29,7 @@ from autonn.compiler.kernels.lowering.layout import (
     copy,
     elementwise,
     permute,
+    rearranged,
     reshape,
     unpermute,
 )
@@ -95,7 +96,7 @@ def correlate(graph: Graph, x: Value, y: Value, shape: Shape, margins: Margins) 
         return np.moveaxis(correlation(x, y, shape, **_params(margins)), 0, -1)
 
     filters = _mended(graph, filters, [filters], plainly, x, y)
-    return permute(graph, filters, [rank + 1, *range(rank + 1)])
+    return copy(graph, permute(graph, filters, [rank + 1, *range(rank + 1)]))
 
 
 def _params(margins: Margins) -> Params:
@@ -146,7 +147,9 @@ def _mixed_filters(graph: Graph, filters: Value) -> Value:
     """(points, *size, in, out). The copy moves only `out`, and so is one plain transposition."""
     axes = range(1, len(filters.shape))
     order = [*sorted(axes, key=lambda axis: -abs(filters.strides[axis])), 0]
-    filters = unpermute(graph, copy(graph, permute(graph, filters, order)), order)
+    flip = functools.partial(np.flip, axis=[axis for axis in axes if filters.strides[axis] < 0])
+    stored = copy(graph, permute(graph, rearranged(graph, filters, flip), order))
+    filters = rearranged(graph, unpermute(graph, stored, order), flip)
     return _mix(graph, permute(graph, filters, [*axes[1:], 1, 0]), FILTER, 0)
 
 
