@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from autonn.checkpoint import files, optimizers
-from autonn.core.tensor import Tensor, set_value, wrap
+from autonn.core.access import set_value
+from autonn.core.tensor import Tensor, wrap
 from autonn.core.types import Array
 from autonn.nn.columns import Columns
 from autonn.nn.loading import Mismatch, match

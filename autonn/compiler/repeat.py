@@ -12,7 +12,7 @@ import numpy as np
 
 from autonn.compiler.frontend.source import Miss
 from autonn.compiler.program import Mismatch
-from autonn.core.tensor import value_of
+from autonn.core.access import value_of
 from autonn.core.types import Array
 
 if TYPE_CHECKING:

@@ -108,11 +108,11 @@ class Op:
                 sources.append(node_of(operand))
                 inputs.append(operand._value)
                 tracks = tracks or operand._tracks
-            elif isinstance(operand, (list, tuple)) and holds_tensors(operand):
-                return self.record(list(map(stacked, operands)), params)
-            else:
+            elif (is_number := type(operand) in PYTHON_NUMBERS) or not holds_tensors(operand):
                 sources.append(None)
-                inputs.append(operand if type(operand) in PYTHON_NUMBERS else copied(operand))
+                inputs.append(operand if is_number else copied(operand))
+            else:
+                return self.record(list(map(stacked, operands)), params)
         value, tracks = self._compute(inputs, params), tracks and context.recording
         is_float_array = type(value) is ndarray and value.dtype in FLOAT_DTYPES
         if is_float_array and (value.base is None or self.view):

@@ -6,12 +6,12 @@ Its fields are in base.py. Its operators, conversions and assignments have files
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autonn.core.access import set_value, unit_seed, value_of
 from autonn.core.backward import backpropagate
 from autonn.core.base import TensorBase
 from autonn.core.context import context
@@ -27,7 +27,6 @@ from autonn.core.values import (
     can_track,
     freeze,
     in_c_order,
-    make_read_only,
     snapshot,
 )
 
@@ -119,7 +118,7 @@ class Tensor(Protocols, TensorMethods, Copying):
 
     @requires_grad.setter
     def requires_grad(self, tracks: bool) -> None:
-        require_leaf(self, "Setting requires_grad")
+        self._require_leaf("Setting requires_grad")
         if tracks and (self._view or not can_track(self._value)):  # it becomes a value of its own
             set_value(self, self._value if can_track(self._value) else snapshot(self._value, float))
         self._become(self._value, None, bool(tracks))
@@ -146,9 +145,6 @@ class Parameter(Tensor):
 
 
 ORDINARY_TYPES.update([Tensor, Parameter])
-_FIELDS = [name for name in Tensor.__slots__ if name != "__weakref__"]
-
-# The rest of the package reaches a tensor's fields through these functions.
 
 
 def wrap(value: Array, node: Node | None = None) -> Tensor:
@@ -170,25 +166,10 @@ def node_of(tensor: TensorBase) -> Node:
     return node
 
 
-def value_of(data: Any) -> Array:
-    """The array that a tensor holds now. Anything else is returned as it is."""
-    if not isinstance(data, Tensor):
-        return data
-    return data._value if data._view is None else data._current()._value
-
-
 def gradient_of(tensor: TensorBase) -> Any:
     """`.grad` as an array, or None."""
     gradient = tensor._grad
     return gradient._value if type(gradient) is Tensor else gradient
-
-
-def set_value(tensor: Tensor, value: Array) -> None:
-    """Make the tensor a leaf that holds `value`. Nobody may write to that array again."""
-    make_read_only(value)
-    tensor._value, tensor._node = value, None
-    if tensor._view is not None:
-        tensor._view = None
 
 
 def handle(value: Any) -> Any:
@@ -197,44 +178,3 @@ def handle(value: Any) -> Any:
         return value
     node = node_of(value) if value.requires_grad else None
     return wrap(value._value, node)
-
-
-def tracks(value: object) -> bool:
-    return isinstance(value, Tensor) and (value._current() if value._view else value)._tracks
-
-
-def is_leaf(tensor: Tensor) -> bool:
-    return tensor._is_leaf()
-
-
-def require_leaf(tensor: Tensor, action: str) -> None:
-    tensor._require_leaf(action)
-
-
-def unit_seed(tensor: Tensor) -> Array:
-    """The gradient of a single number for itself, from which a backward pass starts."""
-    value = tensor._value
-    if value.dtype.kind == "c":
-        raise TypeError(
-            "Only a real number has a gradient, and this one is complex. Differentiate its "
-            "np.real or np.abs, or pass a seed."
-        )
-    if value.size != 1:
-        raise ValueError(
-            f"The gradient of shape {tensor.shape} needs a seed of that shape. "
-            "Pass one, or reduce to a number first with .sum() or .mean()."
-        )
-    return np.ones(value.shape, value.dtype) if value.shape else value.dtype.type(1)
-
-
-def become(tensor: Tensor, other: Tensor) -> None:
-    """Give `tensor` all the fields of `other`."""
-    for name in _FIELDS:
-        setattr(tensor, name, getattr(other, name))
-
-
-def saved(tensor: Tensor) -> Callable[[], None]:
-    """A function that puts the tensor back as it is now."""
-    twin = object.__new__(Tensor)
-    become(twin, tensor)
-    return lambda: become(tensor, twin)

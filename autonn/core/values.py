@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 import sys
 from numbers import Real
 from typing import Any, Literal
@@ -26,9 +25,6 @@ _USUAL_DTYPES = FLOAT_DTYPES | {np.dtype(np.int64), np.dtype(bool)}
 
 # These have no rules of their own that a tensor could lose. `Tensor` adds itself.
 ORDINARY_TYPES: set[type] = {*USUAL_TYPES, *PYTHON_NUMBERS, list, tuple}
-
-# `make_read_only(array)`. With the keyword, as in setflags(write=False), it takes thrice as long.
-make_read_only = operator.methodcaller("setflags", False)
 
 
 class Tracer:
@@ -115,6 +111,10 @@ def require_plain(operand: object) -> None:
 
 
 # Keeping values from changing
+
+
+def make_read_only(array: Any) -> None:
+    array.setflags(False)  # with the keyword, as in write=False, it takes thrice as long
 
 
 def snapshot(data: Any, dtype: DTypeLike | None = None, order: Literal["C", "K"] = "C") -> Array:

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from autonn.core.access import tracks
 from autonn.core.base import TensorBase
 from autonn.core.context import Recording, context
 from autonn.core.dispatch import IMPLEMENTATIONS
 from autonn.core.gradients import Sparse
 from autonn.core.node import Node
-from autonn.core.tensor import Tensor, node_of, tracks, wrap
+from autonn.core.tensor import Tensor, node_of, wrap
 from autonn.core.types import Array, Operand, Params
 from autonn.core.values import compact, is_small_part, memory_order
 

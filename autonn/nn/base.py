@@ -9,8 +9,9 @@ from typing import Any, ClassVar, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autonn.core.access import is_leaf
 from autonn.core.context import context
-from autonn.core.tensor import Parameter, Tensor, is_leaf, node_of
+from autonn.core.tensor import Parameter, Tensor, node_of
 from autonn.core.types import Operand, Shape, Value
 from autonn.core.values import as_array
 from autonn.nn.module import Module

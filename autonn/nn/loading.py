@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autonn.core.tensor import Tensor, is_leaf
+from autonn.core.access import is_leaf
+from autonn.core.tensor import Tensor
 from autonn.core.types import Array, Operand
 from autonn.core.values import snapshot
 from autonn.ops.compose import plain

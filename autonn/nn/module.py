@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from autonn.compiler.compiled import CompiledObject
+from autonn.core.access import is_leaf, set_value, value_of
 from autonn.core.context import context
 from autonn.core.spellings import teaches
-from autonn.core.tensor import Parameter, Tensor, gradient_of, is_leaf, set_value, value_of
+from autonn.core.tensor import Parameter, Tensor, gradient_of
 from autonn.core.types import Operand
 from autonn.nn.columns import require_columns
 from autonn.nn.loading import Mismatch, match

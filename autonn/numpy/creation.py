@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autonn.core.tensor import Tensor, value_of
+from autonn.core.access import value_of
+from autonn.core.tensor import Tensor
 from autonn.core.types import Operand, Shape, Value
 from autonn.core.values import PYTHON_NUMBERS, Tracer
 from autonn.numpy.lists import named_after, taking_lists

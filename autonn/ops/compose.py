@@ -10,9 +10,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from autonn.core.access import tracks
 from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, Function
-from autonn.core.tensor import Tensor, tracks
+from autonn.core.tensor import Tensor
 from autonn.core.trees import leaves, map_leaves, rebuild
 from autonn.core.types import Array, Operand, Shape, Value
 from autonn.core.values import PYTHON_NUMBERS, Tracer, as_array, require_plain

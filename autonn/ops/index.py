@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from autonn.core.access import become, tracks
 from autonn.core.assignment import require_castable
 from autonn.core.context import context
 from autonn.core.dispatch import implements
 from autonn.core.gradients import Sparse
 from autonn.core.node import Node
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, become, node_of, tracks
+from autonn.core.tensor import Tensor, node_of
 from autonn.core.types import Array, Operand, Params, Shape
 from autonn.core.values import PYTHON_NUMBERS, USUAL_TYPES, Tracer, compact
 from autonn.ops.compose import operand

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from autonn.core.access import tracks
 from autonn.core.op import Op
-from autonn.core.tensor import tracks
 from autonn.core.types import Array, Value
 
 

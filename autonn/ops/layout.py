@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autonn.core.access import value_of
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, handle, value_of, wrap
+from autonn.core.tensor import Tensor, handle, wrap
 from autonn.core.types import Array, Value
 from autonn.core.values import memory_order, snapshot
 from autonn.core.views import layout_of

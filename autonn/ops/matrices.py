@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from autonn.core.access import tracks
 from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.op import Op
-from autonn.core.tensor import tracks
 from autonn.core.types import Array, Operand, Value
 from autonn.ops.complex_numbers import adjoint, conj, is_complex, squared_size
 from autonn.ops.compose import composes, constant, follows, moved, operand, traceable

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autonn.core.access import tracks
 from autonn.core.dispatch import implements
 from autonn.core.op import Op
-from autonn.core.tensor import tracks
 from autonn.core.types import Array, Operand, Rule, Value
 from autonn.ops.complex_numbers import from_parts, is_complex
 from autonn.ops.compose import composes, constant, number_or_operand, operand, plain

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
+from autonn.core.access import tracks
 from autonn.core.dispatch import IMPLEMENTATIONS, implements
 from autonn.core.gradients import Sparse
 from autonn.core.op import Op
-from autonn.core.tensor import tracks
 from autonn.core.types import Array, Operand, Shape, Value
 from autonn.ops.compose import Axis, along, composes, constant, operand, plain
 from autonn.ops.elementwise import cast, zero_where

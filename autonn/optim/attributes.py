@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from autonn.core.tensor import Tensor, tracks
+from autonn.core.access import tracks
+from autonn.core.tensor import Tensor
 
 Layout = Any  # None, a number, a string, or [kind, content]
 

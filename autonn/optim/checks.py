@@ -4,7 +4,8 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping
 
-from autonn.core.tensor import Tensor, is_leaf
+from autonn.core.access import is_leaf
+from autonn.core.tensor import Tensor
 
 
 def listed(params: object) -> list[object]:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from autonn.core.tensor import Tensor, gradient_of, tracks
+from autonn.core.access import tracks
+from autonn.core.tensor import Tensor, gradient_of
 from autonn.core.types import Array
 from autonn.optim.checks import unique_parameters
 

@@ -5,8 +5,9 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from autonn.core.access import set_value, value_of
 from autonn.core.context import host_input
-from autonn.core.tensor import Tensor, set_value, value_of
+from autonn.core.tensor import Tensor
 from autonn.core.types import Array
 from autonn.optim.checks import checked_count, checked_rate
 from autonn.optim.schedules import Rate, plateau_in

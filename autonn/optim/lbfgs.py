@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.access import tracks, value_of
 from autonn.core.context import Recording
-from autonn.core.tensor import Tensor, gradient_of, tracks, value_of
+from autonn.core.tensor import Tensor, gradient_of
 from autonn.core.types import Array
 from autonn.optim.checks import checked_count, checked_number
 from autonn.optim.line_search import Point, strong_wolfe

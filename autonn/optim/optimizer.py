@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.access import tracks
 from autonn.core.context import Recording
-from autonn.core.tensor import Parameter, Tensor, gradient_of, tracks
+from autonn.core.tensor import Parameter, Tensor, gradient_of
 from autonn.core.trees import leaves
 from autonn.optim import attributes
 from autonn.optim.checks import listed, unique_parameters

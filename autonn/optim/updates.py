@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autonn.compiler import jit
+from autonn.core.access import set_value, value_of
 from autonn.core.context import context
-from autonn.core.tensor import Tensor, gradient_of, set_value, value_of
+from autonn.core.tensor import Tensor, gradient_of
 from autonn.core.types import Array
 from autonn.core.values import FLOAT_DTYPES
 from autonn.optim.group import Group, Rule, state_dtype

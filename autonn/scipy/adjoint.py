@@ -12,11 +12,12 @@ from typing import Any, NoReturn
 import numpy as np
 import scipy.integrate
 
+from autonn.core.access import tracks, value_of
 from autonn.core.backward import backpropagate
 from autonn.core.context import Recording, context
 from autonn.core.node import Node, history, next_serial
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
+from autonn.core.tensor import Tensor, node_of, wrap
 from autonn.core.types import Array, Value
 from autonn.core.values import snapshot
 from autonn.ops.compose import operand

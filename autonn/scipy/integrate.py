@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import scipy.integrate
 
-from autonn.core.tensor import handle, tracks
+from autonn.core.access import tracks
+from autonn.core.tensor import handle
 from autonn.core.trees import map_leaves
 from autonn.core.types import Operand, Value
 from autonn.ops.compose import constant, operand, plain

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.access import set_value
 from autonn.core.context import no_grad
-from autonn.core.tensor import Tensor, set_value
+from autonn.core.tensor import Tensor
 from autonn.core.types import Array, Operand
 from autonn.ops.compose import plain
 from autonn.testing.arguments import map_arrays

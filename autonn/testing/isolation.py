@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autonn.core.access import is_leaf, saved, set_value, tracks, value_of
 from autonn.core.context import context
 from autonn.core.node import history, next_serial
-from autonn.core.tensor import Tensor, is_leaf, node_of, saved, set_value, tracks, value_of
+from autonn.core.tensor import Tensor, node_of
 from autonn.core.trees import leaves
 from autonn.core.types import Array, Rule
 from autonn.nn.module import Module

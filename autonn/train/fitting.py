@@ -8,8 +8,9 @@ from contextlib import nullcontext
 import numpy as np
 from tqdm import tqdm
 
+from autonn.core.access import value_of
 from autonn.core.context import Recording
-from autonn.core.tensor import Tensor, value_of
+from autonn.core.tensor import Tensor
 from autonn.nn.base import is_integer
 from autonn.nn.module import Module, stray_tensors
 from autonn.optim import Optimizer

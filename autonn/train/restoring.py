@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from autonn.core.tensor import set_value, value_of
+from autonn.core.access import set_value, value_of
 from autonn.core.types import Array
 from autonn.nn.module import Module, in_mode
 from autonn.ops import random

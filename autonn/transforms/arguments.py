@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.access import value_of
 from autonn.core.context import Recording
 from autonn.core.node import Node
-from autonn.core.tensor import Tensor, node_of, value_of
+from autonn.core.tensor import Tensor, node_of
 from autonn.core.types import Array, Params, Value
 from autonn.core.values import as_array, as_scalar, can_track, memory_order, snapshot
 from autonn.core.views import layout_of

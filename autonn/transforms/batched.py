@@ -15,11 +15,12 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from autonn.core.access import value_of
 from autonn.core.context import context
 from autonn.core.dispatch import IMPLEMENTATIONS, ArrayMethods
 from autonn.core.node import by_age, next_serial
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, value_of
+from autonn.core.tensor import Tensor
 from autonn.core.trees import leaves, map_leaves, rebuild
 from autonn.core.types import Array, Params, Shape
 from autonn.core.values import Tracer

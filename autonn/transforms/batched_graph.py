@@ -14,12 +14,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autonn.core import trees
+from autonn.core.access import tracks, value_of
 from autonn.core.context import Recording, context
 from autonn.core.gradients import Sparse, add_up
 from autonn.core.node import Node, history
 from autonn.core.op import Op, result
 from autonn.core.rules import Rules
-from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
+from autonn.core.tensor import Tensor, node_of, wrap
 from autonn.core.types import Array, Params, Value
 from autonn.ops.elementwise import hadamard, scale
 from autonn.ops.index import is_basic

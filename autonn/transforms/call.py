@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.access import tracks, value_of
 from autonn.core.context import Recording, context
 from autonn.core.node import Node, history, next_serial
 from autonn.core.rules import Lift
-from autonn.core.tensor import Tensor, handle, node_of, tracks, value_of
+from autonn.core.tensor import Tensor, handle, node_of
 from autonn.core.types import Params, Value
 from autonn.core.values import as_array
 from autonn.transforms.arguments import Argnums, Arguments

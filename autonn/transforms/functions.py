@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from autonn.core.tensor import Tensor, unit_seed
+from autonn.core.access import unit_seed
+from autonn.core.tensor import Tensor
 from autonn.core.types import Value
 from autonn.transforms.arguments import Argnums
 from autonn.transforms.call import Call

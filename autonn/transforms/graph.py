@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from autonn.core.access import tracks, value_of
 from autonn.core.context import context
 from autonn.core.node import Node
 from autonn.core.op import Op, results_of
-from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
+from autonn.core.tensor import Tensor, node_of, wrap
 from autonn.core.types import Array, Params
 
 # Each transform differentiates by nodes of its own, which is why nested derivatives never mix.

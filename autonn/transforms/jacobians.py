@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.access import tracks, unit_seed, value_of
 from autonn.core.context import Recording, context
 from autonn.core.gradients import Sparse
 from autonn.core.node import Node
 from autonn.core.op import Op
 from autonn.core.rules import Lift
-from autonn.core.tensor import Tensor, tracks, unit_seed, value_of
+from autonn.core.tensor import Tensor
 from autonn.core.types import Array, Value
 from autonn.ops.elementwise import cast
 from autonn.ops.index import add_into_zeros, scatter_add

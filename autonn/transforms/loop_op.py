@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from autonn.core import trees
+from autonn.core.access import tracks, value_of
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, tracks, value_of, wrap
+from autonn.core.tensor import Tensor, wrap
 from autonn.ops import random
 from autonn.transforms.batched import compiler_trace
 from autonn.transforms.graph import recorded

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.core import trees
+from autonn.core.access import tracks, value_of
 from autonn.core.context import context
 from autonn.core.node import Node, by_age, history, next_serial
-from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
+from autonn.core.tensor import Tensor, node_of, wrap
 from autonn.core.types import Array
 from autonn.core.values import Tracer
 from autonn.ops.elementwise import cast

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autonn.core.tensor import Tensor, value_of
+from autonn.core.access import value_of
+from autonn.core.tensor import Tensor
 from autonn.core.types import Value
 from autonn.ops.compose import moved
 from autonn.transforms.batched import Batch, BatchedBranch, compiler_trace

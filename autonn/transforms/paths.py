@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from autonn.core.access import is_leaf, tracks, unit_seed, value_of
 from autonn.core.backward import backpropagate
 from autonn.core.context import Recording
 from autonn.core.node import Node, history
 from autonn.core.rules import Lift
-from autonn.core.tensor import Tensor, handle, is_leaf, node_of, tracks, unit_seed, value_of, wrap
+from autonn.core.tensor import Tensor, handle, node_of, wrap
 from autonn.core.trees import map_leaves
 from autonn.core.types import Array, Operand, Value
 from autonn.core.values import snapshot

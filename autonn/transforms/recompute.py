@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
+from autonn.core.access import tracks, value_of
 from autonn.core.context import context
 from autonn.core.node import history, next_serial
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, node_of, tracks, value_of
+from autonn.core.tensor import Tensor, node_of
 from autonn.transforms.graph import recorded, together
 from autonn.transforms.running import Transformed, transforming
 from autonn.transforms.structure import Function, Tree, leaves, rebuild

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.core import trees
+from autonn.core.access import tracks, value_of
 from autonn.core.context import context
 from autonn.core.node import Node
 from autonn.core.op import Op, result
-from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
+from autonn.core.tensor import Tensor, node_of, wrap
 from autonn.core.types import Array, Params
 from autonn.core.values import Tracer, as_result
 from autonn.ops import random

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autonn as an
-from autonn.core.tensor import value_of
+from autonn.core.access import value_of
 from autonn.core.trees import leaves
 from tests.op_cases import CASES, REAL_ONLY, Call, X
 

@@ -29,8 +29,9 @@ from autonn.compiler.frontend.tracers import (
 )
 from autonn.compiler.kernels.internals import ERROR_SETTINGS
 from autonn.compiler.program import PRIMITIVES, Variable, astype, with_items
+from autonn.core.access import tracks
 from autonn.core.context import context
-from autonn.core.tensor import Tensor, tracks
+from autonn.core.tensor import Tensor
 from autonn.core.trees import leaves, map_leaves, rebuild
 from autonn.core.types import Array, Params, Shape
 from autonn.ops.index import add_into_zeros

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autonn.compiler.frontend.tracers import each
+from autonn.core.access import value_of
 from autonn.core.node import Node
 from autonn.core.op import Op
-from autonn.core.tensor import value_of
 from autonn.core.trees import map_leaves
 from autonn.core.values import as_result, freeze
 

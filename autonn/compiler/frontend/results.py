@@ -19,11 +19,12 @@ from autonn.compiler.frontend.tensors import Shadow
 from autonn.compiler.frontend.tracers import Traced, TracedArray, TracedNumber, is_traced
 from autonn.compiler.kernels import internals
 from autonn.compiler.program import Variable
+from autonn.core.access import tracks, value_of
 from autonn.core.context import Recording
 from autonn.core.fields import BECOME, GRAD, MEMORY, NAME, NODE, PASSES, TRACKS, VALUE, VIEW
 from autonn.core.node import Node
 from autonn.core.op import Op
-from autonn.core.tensor import Parameter, Tensor, node_of, tracks, value_of
+from autonn.core.tensor import Parameter, Tensor, node_of
 from autonn.core.trees import builder_of, leaves
 from autonn.core.values import memory_order
 from autonn.core.views import ELEMENT, View, link

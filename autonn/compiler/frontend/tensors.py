@@ -16,10 +16,11 @@ from autonn.compiler.frontend.trace import Trace
 from autonn.compiler.frontend.tracers import Traced, tracer_type
 from autonn.compiler.program import Program, Variable
 from autonn.core import fields
+from autonn.core.access import value_of
 from autonn.core.fields import GRAD, MEMORY, NAME, NODE, SLOTS, TRACKS, VALUE, VIEW
 from autonn.core.node import Node
 from autonn.core.op import Op
-from autonn.core.tensor import Parameter, Tensor, value_of, wrap
+from autonn.core.tensor import Parameter, Tensor, wrap
 from autonn.core.types import Array
 from autonn.core.views import View
 

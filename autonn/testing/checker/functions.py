@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autonn.core.access import set_value, value_of
 from autonn.core.backward import backpropagate
 from autonn.core.console import encodable
 from autonn.core.context import Recording
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, handle, set_value, value_of
+from autonn.core.tensor import Tensor, handle
 from autonn.core.trees import leaves
 from autonn.core.types import Array, Operand, Shape
 from autonn.nn import Module

@@ -10,10 +10,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from autonn.core.access import tracks, value_of
 from autonn.core.helpers import norm
 from autonn.core.node import Node
 from autonn.core.op import Op, result
-from autonn.core.tensor import Tensor, node_of, tracks, value_of, wrap
+from autonn.core.tensor import Tensor, node_of, wrap
 from autonn.core.trees import leaves
 from autonn.core.types import Array, Value
 from autonn.core.values import as_array

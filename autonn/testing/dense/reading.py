@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from autonn.core.access import value_of
 from autonn.core.node import Node, history
-from autonn.core.tensor import value_of
 from autonn.core.types import Array, Value
 from autonn.ops.linalg import matmul_transposed
 from autonn.testing.equations import (

@@ -15,8 +15,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from autonn.core.access import tracks, value_of
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, tracks, value_of
+from autonn.core.tensor import Tensor
 from autonn.core.trees import leaves, map_leaves
 from autonn.core.types import Array, Operand, Value
 from autonn.ops.checks import require

@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from autonn.core.access import tracks
 from autonn.core.node import history
 from autonn.core.op import Op
-from autonn.core.tensor import Tensor, node_of, tracks
+from autonn.core.tensor import Tensor, node_of
 from autonn.core.trees import leaves
 from autonn.core.types import Array, Operand, Params, Value
 from autonn.ops.compose import plain

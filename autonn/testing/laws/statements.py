@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from autonn.compiler import TraceError, jit
-from autonn.core.tensor import Tensor, node_of, tracks, value_of
+from autonn.core.access import tracks, value_of
+from autonn.core.tensor import Tensor, node_of
 from autonn.core.types import Array, Value
 from autonn.ops import random
 from autonn.ops.compose import plain

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from autonn.core.access import value_of
 from autonn.core.node import Node
-from autonn.core.tensor import Tensor, value_of
+from autonn.core.tensor import Tensor
 from autonn.nn import Linear, Module
 from autonn.viz.graph.recorded import Graph, op_name
 from autonn.viz.pictures.networks.blocks import Wiring

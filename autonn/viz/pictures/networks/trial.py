@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autonn.core.access import value_of
 from autonn.core.context import Recording
 from autonn.core.node import Node
-from autonn.core.tensor import Tensor, node_of, value_of
+from autonn.core.tensor import Tensor, node_of
 from autonn.core.trees import leaves
 from autonn.core.types import Array
 from autonn.nn import Module
