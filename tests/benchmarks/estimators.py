@@ -1,10 +1,9 @@
-"""`Classifier` against scikit-learn's `MLPClassifier`, and `an.predict` against PyTorch.
+"""`Classifier` against scikit-learn's `MLPClassifier`.
 
-    python tests/benchmarks/estimators.py [fit] [epochs] [predict] [accuracy]
+    python tests/benchmarks/estimators.py [fit] [epochs] [accuracy]
 
 fit        both with their defaults, compiling included
 epochs     both for 50 epochs, so that they do the same work
-predict    2,048 rows, in the best of several batch sizes for PyTorch
 accuracy   cross-validated scores with the defaults; it runs only if it is named
 """
 
@@ -14,9 +13,6 @@ import warnings
 
 import numpy as np
 from timing import Job, Workers, race
-from workloads import WORKLOADS
-
-ROWS = 2048
 
 
 def data_set(name):
@@ -48,28 +44,6 @@ def fit(library, name, epochs):
     return Job(lambda: model.fit(x, y), read=lambda fitted: fitted.score(x, y))
 
 
-def predict(library, name, batch_size=None):
-    workload = WORKLOADS[name]
-    x = workload.data_set(math.ceil(ROWS / workload.batch))[0][:ROWS]
-    if library == "autonn":
-        import with_autonn
-
-        import autonn as an
-
-        model = with_autonn.prepare(workload)[0]
-        return Job(lambda: an.predict(model, x))
-    import torch
-    import with_torch
-
-    model, x = with_torch.prepare(workload)[0].eval(), torch.from_numpy(x)
-
-    def run():
-        with torch.inference_mode():
-            return torch.cat([model(batch) for batch in x.split(batch_size)]).numpy()
-
-    return Job(run)
-
-
 def report(label, figures, goal):
     (_, ours), (peer, theirs) = figures.items()
     print(
@@ -84,15 +58,6 @@ def race_fits(workers, label, epochs):
     for name in ("iris", "breast_cancer", "digits", "synthetic"):
         entrants = {who: [("estimators.fit", who, name, epochs)] for who in ("autonn", "sklearn")}
         report(f"{label}/{name}", race(workers, entrants, 0.01, 0.15), goal=4)
-
-
-def race_predictions(workers):
-    for name in ("mnist", "wide", "cnn", "transformer"):
-        entrants = {
-            "autonn": [("estimators.predict", "autonn", name)],
-            "torch": [("estimators.predict", "torch", name, size) for size in (64, 512)],
-        }
-        report(f"predict/{name}", race(workers, entrants, 0.1, 1e-4), goal=2)
 
 
 def compare_scores():
@@ -115,12 +80,10 @@ def compare_scores():
 
 
 if __name__ == "__main__":
-    chosen, workers = sys.argv[1:] or ["fit", "epochs", "predict"], Workers()
+    chosen, workers = sys.argv[1:] or ["fit", "epochs"], Workers()
     for label, epochs in (("fit", None), ("epochs", 50)):
         if label in chosen:
             race_fits(workers, label, epochs)
-    if "predict" in chosen:
-        race_predictions(workers)
     workers.close()
     if "accuracy" in chosen:
         compare_scores()

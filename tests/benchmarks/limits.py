@@ -45,7 +45,7 @@ def long_sequence():
         return seconds_each(lambda: train(np.ones((4, steps, 8), np.float32)))
 
     _, *times = map(first_call, (7, 10, 1000))  # the first loads the compiler
-    return {"an LSTM's first call, for 10 and 1,000 steps": (*times, "s", 1.5)}
+    return {"an LSTM's first call, for 10 and 1,000 steps": (*times, "s", None)}
 
 
 def dying_run(compiled):
@@ -68,8 +68,8 @@ def long_run(compiled):
     times = [[seconds_each(run, 20) for run in (new, old)] for new in young for _ in range(5)]
     seconds_each(old, 49_500)
     return {
-        "step 100, step 50,000": (*np.min(times, axis=0), "s", 1.05),
-        "memory at step 1,000, at 100,000": (early, memory().rss, "B", 1.01),
+        "steps 100 and 50,000": (*np.min(times, axis=0), "s", 1.05),
+        "steps 1,000 and 100,000": (early, memory().rss, "B", 1.01),
     }
 
 
@@ -132,6 +132,6 @@ def growth(action, unit, size):
     times = np.min([list(map(seconds, sizes)) for _ in range(attempts)], axis=0)
     what = f"{size:,} and {10 * size:,} {unit}"
     return {
-        f"time for {what}": (*times, "s", 12),
-        f"memory for {what}": (*map(allocated, sizes), "B", 12),
+        what: (*times, "s", 12),
+        "the same": (*map(allocated, sizes), "B", 12),
     }

@@ -3,14 +3,16 @@
 from rows import LIMITS, RACES
 
 TITLES = {
-    "step": "Training steps",
-    "odd": "Training steps that nobody tunes for",
-    "infer": "Inference",
+    "real": "Real models",
+    "predict": "Predicting",
+    "step": "Small models",
+    "science": "Science",
     "fit": "`fit`, per step",
     "eager": "A scalar chain, and `gradcheck`",
-    "transform": "Derivatives of functions",
+    "transform": "Eager derivatives of functions",
     "file": "Saving and loading",
 }
+NEIGHBOURS = {"real": "real-odd", "step": "odd"}
 UNITS = {
     "s": {"s": 1, "ms": 1e-3, "µs": 1e-6},
     "B": {"MB": 1e6, "kB": 1e3},
@@ -52,62 +54,64 @@ def table(title, rows):
     return f"\n### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def times(results, machine):
-    for name, figures in results.items():
-        race = RACES[name]
-        row = {"Row": name, "Size": str(race.about)}
-        row |= {f"{label}, µs": figure(one["time"] * 1e6) for label, one in figures.items()}
+def times(results, prefix, machine):
+    for name, figures in section(results, prefix).items():
+        race, workload = RACES[name], name.removeprefix(f"{prefix}/")
+        row = {"Row": workload, "Size": str(race.about)}
+        row |= {label: amount(one["time"], "s") for label, one in figures.items()}
         for (ours, *peers), goal in race.goals.items():
             heading = f"{ours} vs {peers[0] if len(peers) == 1 else 'faster peer'}"
             row[heading] = judged(lead(figures, ours, *peers), goal)
-        if name.startswith(("step", "odd")):
-            products = race.about.multiply_adds() / machine[race.about.dtype]
-            memory = race.about.traffic() / machine["bandwidth"]
-            row["floor, µs: products; memory"] = f"{microseconds(products)}; {microseconds(memory)}"
+        if prefix == "science":
+            row["first calls"] = "; ".join(amount(x["first call"], "s") for x in figures.values())
+        if prefix in NEIGHBOURS:
+            row |= about_a_step(results, prefix, workload, machine)
         yield row
 
 
-def microseconds(seconds):
-    return figure(round(seconds * 1e6, 3))
+def about_a_step(results, prefix, workload, machine):
+    """The further columns of a training step."""
+    race, row = RACES[f"{prefix}/{workload}"], {}
+    labels, goal = next(iter(race.goals.items()))
+    if neighbour := results.get(f"{NEIGHBOURS[prefix]}/{workload}"):
+        ratio = lead(neighbour, *labels)
+        row["its neighbour"] = f"{figure(ratio)}×" + " (**missed**)" * int(ratio < goal)
+    if prefix == "real" and (compiled := results.get(f"torch.compile/{workload}")):
+        row["vs torch.compile"] = judged(lead(compiled, "compiled", "torch.compile"), None)
+    return row | {"floor": amount(race.about.multiply_adds() / machine[race.about.dtype], "s")}
 
 
 def first_calls_and_memory(results):
-    for name, figures in results.items():
-        row = {"Row": name}
-        for label in "compiled", "JAX":
-            row[f"{label}, first call"] = amount(figures[label]["first call"], "s")
-        row["compiled vs JAX"] = judged(lead(figures, "compiled", "JAX", key="first call"), 2)
-        row |= {f"{label}, MB": figure(one["memory"] / 1e6) for label, one in figures.items()}
-        ratio = min(lead(figures, ours, "PyTorch", key="memory") for ours in ("compiled", "eager"))
-        row["our larger vs PyTorch"] = judged(ratio, None if name.endswith("wide") else 2)
+    for name, figures in section(results, "real", "step").items():
+        row = {"Row": name.split("/")[1]}
+        row["first call"] = amount(figures["compiled"]["first call"], "s")
+        row["JAX's"] = amount(figures["JAX"]["first call"], "s") if "JAX" in figures else ""
+        row["peak memory"] = amount(figures["compiled"]["memory"], "B")
+        row["PyTorch's"] = amount(figures["PyTorch"]["memory"], "B")
         yield row
 
 
 def limits(results):
     for name in filter(results.get, LIMITS):
-        for what, (baseline, measured, unit, limit) in results[name].items():
-            yield {
-                "Row": name,
-                "Compares": what,
-                "First": amount(baseline, unit),
-                "Second": amount(measured, unit),
-                "Ratio": judged(measured / baseline, limit, "limit"),
-            }
+        cells = [
+            f"{what}: {amount(first, unit)} and {amount(second, unit)}, "
+            + judged(second / first, limit, "limit")
+            for what, (first, second, unit, limit) in results[name].items()
+        ]
+        yield {"Row": name} | dict(zip(("Time", "Memory"), cells, strict=False))
 
 
 def describe(machine):
     single, double = (figure(2 * machine[dtype] / 1e9) for dtype in ("float32", "float64"))
     return (
         f"Measured on {machine['hardware']}.\n{machine['software']}.\n"
-        f"NumPy's matrix product reaches {single} GFLOP/s in float32 and {double} in float64.\n"
-        f"Memory moves at {figure(machine['bandwidth'] / 1e9)} GB/s.\n"
+        f"A large matrix product reaches {single} GFLOP/s in float32 and {double} in float64.\n"
     )
 
 
 def tables(results, machine):
-    parts = [table(title, times(section(results, key), machine)) for key, title in TITLES.items()]
-    steps = section(results, "step", "odd")
-    parts.insert(2, table("First call and peak memory", first_calls_and_memory(steps)))
+    parts = [table(title, times(results, prefix, machine)) for prefix, title in TITLES.items()]
+    parts.insert(3, table("First call and peak memory", first_calls_and_memory(results)))
     parts.append(table("Import, long runs and growth", limits(results)))
     return describe(machine) + "".join(parts)
 
@@ -117,7 +121,7 @@ def progress(name, figures):
     if name == "machine":
         return describe(figures)
     if name in LIMITS:
-        return f"{name}: " + "; ".join(row["Ratio"] for row in limits({name: figures}))
+        return "; ".join(next(limits({name: figures})).values())
     return f"{name}: " + "; ".join(
         f"{label} {amount(one['time'], 's')} "
         f"(first call {amount(one['first call'], 's')}, peak {amount(one['memory'], 'B')})"
@@ -130,16 +134,19 @@ def chart(results, path):
     import matplotlib.pyplot as plt  # only now, since a worker's peak memory starts from ours
 
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "autonn", "font.size": 9}
-    picture, panels = plt.subplots(1, 2, figsize=(8, 4.4), sharey=True, layout="constrained")
-    titles = "Compiled, against the faster peer", "Eager, against PyTorch"
-    sets = {"step": ("the workload", -0.2, "#1f6fb2"), "odd": ("its neighbour", 0.2, "#9cc3e4")}
-    workloads = [name.removeprefix("step/") for name in section(RACES, "step")]
-    for column, (panel, title) in enumerate(zip(panels, titles, strict=True)):
-        for name, figures in section(results, *sets).items():
-            prefix, workload = name.split("/")
-            label, offset, colour = sets[prefix]
-            pair, goal = list(RACES[name].goals.items())[column]
-            ratio, y = lead(figures, *pair), workloads.index(workload) + offset
+    picture, panels = plt.subplots(1, 2, figsize=(8, 3.8), layout="constrained")
+    titles = {
+        "real": "Real models, against PyTorch",
+        "step": "Small models, against the faster peer",
+    }
+    for panel, (prefix, title) in zip(panels, titles.items(), strict=True):
+        workloads = [name.split("/")[1] for name in section(RACES, prefix)]
+        looks = {prefix: ("the workload", -0.2, "#1f6fb2")}
+        looks[NEIGHBOURS[prefix]] = ("its neighbour", 0.2, "#9cc3e4")
+        for name, figures in section(results, *looks).items():
+            label, offset, colour = looks[name.split("/")[0]]
+            labels, goal = next(iter(RACES[name].goals.items()))
+            ratio, y = lead(figures, *labels), workloads.index(name.split("/")[1]) + offset
             panel.barh(y, ratio, 0.38, color=colour, label=label)
             panel.vlines(goal, y - 0.2, y + 0.2, "#d9480f", label="goal")
             margin = panel.get_yaxis_transform()

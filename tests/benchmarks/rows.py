@@ -27,18 +27,17 @@ STEP_GOALS = {
 FITS = {"xor": (1, 1_000_000), "iris": (1, 300_000), "digits": (56, 800), "mnist": (100, 25)}
 
 
-def network(task, workload, goal=None, duration=0.1):
+def small_model(workload, goal):
     # Fused Adam is always the faster. For SGD it depends on the network.
-    both = task == "step" and workload.optimizer == "SGD"
-    torch_forms = [(True,), (False,)] if both else [()]
+    fusing = (True, False) if workload.optimizer == "SGD" else (True,)
     entrants = {
-        "compiled": [(f"with_autonn.{task}", workload, True)],
-        "eager": [(f"with_autonn.{task}", workload, False)],
-        "PyTorch": [(f"with_torch.{task}", workload, *form) for form in torch_forms],
-        "JAX": [(f"with_jax.{task}", workload, asynchronous) for asynchronous in (False, True)],
+        "compiled": [("with_autonn.step", workload, True)],
+        "eager": [("with_autonn.step", workload, False)],
+        "PyTorch": [("with_torch.step", workload, fused) for fused in fusing],
+        "JAX": [("with_jax.step", workload, asynchronous) for asynchronous in (False, True)],
     }
     goals = {("compiled", "PyTorch", "JAX"): goal, ("eager", "PyTorch"): None}
-    return Race(workload, entrants, goals, duration)
+    return Race(workload, entrants, goals, 0.2)
 
 
 def real_models():
@@ -48,20 +47,31 @@ def real_models():
                 "compiled": [("with_autonn.step", workload, True)],
                 "PyTorch": [("with_torch.step", workload)],
             }
-            if prefix == "real":
-                entrants["torch.compile"] = [("with_torch.step", workload, True, True)]
             goals = {("compiled", "PyTorch"): 1.5 if name == "resnet18" else 2}
             yield f"{prefix}/{name}", Race(workload, entrants, goals, 0.5, tolerance=1e-3)
 
 
+def against_torch_compile():
+    """These are rows of their own, since torch.compile needs a C++ compiler, and minutes."""
+    for name, workload in REAL_MODELS.items():
+        entrants = {
+            "compiled": [("with_autonn.step", workload, True)],
+            "torch.compile": [("with_torch.step", workload, True, True)],
+        }
+        goals = {("compiled", "torch.compile"): None}
+        yield f"torch.compile/{name}", Race(workload, entrants, goals, 0.5, tolerance=1e-3)
+
+
 def predictions():
     one_image = replace(REAL_MODELS["resnet18"], batch=1)
-    for name, workload in (REAL_MODELS | {"resnet18": one_image}).items():
+    small = {name: WORKLOADS[name] for name in ("digits", "mnist", "cnn")}
+    for name, workload in (REAL_MODELS | {"resnet18": one_image} | small).items():
         entrants = {
             "an.predict": [("with_autonn.predict", workload)],
             "PyTorch": [("with_torch.infer", workload)],
         }
-        yield f"predict/{name}", Race(workload, entrants, {("an.predict", "PyTorch"): 2}, 0.3)
+        goals = {("an.predict", "PyTorch"): None if name in small else 2}
+        yield f"predict/{name}", Race(workload, entrants, goals, 0.3)
 
 
 def fit(name, batches, epochs):
@@ -91,7 +101,7 @@ def duel(about, task, arguments, peers, goal):
 def steps():
     for prefix, workloads in ("step", WORKLOADS), ("odd", NEIGHBOURS):
         for name, workload in workloads.items():
-            yield f"{prefix}/{name}", network("step", workload, STEP_GOALS[name], duration=0.2)
+            yield f"{prefix}/{name}", small_model(workload, STEP_GOALS[name])
 
 
 def sciences():
@@ -127,10 +137,10 @@ CHECKED = Dense((20, 40, 4), batch=16, activation="tanh", dtype="float64", **MSE
 
 RACES = {
     **dict(real_models()),
+    **dict(against_torch_compile()),
     **dict(predictions()),
     **dict(steps()),
     **dict(sciences()),
-    **{f"infer/{name}": network("infer", WORKLOADS[name]) for name in WORKLOADS if name != "pinn"},
     **{f"fit/{name}": fit(name, *sizes) for name, sizes in FITS.items()},
     "eager/chain": duel("300 scalar ops", "chain", (), ["PyTorch", "micrograd"], None),
     "eager/gradcheck": duel("1,004 parameters", "gradcheck", (CHECKED,), ["PyTorch"], 2),

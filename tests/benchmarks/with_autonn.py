@@ -59,12 +59,6 @@ def predict(workload):
     return Job(functools.partial(an.predict, model, x))
 
 
-def infer(workload, compiled):
-    model, x = prepare(workload)[0].eval(), workload.batches(1)[0][0]
-    predict = an.no_grad()(lambda x: model(x))
-    return Job(functools.partial(an.jit(predict, strict=True) if compiled else predict, x))
-
-
 def fit(workload, batches, epochs):
     x, y = workload.data_set(batches)
 

@@ -119,11 +119,6 @@ def step(workload, asynchronous):
     return Job(run, jax.block_until_ready, checks=5)
 
 
-def infer(workload, asynchronous):
-    layers, x = prepare(workload, asynchronous)[0], jax.device_put(workload.batches(1)[0][0])
-    return Job(functools.partial(jax.jit(model(workload)), layers, x), jax.block_until_ready)
-
-
 def fit(workload, batches, epochs):
     """The whole loop in lax.scan."""
     state = prepare(workload, asynchronous=False)

@@ -48,12 +48,6 @@ class Workload:
     def cast(self, array):
         return array.astype(self.dtype) if array.dtype.kind == "f" else array
 
-    def traffic(self):
-        """The bytes that a step must move: the batch in, the weights and moments in and out."""
-        weights = sum(array.nbytes for layer in self.weights() for array in layer)
-        batch = sum(array.nbytes for array in self.batches(1)[0])
-        return batch + 2 * weights * (3 if self.optimizer == "Adam" else 1)
-
 
 @dataclass(frozen=True)
 class Dense(Workload):
