@@ -52,7 +52,7 @@ def test_results_and_gradients_are_within_the_documented_error(x, filters, paddi
     arrays[2] = normal(*function(*arrays)[0].shape)
     exact = function(*(array.astype(float) for array in arrays))
     for found, expected in zip(compiled_results(function, *arrays), exact, strict=True):
-        np.testing.assert_allclose(found, expected, 0, 5e-6 * np.abs(expected).max())
+        np.testing.assert_allclose(found, expected, 0, 3e-6 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("number", [np.nan, np.inf])

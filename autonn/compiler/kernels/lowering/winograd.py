@@ -38,16 +38,19 @@ from autonn.core.types import Array, Params, Shape
 from autonn.ops.convolution import convolution, correlation
 from autonn.ops.window import Margins, Sizes
 
-# For the points 0, 1, −1, 2, −2 and ∞. Each matrix has a row for each point.
-INPUT = np.array([
-    [4, 0, -5, 0, 1, 0], [0, -4, -4, 1, 1, 0], [0, 4, -4, -1, 1, 0],
-    [0, -2, -1, 2, 1, 0], [0, 2, -1, -2, 1, 0], [0, 4, 0, -5, 0, 1],
-])  # fmt: skip
-FILTER = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-RESULT = np.array([
-    [1, 0, 0, 0], [1, 1, 1, 1], [1, -1, 1, -1], [1, 2, 4, 8], [1, -2, 4, -8], [0, 0, 0, 1],
-])  # fmt: skip
-POINTS, ROWS = RESULT.shape
+POINTS, ROWS, TAPS = 6, 4, 3
+
+
+def _evaluation(terms: int) -> Array:
+    """From a polynomial's coefficients to its values at five points, and at ∞."""
+    points = [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2]  # these round less than ±1 and ±2 do
+    return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+
+# Each has a row for each point. Filtering is the transpose of multiplying polynomials, so it is the
+# input that gets the inverse, which leads from values back to coefficients.
+FILTER, RESULT = _evaluation(TAPS), _evaluation(ROWS)
+INPUT = np.linalg.inv(_evaluation(POINTS)).T.round(12)
 
 MOVE = 13  # multiply-adds that take as long as storing or loading one number
 LEAST_WORK = 2**25  # multiply-adds; for fewer, the additional kernels are not worth compiling
@@ -55,7 +58,7 @@ LEAST_WORK = 2**25  # multiply-adds; for fewer, the additional kernels are not w
 
 def pays(y: Shape, filters: Shape, steps: Sizes, dtype: DType) -> bool:
     """Whether to use this method for a result and filters of these shapes, in one group."""
-    if dtype != np.float32 or len(y) < 4 or filters[2] != FILTER.shape[1] or max(steps) > 1:
+    if dtype != np.float32 or len(y) < 4 or filters[2] != TAPS or max(steps) > 1:
         return False
     pixels, weights = math.prod(y) // y[1], math.prod(filters)
     padded = pixels * _count(y[2]) * ROWS / y[2]
