@@ -17,7 +17,12 @@ def form(root, row, compiled):
     """In a worker: the job, as that checkout's own benchmark defines it."""
     sys.path[:0] = [root, f"{root}/tests/benchmarks"]
     jobs, workloads = map(importlib.import_module, ("with_autonn", "workloads"))
-    return jobs.chain() if row == "chain" else jobs.step(workloads.WORKLOADS[row], compiled)
+    if row == "chain":
+        return jobs.chain()
+    workload = workloads.WORKLOADS[row]  # `step` itself holds results in some checkouts only
+    job = jobs.step(workload, compiled)
+    job.run = jobs.trainer(workload, *jobs.prepare(workload), compiled)
+    return job
 
 
 if __name__ == "__main__":
