@@ -55,7 +55,7 @@ class Programs:
         self.compile: Callable[..., Any] = kernels.compile_program
         self.shapes_at_once = 1  # any further shape must earn its program
         self._waiting = Waiting()
-        self._memory = kernels.Memory()
+        self._workspace = kernels.Memory()
         self._history: History | None = None
         self._warn = on_fallback or _warn
         self._failures = self._fruitless = 0
@@ -72,7 +72,7 @@ class Programs:
 
     def inherit(self, other: Programs) -> None:
         """Take over the programs of a function that does the very same."""
-        self._memory, self._waiting = other._memory, other._waiting
+        self._workspace, self._waiting = other._workspace, other._waiting
         self.shapes_at_once += len(other.replays)
         self._keep(other.replays)
 
@@ -112,7 +112,7 @@ class Programs:
         self.plain_calls["its shapes had not come often enough to be worth compiling"] += 1
         if self.latest is not _untried:  # the next call may well be as new, and so should not try
             self.latest = _untried
-            self._memory.release()  # the plain call is about to need as much
+            self._workspace.release()  # the plain call is about to need as much
         return True
 
     def _call_plainly(self, args: Any, kwargs: Any) -> Any:
@@ -164,7 +164,7 @@ class Programs:
             self.plain_calls["another function was being traced"] += 1
             return self._call_plainly(args, kwargs)
         try:
-            self._memory.release()  # the trace is about to need as much
+            self._workspace.release()  # the trace is about to need as much
             traced.run(args, kwargs)
             result = self._compile_and_run(traced, args, kwargs) if traced.results else None
             one_trace.end()  # here too, since Ctrl-C may strike just as the one below begins
@@ -182,7 +182,7 @@ class Programs:
         return traced.returned if traced.is_plain else result
 
     def _compile(self, program: Any) -> Any:
-        return self.compile(program, self._memory)
+        return self.compile(program, self._workspace)
 
     def _compile_and_run(self, traced: TracedCall, args: Any, kwargs: Any) -> Any:
         result: Any = _FIRST_CALL

@@ -87,13 +87,14 @@ def _forward_flaw(graph: Graph, spoilt: list[Node]) -> Flaw | None:
 
     def is_mask(operand: Node, user: Node) -> bool:
         is_added = op_name(user) == "add" and np.all(operand.value < np.inf)
-        is_margin = op_name(user) == "concatenate" and np.all(operand.value == -np.inf)  # pooling
+        is_margin = op_name(user) == "concatenate" and np.all(operand.value == -np.inf)  # np.pad
         is_meant = is_added or is_margin or op_name(user) in _MASKING
         return bool(operand.op or (is_meant and not operand.tracks))
 
     for node in spoilt:
         flawed = [x for x in graph.operands[node] if not is_finite(x.value)]
-        is_masked = flawed and all(is_mask(x, node) for x in flawed)
+        is_padded = op_name(node) == "pad"  # max pooling asks for a margin of −inf
+        is_masked = (flawed or is_padded) and all(is_mask(x, node) for x in flawed)
         if not is_masked or np.isnan(node.value).any():
             return _flaw_at(graph, node)
         if node.op and node.op.kind == "elementwise":
