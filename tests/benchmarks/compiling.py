@@ -1,6 +1,6 @@
-"""What compiling costs: shapes that keep changing, the cache on disk, and results that are held.
+"""What compiling costs: shapes that keep changing, their memory, and the cache on disk.
 
-python tests/benchmarks/compiling.py [shapes] [memory] [cache] [held] [calls]
+python tests/benchmarks/compiling.py [shapes] [memory] [cache]
 """
 
 import contextlib
