@@ -67,4 +67,9 @@ def _run_block(
         return outputs
 
     last = replay.call(rows, {}, run)
-    return last if type(last) is Miss else tuple(collected)
+    if type(last) is Miss:
+        return last
+    return tuple(
+        collected.pop(0) if varies else np.asarray(value_of(result))[None].repeat(len(picks), 0)
+        for result, varies in zip(last, replay.result_varies, strict=True)
+    )

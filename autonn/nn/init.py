@@ -6,7 +6,6 @@
 """
 
 import math
-from statistics import NormalDist
 from typing import TypeVar
 
 import numpy as np
@@ -106,6 +105,8 @@ def trunc_normal_(
     """Normal, but only between the values `a` and `b`."""
     if not (std > 0 and a < b):
         raise ValueError(f"trunc_normal_ needs std > 0 and a < b, but got {std}, {a} and {b}.")
+    from statistics import NormalDist  # only now, since it is slow to import
+
     values = np.array(mean + std * _normal(tensor))
     is_outside = (values < a) | (values > b)
     # Those outside are drawn again, through the inverse CDF. That is exact in the lower tail, so

@@ -150,3 +150,36 @@ def test_a_step_that_runs_plain():
     seen = []
     step = an.jit(lambda x: (seen.append(x) or x,), on_fallback=lambda message: None)
     assert repeat(step, 40, np.arange(3.0)).tolist() == seen == [i % 3 for i in range(40)]
+
+
+def test_a_result_that_is_the_same_in_every_call():
+    step = an.jit(lambda x: (np.arange(2.0), x.sum(), an.Tensor(7), np.float64(len(x))))
+    pairs, sums, sevens, lengths = map(np.concatenate, zip(*module.repeat(step, 9, X), strict=True))
+    assert (pairs.tolist(), sevens.tolist(), lengths.tolist()) == ([[0, 1]] * 9, [7] * 9, [6] * 9)
+    np.testing.assert_allclose(sums, [X[i % 5].sum() for i in range(9)])
+    assert step.programs.replays[0].repeater
+
+
+@pytest.mark.parametrize(
+    ("loss", "target"),
+    [
+        (nn.mse_loss, X[0, :, :2]),
+        (nn.MSELoss(reduction="sum"), X[0, :, :2]),
+        (nn.cross_entropy, LABELS[0]),
+        (lambda prediction, target: abs(prediction - target).mean(), X[0, :, :2]),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"max_grad_norm": 1.0}])
+def test_fit_runs_nearly_all_of_its_steps_in_blocks(loss, target, options, monkeypatch):
+    lengths, run_block = [], module._run_block
+
+    def counted(*arguments):
+        results = run_block(*arguments)
+        lengths.append(len(results[0]))
+        return results
+
+    monkeypatch.setattr(module, "_run_block", counted)
+    model = nn.Linear(3, 2)
+    optimizer = optim.Adam(model.parameters())
+    an.fit(model, X[0], target, loss=loss, optimizer=optimizer, epochs=40, **options)
+    assert sum(lengths) >= 37

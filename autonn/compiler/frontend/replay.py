@@ -72,6 +72,7 @@ class Replay:
         self.calls_ops = bool(traced.hooks.ops.whole)
         links = _links_between_calls(traced, results)
         self._make_repeater = links and functools.partial(executable.repeater, *links)
+        self.result_varies = [variable is not None for variable in results.returned or ()]
         self.guarded = [place.path for place in traced.state.places.values()]
         self._run = executable.run
         self.text = _text_of(traced, results, source.refer(self._run))
@@ -172,7 +173,7 @@ def _links_between_calls(
     trace, shadows = traced.trace, traced.tensors.shadows.values()
     inputs = {variable: position for position, variable in enumerate(trace.program.inputs)}
     outputs = {variable: position for position, variable in enumerate(results.outputs)}
-    if type(traced.returned) is not tuple:
+    if type(traced.returned) is not tuple or results.returned is None:
         return None
     if traced.tensors.adds_to_gradient or any(shadow.became for shadow in shadows):
         return None
@@ -181,6 +182,7 @@ def _links_between_calls(
         for shadow in shadows
         if shadow.input and VALUE in shadow.written
     }
-    if results.returned is None or not outputs.keys() >= set(results.returned):
+    varying = [variable for variable in results.returned if variable is not None]
+    if not outputs.keys() >= set(varying):
         return None
-    return carried, [outputs[variable] for variable in results.returned]
+    return carried, [outputs[variable] for variable in varying]
