@@ -5,6 +5,7 @@ the last few lines. So a call that stops at any moment has happened wholly or no
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -72,7 +73,7 @@ class Replay:
         self.calls_ops = bool(traced.hooks.ops.whole)
         links = _links_between_calls(traced, results)
         self._make_repeater = links and functools.partial(executable.repeater, *links)
-        self.result_varies = [variable is not None for variable in results.returned or ()]
+        self.result_varies = results.varies
         self.guarded = [place.path for place in traced.state.places.values()]
         self._run = executable.run
         self.text = _text_of(traced, results, source.refer(self._run))
@@ -182,7 +183,7 @@ def _links_between_calls(
         for shadow in shadows
         if shadow.input and VALUE in shadow.written
     }
-    varying = [variable for variable in results.returned if variable is not None]
+    varying = list(itertools.compress(results.returned, results.varies))
     if not outputs.keys() >= set(varying):
         return None
     return carried, [outputs[variable] for variable in varying]

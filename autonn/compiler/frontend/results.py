@@ -58,9 +58,9 @@ class Results:
         result = self.rebuild(returned)
         arrays = list(map(value_of, leaves(returned)))
         is_arrays = all(isinstance(array, np.ndarray | np.generic) for array in arrays)
-        # For `repeat`: the variable of each result, or None for one that is the same in every call.
-        variables = (self.variable(x) if self.trace.is_live(x) else None for x in arrays)
-        self.returned = list(variables) if is_arrays else None
+        self.returned = list(map(self.variable, arrays)) if is_arrays else None
+        # For `repeat`: which results may be different in another call.
+        self.varies = list(map(self.trace.is_live, arrays))
         for shadow in list(self.tensors.shadows.values()):
             self._store(shadow)
         self.graphs.finish()
