@@ -125,6 +125,25 @@ def test_forks_while_other_threads_compile_from_the_very_first_call():
     subprocess.run([sys.executable, "-W", "ignore", "-c", FORKS], check=True, timeout=200)
 
 
+IMPORTS = """
+import sys
+import numpy as np
+import autonn as an
+from autonn.compiler.kernels.loading import llvm_lock
+
+def note(event, details):
+    if event == "import" and not llvm_lock._is_owned():
+        print(details[0])
+
+sys.addaudithook(note)
+an.jit(lambda x: np.tanh(x) @ x, strict=True)(np.zeros(3))
+"""
+
+
+def test_a_first_call_imports_only_under_the_lock_that_a_fork_waits_for():
+    assert subprocess.check_output([sys.executable, "-c", IMPORTS], text=True) == ""
+
+
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it needs signals for threads")
 def test_ctrl_c_leaves_llvms_thread_for_forks_and_the_exit_to_wait_for(monkeypatch):
     finalize, may_finish, makers = native._finalize, threading.Event(), []

@@ -41,6 +41,9 @@ def start() -> None:
                 "The system denies this process executable memory. Allow that in the security "
                 "policy (SELinux, systemd's MemoryDenyWriteExecute or the like)."
             ) from None
+        # Whatever compiling needs is imported here, under the lock. A child that was forked in the
+        # middle of another thread's import would wait for that import for ever.
+        importlib.import_module("numpy.random")
         importlib.import_module("autonn.compiler.kernels.executable")
 
 

@@ -12,6 +12,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 MOST_BYTES, MOST_FILES = 128 * 2**20, 1000  # the files that have gone unused longest make room
 SUFFIX = ".autonn-code"
 _DIGEST_BYTES = 32
@@ -22,9 +24,7 @@ def place_for(*sources: object) -> Path | None:
     setting = os.environ.get("AUTONN_CACHE")
     if setting and setting.lower() in ("off", "0"):
         return None
-    with suppress(OSError, ImportError, RuntimeError):  # the last: there is no home folder
-        import platformdirs
-
+    with suppress(OSError, RuntimeError):  # the second: there is no home folder
         folder = Path(setting or platformdirs.user_cache_dir("autonn", False)).expanduser()
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if _is_ours_alone(folder.stat()):
