@@ -164,6 +164,33 @@ def test_saturation_excuses_no_wrong_rule(factor):
         gradcheck(smooth("flat", np.tanh, slope)(1), 15.0)
 
 
+def stuck_gate(tilt, factor):
+    """Gives a gated value and a 1. The gate's tanh stands still from 18 to 20, as JAX's does."""
+
+    def tanh(x):
+        return np.where(abs(x) < 20, np.clip(np.tanh(x), -1 + 8e-16, 1 - 8e-16), np.sign(x))
+
+    def cell(x, bias):
+        return np.stack([(1 + tanh(x + bias)) * (4 + tilt * x), np.ones_like(x)])
+
+    def for_bias(g, out, x, bias):
+        return g[0] * factor * (1 - tanh(x + bias) ** 2) * (4 + tilt * x)
+
+    def for_x(g, out, x, bias):
+        return for_bias(g, out, x, bias) + g[0] * tilt * (1 + tanh(x + bias))
+
+    return an.Op("cell", cell, for_x, for_bias)
+
+
+@pytest.mark.parametrize("tilt", [0, 1e-15, 1e-10, 1e-4, 0.1, 1])
+def test_a_gate_that_stands_still_beside_a_moving_factor_passes(tilt):
+    gradcheck(stuck_gate(tilt, 1), 0.0, -19.0)
+    with pytest.raises(GradientMismatch, match="rule of cell"):
+        gradcheck(stuck_gate(tilt, 1.001), 0.0, -9.0)
+    with pytest.raises((GradientMismatch, Inconclusive), match="cell"):
+        gradcheck(stuck_gate(tilt, 1.001), 0.0, -19.0)
+
+
 @pytest.mark.parametrize("x", [0.3, normal(3)])
 @pytest.mark.parametrize("use", [lambda g: 1, np.abs, np.sign])
 def test_a_rule_that_mistreats_g_fails(x, use):

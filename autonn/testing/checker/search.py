@@ -140,8 +140,10 @@ class Line:
         if subject.works_in_float32:
             return SINGLE_EPSILON * subject.largest * weight
         last_digit = EPSILON * min(np.abs(finite(subject.value)).max(initial=0), 1) * weight
-        if gap < 4 * last_digit:  # even the longest step might not reach a stair
-            return last_digit
+        # Even the longest step might not reach a stair. The last one may be several digits high,
+        # as in JAX's tanh, and the factors around it add to its slope.
+        if gap < 100 * last_digit:
+            return max(last_digit, gap / 4)
         highest = 1000 * EPSILON * subject.largest * weight
         spacings = [x for x in STAIR_SPACINGS if min(step / 100, 1e-3) < x < highest / gap]
         heights = (stair_height([self.rise(n * x) for n in range(-4, 5)]) for x in spacings)
